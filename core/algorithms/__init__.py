@@ -1,0 +1,1 @@
+"""Training algorithms, one to a file."""

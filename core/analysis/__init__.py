@@ -1,0 +1,1 @@
+"""From each example's outcome to figures with intervals."""

@@ -1,0 +1,121 @@
+"""Run attacks one after another, each on the survivors, and judge what they return."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+
+import torch
+from torch import Tensor, nn
+
+from shiftproof.core import trust
+from shiftproof.core.attacks.stage import Stage
+from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.catalogue.attacks import with_included
+from shiftproof.core.catalogue.recipes import AttackSettings
+from shiftproof.core.chunks import Chunker, Images
+from shiftproof.core.hashing import derive_seed
+from shiftproof.core.progress import Progress, divide, unreported
+from shiftproof.core.subject import Subject, examined, seeded
+
+
+@dataclass(frozen=True)
+class AttackOutcome:
+    # For "clean" and each attack asked for: whether each example is right and survives.
+    robust: dict[str, Tensor]
+    warnings: list[str]
+    # For each attack asked for: its stages and the size of its chunks.
+    details: dict[str, dict[str, object]]
+
+
+def attack_examples(
+    model: nn.Module,
+    images: Images,
+    labels: Tensor,
+    settings: AttackSettings,
+    seed: int,
+    progress: Progress = unreported,
+    adversarial: Tensor | None = None,
+) -> AttackOutcome:
+    """Each fooling image is written to its place in `adversarial`, if that is given."""
+    with examined(model, derive_seed("attack", seed)) as subject:
+        chunker = Chunker.fitting(images, subject.device)
+        look = trust.first_look(subject, images, labels, chunker)
+        trust.check_collapse(subject, look.predictions, labels)
+        if settings.attacks:
+            trust.check_gradients(subject, images, labels, look.right.nonzero()[:, 0], chunker)
+
+        threat = Threat(settings.epsilon, settings.norm)
+        cascade = _Cascade(subject, images, labels, threat, seed, chunker, adversarial)
+        plan = _plan(settings, look.classes)
+        stretches = iter(
+            divide(progress, [stage.cost for _, _, stages in plan for stage in stages])
+        )
+        robust, details = {"clean": look.right}, {}
+        for name, follows, stages in plan:
+            robust[name] = robust[follows].clone()
+            for stage in stages:
+                cascade.run(stage, robust[name], next(stretches))
+            details[name] = {
+                "suite": [stage.name for stage in stages],
+                "variant": any(stage.substitute for stage in stages),
+                "chunk_size": chunker.size,
+            }
+    return AttackOutcome(
+        {name: robust[name] for name in ("clean", *settings.attacks)},
+        subject.warnings,
+        {name: details[name] for name in settings.attacks},
+    )
+
+
+def attack_cost(settings: AttackSettings, classes: int) -> float:
+    """Roughly, in forward passes, for an image that survives."""
+    return 1 + sum(stage.cost for _, _, stages in _plan(settings, classes) for stage in stages)
+
+
+def _plan(settings: AttackSettings, classes: int) -> list[tuple[str, str, list[Stage]]]:
+    return [
+        (entry.name, entry.follows, resolve_name(entry.implementation)(classes))
+        for entry in with_included(settings.attacks)
+    ]
+
+
+@dataclass(frozen=True)
+class _Cascade:
+    subject: Subject
+    images: Images
+    labels: Tensor
+    threat: Threat
+    seed: int
+    chunker: Chunker
+    adversarial: Tensor | None
+
+    def run(self, stage: Stage, standing: Tensor, progress: Progress) -> None:
+        """Clear `standing` for each example that the stage breaks."""
+        survivors = standing.nonzero()[:, 0] if self.threat.epsilon > 0 else torch.arange(0)
+        finished = passes = 0
+
+        def count(batch: int) -> None:
+            nonlocal passes
+            passes += batch
+            progress((finished + min(passes / stage.passes, self.chunker.size)) / len(survivors))
+
+        self.subject.on_pass = count
+        for chunk, fooled in self.chunker.map(lambda at: (at, self._attack(stage, at)), survivors):
+            standing[chunk[fooled]] = False
+            finished, passes = finished + len(chunk), 0
+        if stage.black_box:
+            broken = int((~standing[survivors]).sum())
+            trust.check_black_box(self.subject, stage.name, broken, len(standing))
+        progress(1.0)
+
+    def _attack(self, stage: Stage, chunk: Tensor) -> Tensor:
+        device = self.subject.device
+        originals, labels = self.images[chunk].to(device), self.labels[chunk].to(device)
+        with seeded(derive_seed("attack", self.seed, stage.name, int(chunk[0])), device):
+            proposed = stage.run(self.subject, originals.clone(), labels, self.threat).detach()
+        # No attack is taken at its word, on the budget or on its success.
+        proposed = torch.where(proposed.isfinite(), proposed, originals)
+        candidates = self.threat.project(proposed, originals)
+        fooled = ~self.subject.right(candidates, labels)
+        if self.adversarial is not None:
+            self.adversarial[chunk[fooled.cpu()]] = candidates[fooled].to(self.adversarial)
+        return fooled.cpu()

@@ -1,0 +1,26 @@
+"""What an attack is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.subject import GRADIENT_COST, Subject
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    # Given the model, images, labels and threat, it returns its best attempt on each image.
+    # The global generator is seeded for it.
+    run: Callable[[Subject, Tensor, Tensor, Threat], Tensor]
+    # How often it shows the model an image that survives.
+    passes: int
+    black_box: bool = False
+    # It stands in for part of a published suite.
+    substitute: bool = False
+
+    @property
+    def cost(self) -> int:
+        return self.passes * (1 if self.black_box else GRADIENT_COST)

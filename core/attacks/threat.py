@@ -1,0 +1,46 @@
+"""The set of images that an attacker may choose from."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Threat:
+    epsilon: float
+    norm: str
+
+    def project(self, candidates: Tensor, originals: Tensor) -> Tensor:
+        """Move each candidate into the ball and into [0, 1]. One that is inside stays as it is."""
+        if self.norm == "linf":
+            return candidates.clamp(originals - self.epsilon, originals + self.epsilon).clamp(0, 1)
+        change = candidates - originals
+        length = _lengths(change)
+        shortened = originals + change * (self.epsilon / length)
+        return torch.where(length > self.epsilon, shortened, candidates).clamp(0, 1)
+
+    def step(self, gradient: Tensor, share: float) -> Tensor:
+        """The steepest move of length `share` × ε."""
+        gradient = gradient.nan_to_num()
+        return share * self.epsilon * (gradient.sign() if self.norm == "linf" else _unit(gradient))
+
+    def random_start(self, originals: Tensor) -> Tensor:
+        """A uniform draw from the ball, by the global generator."""
+        if self.norm == "linf":
+            change = 2 * torch.rand_like(originals) - 1
+        else:
+            direction = _unit(torch.randn_like(originals))
+            change = direction * torch.rand_like(_lengths(direction)) ** (1 / originals[0].numel())
+        return self.project(originals + self.epsilon * change, originals)
+
+
+def _lengths(batch: Tensor) -> Tensor:
+    # In float64, since the squares of a faint gradient underflow in float32.
+    dims = tuple(range(1, batch.ndim))
+    lengths: Tensor = torch.linalg.vector_norm(batch, dim=dims, keepdim=True, dtype=torch.float64)
+    return lengths.to(batch.dtype)
+
+
+def _unit(batch: Tensor) -> Tensor:
+    return batch / _lengths(batch).clamp_min(torch.finfo(batch.dtype).tiny)

@@ -1,0 +1,54 @@
+"""The attacks, and the threat that they work under."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from shiftproof.core.catalogue.names import Registry
+from shiftproof.core.catalogue.numbers import real, real_between
+from shiftproof.core.errors import InputError
+
+NORMS = ("linf", "l2")
+DEFAULT_ATTACKS = ("fgsm", "pgd", "autoattack")
+MAX_L2_EPSILON = 1000
+
+
+@dataclass(frozen=True)
+class AttackEntry:
+    name: str
+    # The figure whose survivors it attacks: it can only lower that one.
+    follows: str
+    # A function from the number of classes to the attack's stages.
+    implementation: str
+
+
+ATTACKS = Registry(
+    "attack",
+    AttackEntry("fgsm", "clean", "shiftproof.core.attacks.fgsm:stages"),
+    AttackEntry("pgd", "fgsm", "shiftproof.core.attacks.pgd:stages"),
+    AttackEntry("autoattack", "pgd", "shiftproof.core.attacks.autoattack:stages"),
+)
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """The canonical names, each once, weakest first."""
+    wanted = {ATTACKS[name].name for name in names}
+    return tuple(name for name in ATTACKS.names if name in wanted)
+
+
+def with_included(names: Iterable[str]) -> list[AttackEntry]:
+    """These attacks and those that they include, in the order in which they run."""
+    needed = set(names)
+    for entry in reversed(list(ATTACKS)):
+        if entry.name in needed:
+            needed.add(entry.follows)
+    return [entry for entry in ATTACKS if entry.name in needed]
+
+
+def check_epsilon(value: object, norm: str) -> float:
+    epsilon = real(value)
+    if norm == "linf" and epsilon > 1:
+        raise InputError(
+            f"{epsilon:g} is above 1, and pixels run from 0 to 1. For steps of an 8-bit image "
+            f"write a fraction such as '4/255': here, '{epsilon:g}/255'."
+        )
+    return real_between(epsilon, 0, 1 if norm == "linf" else MAX_L2_EPSILON)

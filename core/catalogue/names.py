@@ -1,0 +1,67 @@
+"""Match what a person typed to a canonical name."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from shiftproof.core.errors import InputError
+
+_SEPARATORS = re.compile(r"[\s_\-−+%°]")
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: no case or separators, but a leading minus counts."""
+    sign = "-" if name.lstrip().startswith(("-", "−")) else ""
+    return sign + _SEPARATORS.sub("", name).casefold()
+
+
+def quoted(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
+    folded = {fold(choice): choice for choice in choices}
+    nearest = difflib.get_close_matches(fold(name[:100]), folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    return InputError(
+        f"unknown {kind} {quoted(name)}.{hint} Choose from: {', '.join(choices)}.", choices=choices
+    )
+
+
+def match(kind: str, name: str, choices: Iterable[str] | Mapping[str, Sequence[str]]) -> str:
+    """The choice that `name` means. A mapping gives each choice's other names."""
+    aliases = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, ())
+    wanted = fold(name)
+    for choice, others in aliases.items():
+        if wanted in map(fold, (choice, *others)):
+            return choice
+    raise unknown(kind, name, list(aliases))
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Entry = TypeVar("Entry", bound=Named)
+
+
+class Registry(Generic[Entry]):
+    """The entries of one kind, in order, looked up by any spelling of their name."""
+
+    def __init__(self, kind: str, *entries: Entry) -> None:
+        self.kind = kind
+        self._entries = {entry.name: entry for entry in entries}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries.values())
+
+    def __getitem__(self, name: str) -> Entry:
+        return self._entries.get(name) or self._entries[match(self.kind, name, self.names)]

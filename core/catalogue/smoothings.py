@@ -1,0 +1,90 @@
+"""The kinds of smoothing noise, and what a number of samples can certify with each."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from shiftproof.core.catalogue import numbers
+from shiftproof.core.catalogue.names import Registry
+from shiftproof.core.errors import InputError
+
+METHODS = ("fixed",)
+DEFAULT_METHOD = "fixed"
+DEFAULT_SAMPLES = 100_000
+DEFAULT_ALPHA = 0.001
+MAX_SAMPLES = 100_000_000
+MAX_RADII = 1000
+
+
+@dataclass(frozen=True)
+class SmoothingEntry:
+    name: str
+    unit: str
+    max_sigma: float
+    # The radius, in multiples of σ, that a lower bound on the top class's probability certifies.
+    # It stands beside the sampler because it is sound for that distribution alone.
+    reach: Callable[[float], float]
+    # The default radii, in multiples of σ.
+    default_reaches: tuple[float, ...]
+    # A subclass of `Noise`.
+    implementation: str
+
+    def check_sigma(self, value: object) -> float:
+        sigma = numbers.real(value)
+        if not 0 < sigma <= self.max_sigma:
+            raise InputError(
+                f"{sigma:g} is out of range. The unit of σ is {self.unit}: use a number above 0 "
+                f"and up to {self.max_sigma:g}, such as 0.25 or '64/255'."
+            )
+        return sigma
+
+    def ceiling(self, sigma: float, samples: int, alpha: float) -> float:
+        """The largest radius that can be certified: the one for a unanimous vote."""
+        bound = alpha ** (1 / samples)
+        if bound < 0.5:
+            raise InputError(
+                f"{samples} samples can certify no radius at alpha {alpha:g}, not even 0. Use "
+                f"more: {DEFAULT_SAMPLES:,} reach "
+                f"{sigma * self.reach(alpha ** (1 / DEFAULT_SAMPLES)):.4g} at σ {sigma:g}."
+            )
+        return sigma * self.reach(bound)
+
+    def radii(
+        self, asked: Iterable[object] | None, sigma: float, samples: int, alpha: float
+    ) -> tuple[float, ...]:
+        """The radii to report, ascending. One that is out of reach would read as a false 0 %."""
+        ceiling = self.ceiling(sigma, samples, alpha)
+        if asked is None:
+            defaults = (float(f"{sigma * reach:.12g}") for reach in self.default_reaches)
+            return tuple(radius for radius in defaults if radius <= ceiling)
+        radii = tuple(sorted({numbers.real(radius) for radius in asked}))
+        if not radii or radii[0] < 0:
+            raise InputError("give one or more radii, none of them below 0.")
+        if radii[-1] > ceiling:
+            raise InputError(
+                f"radius {radii[-1]:g} is out of reach: at σ {sigma:g}, {samples:,} samples and "
+                f"alpha {alpha:g} the largest that can be certified is {ceiling:.4g}. Ask for a "
+                "smaller radius, or raise σ or the samples."
+            )
+        return radii
+
+
+SMOOTHINGS = Registry(
+    "smoothing",
+    SmoothingEntry(
+        "pixel",
+        unit="l2 distance between images with pixels from 0 to 1",
+        max_sigma=4,
+        reach=NormalDist().inv_cdf,
+        default_reaches=(0, 0.5, 1, 1.5, 2, 2.5, 3),
+        implementation="shiftproof.core.certification.pixel:PixelNoise",
+    ),
+)
+
+
+def check_samples(value: object) -> int:
+    return numbers.whole_between(value, 1, MAX_SAMPLES)
+
+
+def check_alpha(value: object) -> float:
+    return numbers.real_between(value, 1e-12, 0.5)

@@ -1,0 +1,1 @@
+"""Randomized smoothing, after Cohen, Rosenfeld and Kolter (2019)."""

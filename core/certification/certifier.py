@@ -1,0 +1,90 @@
+"""Certify each example of a set, on the smoothed classifier."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from shiftproof.core import trust
+from shiftproof.core.catalogue.recipes import CertificateSettings
+from shiftproof.core.catalogue.smoothings import SMOOTHINGS
+from shiftproof.core.certification.fixed import ABSTAIN, SELECTION_SAMPLES, certify_fixed
+from shiftproof.core.certification.noise import make_noise
+from shiftproof.core.chunks import Chunker, Images
+from shiftproof.core.hashing import derive_seed
+from shiftproof.core.progress import Progress, unreported
+from shiftproof.core.subject import examined, require_finite, seeded
+
+UNCERTIFIED = -1.0
+_DRAWS_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class CertificateOutcome:
+    # In float64, since rounding to less could round a certificate up.
+    radius: Tensor
+    prediction: Tensor
+    samples: Tensor
+    warnings: list[str]
+
+
+def certify_examples(
+    model: nn.Module,
+    images: Images,
+    labels: Tensor,
+    settings: CertificateSettings,
+    seed: int,
+    progress: Progress = unreported,
+) -> CertificateOutcome:
+    noise = make_noise(settings.smoothing, settings.sigma)
+    reach = SMOOTHINGS[settings.smoothing].reach
+    with examined(model, derive_seed("certify", seed)) as subject, torch.no_grad():
+        chunker = Chunker.fitting(images, subject.device)
+        look = trust.first_look(subject, images, labels, chunker)
+        # The other checks concern attacks. A certificate rests on votes, whatever casts them.
+        subject.warnings.clear()
+        drawn = 0
+
+        def vote(image: Tensor, chunk: Tensor) -> Tensor:
+            nonlocal drawn
+            copies = image.expand(len(chunk), *image.shape[1:])
+            logits = require_finite(subject(noise.draw(copies)(copies)))
+            drawn += len(chunk)
+            progress(drawn / (len(images) * certificate_cost(settings)))
+            return logits.argmax(dim=1).bincount(minlength=look.classes).cpu()
+
+        def votes(image: Tensor, count: int) -> Tensor:
+            tally = torch.zeros(look.classes, dtype=torch.int64)
+            for start in range(0, count, _DRAWS_AT_ONCE):
+                draws = torch.arange(min(_DRAWS_AT_ONCE, count - start))
+                tally += sum(chunker.map(partial(vote, image), draws))
+            return tally
+
+        verdicts = []
+        for position in range(len(images)):
+            image = images[torch.tensor([position])].to(subject.device)
+            with seeded(derive_seed("certify", seed, position), subject.device):
+                verdicts.append(
+                    certify_fixed(partial(votes, image), settings.samples, settings.alpha)
+                )
+
+    prediction = torch.tensor([verdict.prediction for verdict in verdicts])
+    radii = [
+        settings.sigma * reach(verdict.bound) if verdict.prediction == label else UNCERTIFIED
+        for verdict, label in zip(verdicts, labels.tolist(), strict=True)
+    ]
+    answered = prediction != ABSTAIN
+    trust.check_collapse(subject, prediction[answered], labels)
+    trust.check_noise_tolerance(subject, look.right, prediction == labels)
+    return CertificateOutcome(
+        torch.tensor(radii, dtype=torch.float64),
+        prediction,
+        torch.tensor([verdict.samples for verdict in verdicts]),
+        subject.warnings,
+    )
+
+
+def certificate_cost(settings: CertificateSettings) -> int:
+    """In forward passes, for one image."""
+    return SELECTION_SAMPLES + settings.samples

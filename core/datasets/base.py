@@ -1,0 +1,118 @@
+"""What every dataset offers, and DomainBed's split of a domain."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.hashing import derive_seed
+
+
+class Domain(ABC):
+    """One domain's examples, in their fixed order."""
+
+    name: str
+    labels: Tensor
+    # Changes when any image or label does.
+    fingerprint: str
+    warnings: tuple[str, ...] = ()
+    # Whether reading is slow enough to be worth subprocesses.
+    decodes_files = False
+
+    @abstractmethod
+    def read(self, indices: Tensor) -> Tensor:
+        """The images as they are scored: float32, N×C×H×W."""
+
+    def read_augmented(self, indices: Tensor, seed: int) -> Tensor:
+        """The images as they are trained on. The same arguments give the same pixels."""
+        return self.read(indices)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some of a domain's examples. Indexing it reads images, so its size costs no memory."""
+
+    domain: Domain
+    indices: Tensor
+
+    @property
+    def labels(self) -> Tensor:
+        return self.domain.labels[self.indices]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, positions: Tensor) -> Tensor:
+        return self.domain.read(self.indices[positions])
+
+    def sample(self, limit: int | None) -> "Split":
+        """A random sample, as a split is in shuffled order. A larger one includes a smaller."""
+        return Split(self.domain, self.indices[:limit])
+
+
+@dataclass
+class Dataset(ABC):
+    """Reads each domain on first use, so training never opens the held-out one."""
+
+    entry: DatasetEntry
+    contents: Contents
+    seed: int
+    image_size: int
+    cache: Path
+    _domains: dict[str, Domain] = field(default_factory=dict, init=False)
+
+    @abstractmethod
+    def _load(self, name: str) -> Domain: ...
+
+    def domain(self, name: str) -> Domain:
+        if name not in self._domains:
+            self._domains[name] = self._load(name)
+        return self._domains[name]
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """The identity of the whole dataset, the same under every seed."""
+
+    def splits(self, name: str) -> tuple[Split, Split]:
+        """The domain's 80 % and its 20 %."""
+        domain = self.domain(name)
+        position = list(self.entry.domains).index(name)
+        shuffler = np.random.RandomState(derive_seed(self.seed, position))
+        order = torch.from_numpy(shuffler.permutation(len(domain.labels)))
+        cut = len(order) // 5
+        return Split(domain, order[cut:]), Split(domain, order[:cut])
+
+    def sources(self, held_out: str) -> list[str]:
+        return [name for name in self.entry.domains if name != held_out]
+
+    def scored(self, name: str, held_out: str) -> Split:
+        """What is reported: the target's 80 %, and the 20 % of a source that it did not fit."""
+        larger, smaller = self.splits(name)
+        return larger if name == held_out else smaller
+
+    def warnings(self) -> list[str]:
+        """What a reader of the figures should know about the data."""
+        domains = [self.domain(name) for name in self.entry.domains]
+        differing = [
+            f"{domain.name} has {len(domain.labels):,} of {self.entry.domains[domain.name]:,}"
+            for domain in domains
+            if len(domain.labels) != self.entry.domains[domain.name]
+        ]
+        counts = f"other_counts: not the published number of images: {'; '.join(differing)}"
+        return [
+            *([counts] if differing else []),
+            *self.contents.warnings,
+            *(warning for domain in domains for warning in domain.warnings),
+        ]
+
+
+def open_dataset(name: str, *, root: Path, cache: Path, seed: int, image_size: int) -> Dataset:
+    entry = DATASETS[name]
+    kind: type[Dataset] = resolve_name(entry.implementation)
+    return kind(entry, survey(entry, root), seed, image_size, cache)

@@ -1,0 +1,56 @@
+"""Try every image file once, before training, and remember the verdict until the file changes."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from shiftproof.core.datasets.images import decode
+from shiftproof.core.hashing import digest, digest_bytes
+
+
+class Verdict(NamedTuple):
+    state: Literal["whole", "truncated", "unreadable"]
+    content_hash: str
+
+
+def examine_files(paths: Sequence[Path], cache: Path) -> list[Verdict]:
+    record = cache / "index" / f"{digest(str(paths[0].parents[1]))}.json"
+    try:
+        known = {stamp: Verdict(*kept) for stamp, kept in json.loads(record.read_text()).items()}
+    except (OSError, ValueError):
+        known = {}
+    stamps = [_stamp(path) for path in paths]
+    verdicts = {
+        stamp: known.get(stamp) or _examine(path) for stamp, path in zip(stamps, paths, strict=True)
+    }
+    if verdicts != known:
+        with suppress(OSError):  # without the record, the next run only takes longer
+            record.parent.mkdir(parents=True, exist_ok=True)
+            draft = record.with_suffix(f".{secrets.token_hex(4)}")
+            draft.write_text(json.dumps(verdicts))
+            draft.replace(record)
+    return [verdicts[stamp] for stamp in stamps]
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:  # a dangling link
+        return str(path)
+    # ctime also moves when a copy keeps the size and the modification time.
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _examine(path: Path) -> Verdict:
+    for allow_truncated in (False, True):
+        try:
+            decode(path, allow_truncated=allow_truncated)
+        except PermissionError:
+            raise  # the file may be sound: leaving it out would change the split
+        except Exception:  # Pillow's decoders raise many kinds
+            continue
+        return Verdict("truncated" if allow_truncated else "whole", digest_bytes(path.read_bytes()))
+    return Verdict("unreadable", "")

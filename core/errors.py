@@ -1,0 +1,41 @@
+"""Errors whose message is written for the user: it names the cause and the cure."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+
+class ShiftproofError(Exception):
+    """A failure that is shown as it is, without a traceback."""
+
+
+class InputError(ShiftproofError, ValueError):
+    """A value that cannot be used, with its field and the valid choices where they are known."""
+
+    def __init__(self, message: str, *, field: str = "", choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.field = field
+        self.choices = list(choices)
+
+
+class NotInstalledError(ShiftproofError, ImportError):
+    """This installation lacks the `worker` extra."""
+
+
+@contextmanager
+def about(field: str) -> Iterator[None]:
+    """Attribute any `InputError` raised inside to `field`."""
+    try:
+        yield
+    except InputError as error:
+        error.field = field
+        raise
+
+
+def require_numeric_stack() -> None:
+    if find_spec("torch") is None:
+        raise NotInstalledError(
+            "Training, attacking and certifying need torch, which this installation lacks. "
+            "Install shiftproof again with its worker extra: pip install '.[worker]' in a "
+            "checkout, or add [worker] to the wheel's name."
+        )

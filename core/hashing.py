@@ -1,0 +1,20 @@
+"""Stable hashes: identities for stored things, and seeds for separate random streams."""
+
+import hashlib
+import json
+
+
+def digest(value: object) -> str:
+    """The identity of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return digest_bytes(text.encode())
+
+
+def digest_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def derive_seed(*parts: int | str) -> int:
+    """A seed for the stream that `parts` name. It is DomainBed's hash, so splits match its own."""
+    hashed = hashlib.md5(repr(parts).encode(), usedforsecurity=False)
+    return int.from_bytes(hashed.digest()) % 2**31

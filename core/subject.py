@@ -1,0 +1,120 @@
+"""A model under examination: frozen, in full precision, and left as it was found."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from shiftproof.core.errors import InputError
+
+# A forward and backward pass, in forward passes. Only progress estimates use it.
+GRADIENT_COST = 3
+# A model with random outputs is judged by its most frequent answer in this many passes.
+VOTES = 15
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    # The argmax of NaNs is 0, which must not count as an answer.
+    return (logits.argmax(dim=1) == labels) & logits.isfinite().all(dim=1)
+
+
+def require_finite(logits: Tensor) -> Tensor:
+    if not logits.isfinite().all():
+        raise InputError(
+            "The model returns NaN or infinite logits, so no figure would mean anything. "
+            "Check its weights; if it was trained here, lower train.hparams.lr."
+        )
+    return logits
+
+
+class Subject:
+    """Calls the model, and shields the caller and the model from each other's writes."""
+
+    def __init__(self, model: nn.Module) -> None:
+        tensors = list(chain(model.parameters(), model.buffers()))
+        dtypes = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+        if {torch.float16, torch.bfloat16} & set(dtypes):
+            raise InputError(
+                "The model is in half precision, where vanishing gradients pass for robustness. "
+                "Pass model.float()."
+            )
+        self.device = tensors[0].device if tensors else torch.device("cpu")
+        self.random = False
+        self.warnings: list[str] = []
+        # Told the size of each batch that passes through.
+        self.on_pass: Callable[[int], None] = lambda count: None
+        self._model = model
+        self._dtype = dtypes[0] if dtypes else torch.float32
+
+    def __call__(self, images: Tensor) -> Tensor:
+        logits = self._model(images.to(self._dtype, copy=True))
+        if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2:
+            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise InputError(
+                f"The model must return N×K logits for two or more classes, not {found}. "
+                "Wrap it in a module that does."
+            )
+        self.on_pass(len(images))
+        if images.requires_grad and not logits.requires_grad:
+            # The model cuts the graph. A zero gradient lets the black-box attack have its turn.
+            logits = logits + 0 * images.flatten(1)[:, :1]
+        return logits.to(torch.float32, copy=True)
+
+    @torch.no_grad()
+    def right(self, images: Tensor, labels: Tensor) -> Tensor:
+        passes = VOTES if self.random else 1
+        votes = torch.stack([is_right(self(images), labels) for _ in range(passes)])
+        return 2 * votes.sum(dim=0) > passes
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, and put them back afterwards."""
+    cuda = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if cuda else [], device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        if cuda:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn off TF32, which cuDNN's convolutions use by default."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+@contextmanager
+def examined(model: nn.Module, seed: int) -> Iterator[Subject]:
+    subject = Subject(model)
+    with ExitStack() as stack:
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+        for parameter in model.parameters():
+            stack.callback(parameter.requires_grad_, parameter.requires_grad)
+        model.eval().requires_grad_(False)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.autocast(subject.device.type, enabled=False))
+        stack.enter_context(seeded(seed, subject.device))
+        if subject.device.type == "cuda":
+            stack.enter_context(full_precision())
+        yield subject

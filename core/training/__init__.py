@@ -1,0 +1,1 @@
+"""Train on the source domains, and choose a checkpoint on their validation splits."""

@@ -1,0 +1,106 @@
+"""Checks on whether a figure can be believed. Each warning reads `code: what it means`."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+from shiftproof.core.chunks import Chunker, Images
+from shiftproof.core.errors import InputError
+from shiftproof.core.subject import VOTES, Subject, require_finite
+
+# AutoAttack's own thresholds.
+_RANDOMNESS = 1e-4
+_BLACK_BOX_SHARE = 0.002
+_PROBED = 16
+
+
+class FirstLook(NamedTuple):
+    right: Tensor
+    predictions: Tensor
+    classes: int
+
+
+@torch.no_grad()
+def first_look(subject: Subject, images: Images, labels: Tensor, chunker: Chunker) -> FirstLook:
+    """Score the clean images, and check what the model's outputs give away."""
+    everyone = torch.arange(len(images))
+
+    def logits_of(positions: Tensor) -> Tensor:
+        chunks = chunker.map(lambda chunk: subject(images[chunk].to(subject.device)), positions)
+        return require_finite(torch.cat(list(chunks))).cpu()
+
+    logits = logits_of(everyone)
+    predictions, classes = logits.argmax(dim=1), logits.shape[1]
+    if int(labels.max()) >= classes:
+        raise InputError(
+            f"The labels go up to {int(labels.max())}, but the model has {classes} classes. "
+            f"Number them from 0 to {classes - 1}."
+        )
+    if (logits >= 0).all() and ((logits.sum(dim=1) - 1).abs() < 1e-5).all():
+        subject.warn(
+            "probabilities: the model returns probabilities, which weaken gradient attacks; "
+            "pass it without its softmax"
+        )
+    repeats = torch.stack([normalize(logits_of(everyone[:_PROBED])) for _ in range(5)])
+    if (repeats - repeats[0]).norm(dim=2).max() <= _RANDOMNESS:
+        return FirstLook(predictions == labels, predictions, classes)
+
+    subject.random = True
+    subject.warn(
+        f"random_outputs: the model answers differently each time, so an image is judged by the "
+        f"majority of {VOTES} passes; the attacks are not made for that and may flatter it"
+    )
+    device = subject.device
+    votes = chunker.map(
+        lambda chunk: subject.right(images[chunk].to(device), labels[chunk].to(device)), everyone
+    )
+    return FirstLook(torch.cat(list(votes)).cpu(), predictions, classes)
+
+
+def check_collapse(subject: Subject, predictions: Tensor, labels: Tensor) -> None:
+    if len(predictions.unique()) == 1 and len(labels.unique()) > 1:
+        subject.warn(
+            f"one_class: every answer is class {int(predictions[0])}, so the figure shows no "
+            f"learning; the commonest class alone scores {majority_count(labels) / len(labels):.1%}"
+        )
+
+
+def majority_count(labels: Tensor) -> int:
+    return int(labels.bincount().max())
+
+
+def check_gradients(
+    subject: Subject, images: Images, labels: Tensor, positions: Tensor, chunker: Chunker
+) -> None:
+    @torch.enable_grad()
+    def count_useless(chunk: Tensor) -> int:
+        inputs = images[chunk].to(subject.device).requires_grad_()
+        loss = cross_entropy(subject(inputs), labels[chunk].to(subject.device), reduction="sum")
+        gradient = torch.autograd.grad(loss, inputs)[0].flatten(1)
+        return int(((gradient == 0).all(dim=1) | gradient.isnan().any(dim=1)).sum())
+
+    if useless := sum(chunker.map(count_useless, positions)):
+        subject.warn(
+            f"zero_gradients: the cross-entropy gradient is zero or NaN on "
+            f"{useless / len(positions):.1%} of the attacked images, so gradient attacks may "
+            "flatter the model"
+        )
+
+
+def check_black_box(subject: Subject, stage: str, broken: int, total: int) -> None:
+    if broken / total > _BLACK_BOX_SHARE:
+        subject.warn(
+            f"black_box_wins: {stage} alone broke {broken} of {total} images after the gradient "
+            "attacks had failed; the gradients may be masked, and the true figure lower"
+        )
+
+
+def check_noise_tolerance(subject: Subject, base_right: Tensor, smoothed_right: Tensor) -> None:
+    base, smoothed, total = int(base_right.sum()), int(smoothed_right.sum()), len(base_right)
+    if 2 * smoothed < base:
+        subject.warn(
+            f"noise_mismatch: the network is right on {base} of {total} images, and the smoothed "
+            f"classifier on {smoothed}; train with this much noise, or lower σ"
+        )
