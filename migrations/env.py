@@ -1,0 +1,21 @@
+"""Alembic's entry point, for `shiftproof migrate` and for the `alembic` command."""
+
+from alembic import context
+from sqlalchemy import Connection
+
+from shiftproof.store.database import Database
+from shiftproof.store.settings import load_settings
+from shiftproof.store.tables import metadata
+
+
+def run(connection: Connection) -> None:
+    context.configure(connection, target_metadata=metadata, render_as_batch=True)
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+if given := context.config.attributes.get("connection"):
+    run(given)
+else:
+    with Database(load_settings().database_url).write() as opened:
+        run(opened)

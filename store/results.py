@@ -1,0 +1,120 @@
+"""Result rows, and the filters that find them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field
+from sqlalchemy import RowMapping, select
+
+from shiftproof.core.catalogue import numbers
+from shiftproof.core.catalogue.algorithms import ALGORITHMS, SELECTIONS
+from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
+from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.names import fold
+from shiftproof.core.catalogue.smoothings import SMOOTHINGS
+from shiftproof.core.errors import InputError
+from shiftproof.store.database import Database
+from shiftproof.store.fields import Real, Section, Text, parsed
+from shiftproof.store.paging import Rows, fetch_page
+from shiftproof.store.tables import results
+
+METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
+_EXPORT_PAGE = 5000
+
+
+class Result(BaseModel):
+    """One figure, with all that identifies it."""
+
+    experiment_id: str
+    run_id: str
+    model_id: str
+    evaluation_id: str = Field(description="Shared by rows that come from the same measurement")
+    origin: str
+    dataset: str
+    algorithm: str
+    backbone: str
+    held_out: str
+    seed: int
+    selection: str
+    train_epsilon: float | None
+    setting_id: str = Field(description="Equal for rows that differ only in seed and domains")
+    environment: str
+    role: str
+    epsilon: float | None
+    norm: str | None
+    sigma: float | None
+    smoothing: str | None
+    radius: float | None
+    metric: str
+    value: float
+    n: int
+    ci_low: float
+    ci_high: float
+    warnings: list[str]
+    details: dict[str, Any]
+
+
+def _spelled_as(names: Sequence[str]) -> AfterValidator:
+    """A value that is no known name is kept, and matches nothing."""
+    canonical = {fold(name): name for name in names}
+    return AfterValidator(lambda given: [canonical.get(fold(value), value) for value in given])
+
+
+def _domains(given: list[str]) -> list[str]:
+    # A letter can stand for a different domain in each dataset.
+    found = set(given)
+    for dataset in DATASETS:
+        for name in given:
+            with suppress(InputError):
+                found.add(dataset.domain(name))
+    return sorted(found)
+
+
+class Filters(Section):
+    """A row must match every filter, and any one of a filter's values."""
+
+    experiment_id: list[Text] = []
+    run_id: list[Text] = []
+    model_id: list[Text] = []
+    evaluation_id: list[Text] = []
+    origin: Annotated[list[Text], _spelled_as(["trained"])] = []
+    dataset: Annotated[list[Text], _spelled_as(DATASETS.names)] = []
+    algorithm: Annotated[list[Text], _spelled_as(ALGORITHMS.names)] = []
+    backbone: Annotated[list[Text], _spelled_as(BACKBONES.names)] = []
+    held_out: Annotated[list[Text], AfterValidator(_domains)] = []
+    seed: list[Annotated[int, parsed(numbers.seed)]] = []
+    selection: Annotated[list[Text], _spelled_as(SELECTIONS)] = []
+    train_epsilon: list[Real] = []
+    setting_id: list[Text] = []
+    environment: Annotated[list[Text], AfterValidator(_domains)] = []
+    role: Annotated[list[Text], _spelled_as(["source", "target"])] = []
+    epsilon: list[Real] = []
+    norm: Annotated[list[Text], _spelled_as(NORMS)] = []
+    sigma: list[Real] = []
+    smoothing: Annotated[list[Text], _spelled_as(SMOOTHINGS.names)] = []
+    radius: list[Real] = []
+    metric: Annotated[list[Text], _spelled_as(METRICS)] = []
+
+
+def page(database: Database, filters: Filters, limit: int, after: int | None) -> Rows:
+    query = select(results).order_by(results.c.serial)
+    for name in Filters.model_fields:
+        if values := getattr(filters, name):
+            query = query.where(results.c[name].in_(values))
+    if after is not None:
+        query = query.where(results.c.serial > after)
+    with database.read() as connection:
+        return fetch_page(connection, query, limit)
+
+
+def every_page(
+    database: Database, filters: Filters, after: int | None
+) -> Iterator[Sequence[RowMapping]]:
+    """All that matches, with no transaction held open between pages."""
+    while True:
+        rows, after = page(database, filters, _EXPORT_PAGE, after)
+        yield rows
+        if after is None:
+            return

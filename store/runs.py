@@ -1,0 +1,134 @@
+"""A run's life in a worker's hands. Each transition is one conditional UPDATE."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, case, exists, insert, literal, select, update
+
+from shiftproof.core.catalogue.recipes import RunSettings
+from shiftproof.store.database import Database
+from shiftproof.store.experiments import RUN_SETTINGS
+from shiftproof.store.tables import Moment, Status, now, results, runs
+
+MAX_CRASHES = 3
+_MAX_ERROR_LENGTH = 4000
+
+
+class LeaseLostError(Exception):
+    """The run has ended, been cancelled or deleted, or gone to another worker."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    run_id: str
+    attempt: int
+
+    @property
+    def holds(self) -> ColumnElement[bool]:
+        current = (runs.c.id == self.run_id) & (runs.c.attempt == self.attempt)
+        return current & (runs.c.status == Status.RUNNING)
+
+
+def claim_next(database: Database, lease_seconds: float) -> Claim | None:
+    best = (
+        select(runs.c.serial)
+        .where(runs.c.status == Status.QUEUED)
+        .order_by(runs.c.priority.desc(), runs.c.serial)
+        .limit(1)
+        .with_for_update(skip_locked=True)
+        .scalar_subquery()
+    )
+    claiming = update(runs).where(runs.c.serial == best)
+    claiming = claiming.values(
+        status=Status.RUNNING,
+        stage="starting",
+        attempt=runs.c.attempt + 1,
+        lease_expires=database.clock + lease_seconds,
+        started_at=now(),
+    )
+    with database.write() as connection:
+        row = connection.execute(claiming.returning(runs.c.id, runs.c.attempt)).first()
+    return Claim(*row) if row else None
+
+
+def any_queued(database: Database) -> bool:
+    with database.read() as connection:
+        return bool(connection.scalar(select(exists().where(runs.c.status == Status.QUEUED))))
+
+
+def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings]:
+    """The run's experiment and settings."""
+    with database.read() as connection:
+        row = connection.execute(select(runs).where(claim.holds)).first()
+    if row is None:
+        raise LeaseLostError
+    return row.experiment_id, RUN_SETTINGS.validate_python(row.settings)
+
+
+@contextmanager
+def fenced(database: Database, claim: Claim, **values: Any) -> Iterator[Connection]:
+    """A transaction that sets `values` on the run, and begins only while the claim holds."""
+    change = update(runs).where(claim.holds).values(values or {"attempt": claim.attempt})
+    with database.write() as connection:
+        if not connection.execute(change).rowcount:
+            raise LeaseLostError
+        yield connection
+
+
+def note(database: Database, claim: Claim, **values: Any) -> None:
+    with fenced(database, claim, **values):
+        pass
+
+
+def renew(database: Database, claim: Claim, lease_seconds: float) -> None:
+    """This also saves a lease that has run out, if nobody has taken the run yet."""
+    note(database, claim, lease_expires=database.clock + lease_seconds)
+
+
+def succeed(database: Database, claim: Claim, rows: Sequence[Mapping[str, Any]]) -> None:
+    """The rows and the status land together, so a run has one whole set of results or none."""
+    with fenced(database, claim, **_ended(Status.SUCCEEDED), progress=1, error=None) as connection:
+        connection.execute(insert(results), rows)
+
+
+def fail(database: Database, claim: Claim, cause: str) -> None:
+    # A file's name can hold bytes that the database would refuse.
+    text = cause.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    note(database, claim, **_ended(Status.FAILED), error=text[:_MAX_ERROR_LENGTH])
+
+
+def hand_back(database: Database, claim: Claim) -> None:
+    """The worker is stopping, which is no fault of the run's."""
+    note(database, claim, status=Status.QUEUED, stage=None, lease_expires=None, progress=0)
+
+
+def crashed(database: Database, claim: Claim, cause: str) -> None:
+    note(database, claim, **_after_crash(cause))
+
+
+def expire_leases(database: Database) -> int:
+    lapsed = (runs.c.status == Status.RUNNING) & (runs.c.lease_expires < database.clock)
+    values = _after_crash("its worker stopped renewing the lease")
+    with database.write() as connection:
+        return connection.execute(update(runs).where(lapsed).values(values)).rowcount
+
+
+def _ended(status: Status) -> dict[str, Any]:
+    return {"status": status, "stage": None, "lease_expires": None, "finished_at": now()}
+
+
+def _after_crash(cause: str) -> dict[str, Any]:
+    """Back to the queue, or failed if this keeps happening."""
+    last = runs.c.crashes + 1 >= MAX_CRASHES
+    error = f"The run crashed {MAX_CRASHES} times; the last time, {cause}. See the worker's log."
+    return {
+        "status": case((last, Status.FAILED.value), else_=Status.QUEUED.value),
+        "error": case((last, error)),
+        "finished_at": case((last, literal(now(), Moment))),
+        "crashes": runs.c.crashes + 1,
+        "stage": None,
+        "progress": 0,
+        "lease_expires": None,
+    }

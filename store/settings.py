@@ -1,0 +1,48 @@
+"""Settings, from SHIFTPROOF_* variables. With none set, all state lives under the home."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from sqlalchemy import URL
+
+from shiftproof.core.errors import ShiftproofError
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _sqlite_url(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def _under_home(form: Any, name: str) -> Any:
+    return Field(default_factory=lambda settings: form(settings["home"] / name), repr=False)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SHIFTPROOF_", env_ignore_empty=True, frozen=True)
+
+    home: Folder = Path("~/.shiftproof")
+    data: Folder = _under_home(Path, "data")
+    database_url: str = _under_home(_sqlite_url, "shiftproof.db")
+    # A file of its own, so that polling it never blocks the database.
+    broker_url: str = _under_home(lambda path: f"sqla+{_sqlite_url(path)}", "broker.db")
+    artifacts_url: str = _under_home(str, "artifacts")
+    url: str | None = None
+    lease_seconds: float = Field(60, ge=1, le=86_400)
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "cache"
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problems = (
+            f"SHIFTPROOF_{str(problem['loc'][0]).upper()}: {problem['msg']}."
+            for problem in error.errors()
+        )
+        raise ShiftproofError(" ".join(problems)) from None

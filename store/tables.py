@@ -1,0 +1,173 @@
+"""The schema. A change here needs a migration; a test compares the two."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite forgets the zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _serial() -> Column[int]:
+    """Order of arrival. SQLite counts up only a column of type INTEGER."""
+    return Column("serial", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _required(name: str, *kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, *kind, nullable=False, **options)
+
+
+Json = JSON().with_variant(JSONB, "postgresql")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+experiments = Table(
+    "experiments",
+    metadata,
+    _serial(),
+    _required("id", Text, unique=True),
+    # Not JSONB, which would reorder the fields.
+    _required("spec", JSON),
+    Column("idempotency_key", Text, unique=True),
+    _required("created_at", Moment, default=now),
+    sqlite_autoincrement=True,
+)
+
+# Models and evaluations are named by what determines them, and belong to no experiment.
+models = Table(
+    "models",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("recipe", Json),
+    _required("classes", Json),
+    _required("selected_step", Integer),
+    _required("curve", Json),
+    _required("artifact", Text),
+    _required("created_at", Moment, default=now),
+)
+
+evaluations = Table(
+    "evaluations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("model_id", Text, ForeignKey("models.id"), index=True),
+    _required("environment", Text),
+    _required("figures", Json),
+    _required("warnings", Json),
+    _required("artifact", Text),
+    _required("created_at", Moment, default=now),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _serial(),
+    _required("id", Text, unique=True),
+    _required("experiment_id", Text, ForeignKey("experiments.id", ondelete="CASCADE"), index=True),
+    _required("settings", JSON),
+    _required("priority", Integer),
+    _required("status", Text, default=Status.QUEUED),
+    Column("stage", Text),
+    _required("progress", Double, default=0),
+    # Goes up with each claim. A write counts only if it carries the current number.
+    _required("attempt", Integer, default=0),
+    _required("crashes", Integer, default=0),
+    # Seconds since 1970, on the database's clock.
+    Column("lease_expires", Double),
+    Column("error", Text),
+    Column("model_id", Text, ForeignKey("models.id")),
+    _required("reused", Boolean, default=False),
+    Column("started_at", Moment),
+    Column("finished_at", Moment),
+    CheckConstraint(f"status IN ({', '.join(repr(s.value) for s in Status)})", name="status"),
+    CheckConstraint("(status = 'running') = (lease_expires IS NOT NULL)", name="lease"),
+    sqlite_autoincrement=True,
+)
+Index("ix_runs_queue", runs.c.status, runs.c.priority.desc(), runs.c.serial)
+
+# One flat row for each figure, so that a query needs no join.
+results = Table(
+    "results",
+    metadata,
+    _serial(),
+    _required("experiment_id", Text),
+    _required("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE")),
+    _required("model_id", Text),
+    _required("evaluation_id", Text),
+    _required("origin", Text),
+    _required("dataset", Text),
+    _required("algorithm", Text),
+    _required("backbone", Text),
+    _required("held_out", Text),
+    _required("seed", BigInteger),
+    _required("selection", Text),
+    Column("train_epsilon", Double),
+    _required("setting_id", Text),
+    _required("environment", Text),
+    _required("role", Text),
+    Column("epsilon", Double),
+    Column("norm", Text),
+    Column("sigma", Double),
+    Column("smoothing", Text),
+    Column("radius", Double),
+    _required("metric", Text),
+    _required("value", Double),
+    _required("n", Integer),
+    _required("ci_low", Double),
+    _required("ci_high", Double),
+    _required("warnings", Json),
+    _required("details", Json),
+    *(
+        Index(None, column, "serial")
+        for column in ("experiment_id", "run_id", "model_id", "setting_id", "dataset")
+    ),
+    sqlite_autoincrement=True,
+)
