@@ -1,0 +1,92 @@
+"""What a spec may name."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from shiftproof.api.paging import Page, Paging
+from shiftproof.api.services import Shared
+from shiftproof.core.catalogue.algorithms import ALGORITHMS, AlgorithmEntry
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.errors import InputError
+
+router = APIRouter(tags=["catalogue"])
+
+
+class Dataset(BaseModel):
+    name: str
+    description: str
+    domains: dict[str, int] = Field(description="Images on disk; the published numbers if none")
+    classes: list[str]
+    available: bool
+    problem: str | None = Field(description="Why it is not available, and how to get it")
+    warnings: list[str]
+
+
+class Hyperparameter(BaseModel):
+    name: str
+    description: str
+    type: Literal["integer", "number"]
+    minimum: float
+    maximum: float
+    default: int | float
+    digits_default: int | float = Field(description="The default on the digit datasets")
+
+
+class Algorithm(BaseModel):
+    name: str
+    description: str
+    adversarial: bool
+    steps: int
+    hparams: list[Hyperparameter]
+
+
+@router.get("/datasets")
+def list_datasets(paging: Annotated[Paging, Query()], services: Shared) -> Page[Dataset]:
+    datasets = [_dataset(entry, services.settings.data) for entry in DATASETS]
+    return Page[Dataset].cut_from(datasets, paging)
+
+
+@router.get("/algorithms")
+def list_algorithms(paging: Annotated[Paging, Query()]) -> Page[Algorithm]:
+    return Page[Algorithm].cut_from([_algorithm(entry) for entry in ALGORITHMS], paging)
+
+
+def _dataset(entry: DatasetEntry, root: Path) -> Dataset:
+    try:
+        contents, problem = survey(entry, root), None
+    except InputError as error:
+        contents, problem = Contents(entry.domains, entry.classes), str(error)
+    return Dataset(
+        name=entry.name,
+        description=entry.description,
+        domains=dict(contents.domains),
+        classes=list(contents.classes),
+        available=problem is None,
+        problem=problem,
+        warnings=list(contents.warnings),
+    )
+
+
+def _algorithm(entry: AlgorithmEntry) -> Algorithm:
+    return Algorithm(
+        name=entry.name,
+        description=entry.description,
+        adversarial=entry.adversarial,
+        steps=entry.steps,
+        hparams=[
+            Hyperparameter(
+                name=each.name,
+                description=each.description,
+                type="integer" if each.whole else "number",
+                minimum=each.low,
+                maximum=each.high,
+                default=each.default_for(digits=False),
+                digits_default=each.default_for(digits=True),
+            )
+            for each in entry.hyperparameters
+        ],
+    )

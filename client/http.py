@@ -1,0 +1,88 @@
+"""Calls to the API, with its answers as plain dictionaries."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+Document = dict[str, Any]
+
+_PAGE = 1000
+
+
+class ServiceError(Exception):
+    """The service refused a request, or, where `status` is None, could not be reached."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    def __init__(
+        self, url: str = "http://127.0.0.1:8000", *, transport: httpx.BaseTransport | None = None
+    ) -> None:
+        try:
+            self._http = httpx.Client(base_url=url, transport=transport, timeout=60)
+        except httpx.InvalidURL as error:
+            raise ServiceError(f"The service's URL is not valid: {error}.") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def submit(self, spec: Mapping[str, Any]) -> Document:
+        """Queue a spec, and return its experiment."""
+        return self._call("POST", "/experiments", json=spec)
+
+    def experiment(self, experiment_id: str) -> Document:
+        return self._call("GET", f"/experiments/{quote(experiment_id, safe='')}")
+
+    def cancel(self, experiment_id: str) -> Document:
+        return self._call("POST", f"/experiments/{quote(experiment_id, safe='')}/cancel")
+
+    def results(self, **filters: Any) -> list[Document]:
+        """Every row that matches. A filter takes one value or a list."""
+        return self._all("/results", filters)
+
+    def datasets(self) -> list[Document]:
+        return self._all("/datasets", {})
+
+    def _all(self, path: str, filters: Mapping[str, Any]) -> list[Document]:
+        items: list[Document] = []
+        params = {**filters, "limit": _PAGE}
+        while True:
+            page = self._call("GET", path, params=params)
+            items += page["items"]
+            if page["next"] is None:
+                return items
+            params["cursor"] = page["next"]
+
+    def _call(self, method: str, path: str, **options: Any) -> Document:
+        address = self._http.base_url.copy_with(userinfo=b"")
+        try:
+            response = self._http.request(method, path, **options)
+        except httpx.HTTPError as error:
+            raise ServiceError(
+                f"No service answers at {address} ({error}). Start one with `shiftproof serve`, "
+                "or correct the URL, which begins with http:// or https://."
+            ) from error
+        try:
+            document = response.json()
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            raise ServiceError(
+                f"{address} answered {response.status_code}, and not as shiftproof does. "
+                "Check the URL.",
+                response.status_code,
+            )
+        if not response.is_success:
+            raise ServiceError(str(document.get("detail", document)), response.status_code)
+        return document
