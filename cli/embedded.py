@@ -1,0 +1,60 @@
+"""Reach the service at SHIFTPROOF_URL, or else the same API inside this process."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import httpx
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from filelock import FileLock
+from starlette.types import ASGIApp
+
+from shiftproof.client import Client
+from shiftproof.store.broker import Broker
+from shiftproof.store.database import Database
+from shiftproof.store.schema import migrate
+from shiftproof.store.settings import Settings
+
+
+def lock(settings: Settings, name: str) -> FileLock:
+    """Shared by every command that uses this home, and freed if its holder dies."""
+    return FileLock(settings.home / "locks" / f"{name}.lock", thread_local=False)
+
+
+def prepare(settings: Settings) -> None:
+    """Create the tables and the queue, before several processes can race to."""
+    with (
+        closing(Database(settings.database_url)) as database,
+        closing(Broker(settings.broker_url)) as broker,
+        lock(settings, "prepare"),
+    ):
+        migrate(database)
+        broker.declare_queue()
+
+
+@contextmanager
+def connect(settings: Settings) -> Iterator[Client]:
+    if settings.url is not None:
+        with Client(settings.url) as client:
+            yield client
+        return
+
+    from shiftproof.api.app import create_app
+
+    prepare(settings)
+    with start_blocking_portal() as portal:
+        transport = _InProcess(create_app(settings), portal)
+        with Client("http://localhost", transport=transport) as client:
+            yield client
+
+
+class _InProcess(httpx.BaseTransport):
+    """Calls the application directly, so that no port is opened. httpx's own is async only."""
+
+    def __init__(self, app: ASGIApp, portal: BlockingPortal) -> None:
+        self._transport = httpx.ASGITransport(app)
+        self._portal = portal
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        response = self._portal.call(self._transport.handle_async_request, request)
+        content = self._portal.call(response.aread)
+        return httpx.Response(response.status_code, headers=response.headers, content=content)

@@ -1,0 +1,49 @@
+"""The entry point: it gathers the commands, and prints foreseen errors without a traceback."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from sqlalchemy.exc import DBAPIError
+
+from shiftproof.cli import data, parts, run, serve
+from shiftproof.cli.terminal import say
+from shiftproof.client import ServiceError
+from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.store.database import explain
+
+FAILED = 1
+BAD_INPUT = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (run.run, serve.serve, parts.api, parts.worker, parts.migrate):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("shiftproof"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Does a model's robustness survive a domain it has never seen?"""
+
+
+def main() -> None:
+    try:
+        app()
+    except (ShiftproofError, ServiceError, OSError) as error:
+        say(f"Error: {error}")
+        refused = isinstance(error, ServiceError) and error.status in (413, 422)
+        sys.exit(BAD_INPUT if refused or isinstance(error, InputError) else FAILED)
+    except DBAPIError as error:
+        say(f"Error: {explain(error)}")
+        sys.exit(FAILED)

@@ -1,0 +1,66 @@
+"""`run`: submit a spec, watch it, and print its results."""
+
+import json
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shiftproof.cli.specs import read_spec
+from shiftproof.cli.tables import print_results
+from shiftproof.cli.terminal import say
+from shiftproof.cli.watch import label, watch
+from shiftproof.client import ServiceError
+from shiftproof.core.errors import require_numeric_stack
+from shiftproof.store.settings import load_settings
+
+
+def run(
+    spec: Annotated[Path, typer.Argument(help="A JSON or YAML file, or - for standard input.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the result rows as a JSON list.")
+    ] = False,
+) -> None:
+    """Run a spec and print its results. Ctrl-C cancels it.
+
+    With no SHIFTPROOF_URL, it brings its own service for as long as that takes.
+    """
+    from shiftproof.cli.embedded import connect
+    from shiftproof.cli.workers import LocalWorkers, interrupt_on_termination
+
+    settings, document = load_settings(), read_spec(spec)
+    if settings.url is None:
+        require_numeric_stack()
+    interrupt_on_termination()
+    with ExitStack() as stack:
+        client = stack.enter_context(connect(settings))
+        experiment = client.submit(document)
+        try:
+            count = len(experiment["runs"])
+            say(f"Experiment {experiment['id']}: {count} run{'s' * (count != 1)}.")
+            workers = None
+            if settings.url is None:
+                workers = stack.enter_context(LocalWorkers(settings, settings.home / "worker.log"))
+            for state in watch(client, experiment):
+                experiment = state
+                if workers is not None:
+                    workers.require_working()
+        except KeyboardInterrupt:
+            with suppress(ServiceError):
+                client.cancel(experiment["id"])
+                say("Cancelled. Finished models and evaluations are kept for the next time.")
+            raise
+        rows = client.results(experiment_id=experiment["id"])
+
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    else:
+        print_results(rows)
+    for each in experiment["runs"]:
+        if each["status"] != "succeeded":
+            say(
+                f"{label(each)} {each['status']}" + (f": {each['error']}" if each["error"] else ".")
+            )
+    if experiment["status"] != "succeeded":
+        raise typer.Exit(1)

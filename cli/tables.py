@@ -1,0 +1,109 @@
+"""Result rows as tables for a terminal."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from rich import box
+from rich.table import Table
+
+from shiftproof.cli.terminal import out, printable
+from shiftproof.client.http import Document
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+_ATTACKED = "Accuracy under attack, %: upper bounds on robustness"
+_CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
+
+
+def radius_text(epsilon: float) -> str:
+    """0.1 as it is, but 4/255 as a fraction."""
+    decimal, steps = f"{epsilon:.6g}", f"{epsilon * 255:.6g}"
+    return f"{steps}/255" if len(steps) + 3 < len(decimal) else decimal
+
+
+def print_results(rows: list[Document]) -> None:
+    runs = _grouped(rows, lambda row: row["run_id"]).values()
+    for title, comparable in sorted(_grouped(runs, _title).items()):
+        table = _table(comparable)
+        out.print(f"\n{title}", style="bold", soft_wrap=True)
+        # A table squeezed to the window would cut digits off.
+        table.width = out.measure(table, options=out.options.update_width(10**6)).maximum
+        out.print(table, crop=False, width=table.width)
+    if rows:
+        out.print("Under each target figure: its 95 % interval over the n examples.", style="dim")
+    _print_warnings(rows)
+
+
+def _title(run: list[Document]) -> str:
+    last = run[-1]
+    where = (
+        f"{last['dataset']}, held out {last['held_out']}, {last['backbone']}, seed {last['seed']}"
+    )
+    if last["sigma"] is not None:
+        details = last["details"]
+        noise = f"{last['smoothing']} σ {last['sigma']:g}, {details['samples']:,} samples"
+        return f"{where}\n{_CERTIFIED}\n{noise}, α {details['alpha']:g}"
+    if last["epsilon"] is None:
+        return f"{where}\nAccuracy, %"
+    return f"{where}\n{_ATTACKED}\n{last['norm']} ε {radius_text(last['epsilon'])}"
+
+
+def _table(runs: list[list[Document]]) -> Table:
+    table = Table("algorithm", "domain", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+    headings = list(dict.fromkeys(_heading(row) for row in runs[0]))
+    for heading in ("n", *headings):
+        table.add_column(heading, justify="right")
+    algorithms = [run[0]["algorithm"] for run in runs]
+    for run in runs:
+        name = run[0]["algorithm"]
+        if algorithms.count(name) > 1:
+            name += f" ε {radius_text(run[0]['train_epsilon'])}"
+        for environment, rows in _grouped(run, lambda row: row["environment"]).items():
+            cells = (name, f"{rows[0]['role']} {environment}", str(rows[0]["n"]))
+            target = rows[0]["role"] == "target"
+            table.add_row(*cells, *map(_value, rows), style="bold" if target else None)
+            if target:
+                table.add_row("", "", "", *map(_interval, rows), style="dim")
+            name = ""
+        table.add_section()
+    return table
+
+
+def _heading(row: Document) -> str:
+    if row["metric"] == "certified":
+        return f"{row['radius']:g}"
+    return str(row["metric"]) + (" variant" if row["details"].get("variant") else "")
+
+
+def _value(row: Document) -> str:
+    return f"{row['value']:.3f}" if row["metric"] == "acr" else f"{100 * row['value']:.1f}"
+
+
+def _interval(row: Document) -> str:
+    if row["metric"] == "acr":
+        return f"{row['ci_low']:.2f}–{row['ci_high']:.2f}"
+    return f"{100 * row['ci_low']:.0f}–{100 * row['ci_high']:.0f}"
+
+
+def _print_warnings(rows: list[Document]) -> None:
+    def place(row: Document) -> str:
+        twin = "" if row["sigma"] is None else f" σ {row['sigma']:g}"
+        return f"{row['algorithm']}{twin} on {row['environment']}"
+
+    everywhere = set(map(place, rows))
+    places: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        for warning in row["warnings"]:
+            places[warning][place(row)] = None
+    for warning, found in places.items():
+        scope = "" if found.keys() == everywhere else f" ({'; '.join(found)})"
+        out.print(printable(f"Warning{scope}: {warning}"), style="yellow", soft_wrap=True)
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -1,0 +1,1 @@
+"""Celery workers that claim runs by lease, and run each in a child process."""

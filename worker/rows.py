@@ -1,0 +1,70 @@
+"""Label each figure with all that identifies it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import RowMapping
+
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.recipes import (
+    MEASURING_VERSION,
+    TRAINING_VERSION,
+    AttackSettings,
+    RunSettings,
+)
+from shiftproof.core.datasets.base import Dataset
+from shiftproof.core.hashing import digest
+from shiftproof.worker.models import Model
+
+
+def result_rows(
+    run: RunSettings, dataset: Dataset, model: Model, evaluations: Sequence[RowMapping]
+) -> Iterator[dict[str, Any]]:
+    recipe = run.model
+    of_model = {
+        "model_id": model.id,
+        "origin": "trained",
+        "dataset": recipe.dataset,
+        "algorithm": recipe.algorithm,
+        "backbone": recipe.backbone,
+        "held_out": recipe.held_out,
+        "seed": recipe.seed,
+        "selection": recipe.selection,
+        "train_epsilon": recipe.epsilon,
+    }
+    selection = {"selection_metric": recipe.selection_metric, "selected_step": model.selected_step}
+    shared_recipe = asdict(recipe) | {"seed": None, "held_out": None}
+    setting = digest(
+        [
+            TRAINING_VERSION,
+            MEASURING_VERSION,
+            dataset.fingerprint(),
+            shared_recipe,
+            run.max_examples,
+        ]
+    )
+    data_warnings = dataset.warnings()
+
+    for evaluation in evaluations:
+        environment = evaluation["environment"]
+        for figure in evaluation["figures"]:
+            question = _question(run, figure["metric"])
+            yield {
+                **of_model,
+                **{name: question.get(name) for name in ("epsilon", "norm", "sigma", "smoothing")},
+                **figure,
+                "evaluation_id": evaluation["id"],
+                "setting_id": digest([setting, question, figure["metric"], figure["radius"]]),
+                "environment": environment,
+                "role": "target" if environment == recipe.held_out else "source",
+                "warnings": [*evaluation["warnings"], *data_warnings],
+                "details": figure["details"] | selection,
+            }
+
+
+def _question(run: RunSettings, metric: str) -> dict[str, Any]:
+    """The settings that bear on this metric. Which others were asked for with it does not."""
+    if not isinstance(run.measure, AttackSettings):
+        return asdict(run.measure) | {"radii": None}
+    return asdict(run.measure) | {"attacks": None} if metric in ATTACKS.names else {}
