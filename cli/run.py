@@ -12,7 +12,6 @@ from shiftproof.cli.tables import print_results
 from shiftproof.cli.terminal import say
 from shiftproof.cli.watch import label, watch
 from shiftproof.client import ServiceError
-from shiftproof.core.errors import require_numeric_stack
 from shiftproof.store.settings import load_settings
 
 
@@ -30,8 +29,9 @@ def run(
     from shiftproof.cli.workers import LocalWorkers, interrupt_on_termination
 
     settings, document = load_settings(), read_spec(spec)
+    workers = None
     if settings.url is None:
-        require_numeric_stack()
+        workers = LocalWorkers(settings, settings.home / "worker.log")
     interrupt_on_termination()
     with ExitStack() as stack:
         client = stack.enter_context(connect(settings))
@@ -39,9 +39,8 @@ def run(
         try:
             count = len(experiment["runs"])
             say(f"Experiment {experiment['id']}: {count} run{'s' * (count != 1)}.")
-            workers = None
-            if settings.url is None:
-                workers = stack.enter_context(LocalWorkers(settings, settings.home / "worker.log"))
+            if workers is not None:
+                stack.enter_context(workers)
             for state in watch(client, experiment):
                 experiment = state
                 if workers is not None:

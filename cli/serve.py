@@ -1,7 +1,6 @@
 """`serve`: the API, and a worker for each device."""
 
 from shiftproof.cli.parts import Host, Port, listen, serve_api
-from shiftproof.core.errors import require_numeric_stack
 from shiftproof.store.settings import load_settings
 
 
@@ -10,10 +9,10 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from shiftproof.cli.embedded import prepare
     from shiftproof.cli.workers import LocalWorkers, interrupt_on_termination
 
-    require_numeric_stack()
     interrupt_on_termination()
     settings = load_settings()
+    workers = LocalWorkers(settings)
     with listen(host, port) as listener:
         prepare(settings)
-        with LocalWorkers(settings):
+        with workers:
             serve_api(settings, listener)

@@ -18,7 +18,7 @@ _UNFINISHED = ("queued", "running")
 
 
 def label(run: Document) -> str:
-    parts = [run["algorithm"], f"held out {run['held_out']}"]
+    parts = [run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
     if run["epsilon"] is not None:
         parts.append(f"ε {radius_text(run['epsilon'])}")
     if run["sigma"] is not None:

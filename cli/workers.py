@@ -14,6 +14,7 @@ from filelock import Timeout
 from shiftproof.cli.embedded import lock
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.settings import Settings
+from shiftproof.worker.app import check_can_work
 from shiftproof.worker.processes import kill_group, spawn
 
 CPU = "cpu"
@@ -46,6 +47,7 @@ class LocalWorkers:
     """A device that another command on this home is serving is left to it, until it ends."""
 
     def __init__(self, settings: Settings, log: Path | None = None) -> None:
+        check_can_work(settings)
         self._log = log
         self._slots = [_Slot(settings, device, log) for device in devices()]
         self._stopping = threading.Event()

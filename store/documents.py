@@ -27,7 +27,9 @@ def parse_json(content: bytes) -> Any:
 def parse_yaml(content: bytes) -> Any:
     try:
         return _bounded(yaml.load(content, _TextLoader))
-    except (yaml.YAMLError, RecursionError) as error:
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise InputError(f"this is not valid YAML: {cause}") from None
 

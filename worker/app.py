@@ -21,13 +21,18 @@ from shiftproof.worker.supervise import supervise
 log = logging.getLogger(__name__)
 
 
+def check_can_work(settings: Settings) -> None:
+    """What would fail every run should stop the worker from starting."""
+    require_numeric_stack()
+    Artifacts(settings.artifacts_url)
+
+
 def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
     """Work until SIGTERM or SIGINT, and return the exit status."""
-    require_numeric_stack()
+    check_can_work(settings)
     configure_logging()
     database = Database(settings.database_url)
     require_current(database)
-    Artifacts(settings.artifacts_url)  # a bad URL should stop the worker, not fail every run
     app = make_celery(settings.broker_url, consumer=True)
     stopping, busy = threading.Event(), threading.Event()
 

@@ -21,9 +21,8 @@ from shiftproof.worker.processes import when_orphaned
 log = logging.getLogger("shiftproof.worker.child")
 
 
-def main(claim: Claim) -> None:
-    settings = load_settings()
-    job = Job(claim, settings, Database(settings.database_url), Artifacts(settings.artifacts_url))
+def attempt(job: Job) -> None:
+    claim = job.claim
     try:
         # Imported here, so that a broken installation of torch fails the run with its cause.
         from shiftproof.worker.pipeline import perform
@@ -49,8 +48,14 @@ def _describe(error: Exception, stage: str) -> str:
     return f"{type(error).__name__} while {stage}: {message}{cure}"
 
 
-if __name__ == "__main__":
+def main(run_id: str, number: str) -> None:
     when_orphaned(lambda: os.killpg(os.getpid(), signal.SIGKILL))
     configure_logging()
+    settings = load_settings()
+    database, artifacts = Database(settings.database_url), Artifacts(settings.artifacts_url)
     with suppress(LeaseLostError):
-        main(Claim(sys.argv[1], int(sys.argv[2])))
+        attempt(Job(Claim(run_id, int(number)), settings, database, artifacts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

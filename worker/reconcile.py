@@ -2,9 +2,9 @@
 
 import logging
 import threading
-import time
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 from sqlalchemy.exc import DBAPIError
 
@@ -38,8 +38,8 @@ class Reconciler:
     def tick(self) -> None:
         try:
             # After an outage, healthy workers get one lease's time to renew theirs.
-            since = self._reachable_since or time.monotonic()
-            settled = time.monotonic() - since >= self.settings.lease_seconds
+            since = self._reachable_since or monotonic()
+            settled = monotonic() - since >= self.settings.lease_seconds
             if settled and (expired := runs.expire_leases(self.database)):
                 log.warning("%d runs lost their worker", expired)
             waiting = runs.any_queued(self.database)

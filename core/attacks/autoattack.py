@@ -77,8 +77,9 @@ class _Warnings(logging.Filter):
         self._subject = subject
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            message = record.getMessage().partition(" See flags_doc.md")[0]
+        message = record.getMessage().partition(" See flags_doc.md")[0]
+        # With three classes it warns against the targeted loss even when that is not in use.
+        if "not possible to use the targeted DLR loss" not in message:
             self._subject.warn(f"autoattack: {message}")
         return False
 

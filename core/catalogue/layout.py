@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -108,7 +109,10 @@ def folders(entry: DatasetEntry, root: Path) -> Contents:
     classes = tuple(sorted(spellings.values()))
     labels = {fold(name): label for label, name in enumerate(classes)}
     files = {
-        domain: [(path, labels[fold(name)]) for name, images in held.items() for path in images]
+        domain: sorted(
+            ((path, labels[fold(name)]) for name, images in held.items() for path in images),
+            key=itemgetter(1),
+        )
         for domain, held in found.items()
     }
     if len(classes) == 1:

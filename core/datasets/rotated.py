@@ -73,10 +73,10 @@ class RotatedDigits(Rotated):
         from sklearn.datasets import load_digits  # slow to import, and MNIST does not need it
 
         bundled = load_digits()
-        # As in MNIST, a digit fills the middle 20×20 pixels, so turning it cuts nothing off.
+        # The margin leaves room to turn. A softer filter would blur the strokes to a faint grey.
         scaled = [
-            Image.fromarray(digit).resize((20, 20), Image.Resampling.BILINEAR)
+            Image.fromarray(digit).resize((24, 24), Image.Resampling.LANCZOS)
             for digit in np.round(bundled.images * 255 / 16).astype(np.uint8)
         ]
-        pixels = np.stack([np.pad(np.asarray(image), 4) for image in scaled])
+        pixels = np.stack([np.pad(np.asarray(image), 2) for image in scaled])
         return pixels, bundled.target.astype(np.uint8)
