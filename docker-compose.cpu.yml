@@ -1,0 +1,5 @@
+# For a host with no GPU:
+#   docker compose -f docker-compose.yml -f docker-compose.cpu.yml up --build --detach
+services:
+  worker:
+    deploy: !reset null

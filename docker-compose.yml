@@ -1,0 +1,110 @@
+# shiftproof on a host with an NVIDIA GPU:  docker compose up --build --detach
+# For a host with none, add docker-compose.cpu.yml. See docs/deployment.md.
+name: shiftproof
+
+x-environment: &environment
+  SHIFTPROOF_DATABASE_URL: postgresql://shiftproof@postgres:5432/shiftproof
+  # Outside the URL, so that it may hold any character.
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:-shiftproof}
+  SHIFTPROOF_BROKER_URL: redis://redis:6379/0
+  SHIFTPROOF_ARTIFACTS_URL: /artifacts
+  SHIFTPROOF_DATA: /data
+  SHIFTPROOF_HOME: /state
+  SHIFTPROOF_LEASE_SECONDS: ${SHIFTPROOF_LEASE_SECONDS:-60}
+
+x-lasting: &lasting
+  restart: unless-stopped
+  logging:
+    driver: local # rotates, unlike the default
+
+x-after-migration: &after-migration
+  migrate: { condition: service_completed_successfully }
+  redis: { condition: service_healthy }
+
+services:
+  postgres:
+    <<: *lasting
+    image: postgres:18
+    environment:
+      POSTGRES_USER: shiftproof
+      POSTGRES_PASSWORD: *password
+      POSTGRES_DB: shiftproof
+    shm_size: 256mb
+    volumes:
+      - database:/var/lib/postgresql
+    healthcheck:
+      # Over TCP: while it sets itself up, the image runs a server on its socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, shiftproof]
+      interval: 5s
+      retries: 24
+
+  redis:
+    <<: *lasting
+    image: redis:8
+    # Messages only wake workers, so there is nothing to persist.
+    command: [redis-server, --port, "6379", --save, "", --maxmemory-policy, noeviction]
+    healthcheck:
+      test: [CMD, redis-cli, -p, "6379", ping]
+      interval: 5s
+      retries: 12
+
+  migrate:
+    build: { context: ., target: api }
+    command: [shiftproof, migrate]
+    environment: *environment
+    restart: "no"
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  api:
+    <<: *lasting
+    build: { context: ., target: api }
+    command: [shiftproof, api, --host, 0.0.0.0, --port, "8000"]
+    environment: *environment
+    init: true
+    depends_on: *after-migration
+    ports:
+      - ${SHIFTPROOF_BIND:-127.0.0.1}:${SHIFTPROOF_PORT:-8000}:8000
+    volumes:
+      - ${SHIFTPROOF_DATA:-datasets}:/data
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import httpx; httpx.get("http://127.0.0.1:8000/readyz", trust_env=False).raise_for_status()
+      interval: 10s
+      timeout: 10s
+      start_period: 20s
+
+  worker:
+    <<: *lasting
+    build: { context: ., target: worker }
+    command: [shiftproof, worker, --heartbeat-file, /tmp/heartbeat]
+    environment: *environment
+    init: true
+    depends_on: *after-migration
+    # Loader processes hand batches over through shared memory, and the default is 64 MB.
+    shm_size: 8gb
+    stop_grace_period: 60s
+    volumes:
+      - ${SHIFTPROOF_DATA:-datasets}:/data:ro
+      - artifacts:/artifacts
+      - cache:/state
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              device_ids: ["${SHIFTPROOF_GPU:-0}"]
+              capabilities: [gpu]
+    healthcheck:
+      test: [CMD-SHELL, "find /tmp/heartbeat -mmin -1 | grep -q ."]
+      interval: 15s
+      start_period: 30s
+
+volumes:
+  artifacts:
+  cache:
+  database:
+  datasets:
