@@ -1,0 +1,60 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from shiftproof.cli import tables, watch, workers
+from support.needs import one_database
+from support.samples import quick_spec
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "text"),
+    [(0.1, "0.1"), (4 / 255, "4/255"), (0.5 / 255, "0.5/255"), (0.031, "0.031")],
+)
+def test_a_radius_is_shown_as_it_would_be_typed(epsilon, text):
+    assert tables.radius_text(epsilon) == text
+
+
+@one_database
+def test_a_narrow_window_cuts_no_figure(complete, monkeypatch):
+    _, rows = complete(quick_spec(sigma=0.25))
+    rows[0]["warnings"] = ["odd: [red]\x1b[2J"]
+    screen = io.StringIO()
+    monkeypatch.setattr(tables, "out", Console(file=screen, width=30, markup=False))
+    tables.print_results(rows)
+    lines = screen.getvalue().splitlines()
+    attacked, certified = (line.split() for line in lines if "target 30" in line)
+    target = [f"{100 * row['value']:.1f}" for row in rows if row["role"] == "target"]
+    assert attacked == ["erm", "target", "30", "12", *target[:4]]
+    assert certified[4:-1] == target[4:-1]
+    assert "Warning (erm on 30): odd: [red]?[2J" in lines
+
+
+def test_a_terminal_gets_bars_with_the_time_left(monkeypatch):
+    screen, clock = io.StringIO(), [0]
+    console = Console(file=screen, force_terminal=True, width=100, get_time=lambda: clock[0])
+    monkeypatch.setattr(watch, "err", console)
+    run = {"id": "a", "status": "running", "stage": "training", "algorithm": "at", "seed": 0}
+    run |= {"held_out": "30", "epsilon": 0.1, "sigma": None, "backbone": "small_cnn"}
+    with watch._Display(runs=1) as display:
+        for clock[0] in (0, 10, 20, 30):
+            display.show([run | {"progress": clock[0] / 80}])
+        display.refresh()
+    assert "at, small_cnn, held out 30, ε 0.1: training" in screen.getvalue()
+    assert "0:00:50" in screen.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [(None, ["GPU-a", "GPU-b"]), ("1", ["1"]), ("", ["cpu"]), ("-1", ["cpu"])],
+)
+def test_there_is_a_worker_for_each_visible_gpu(tmp_path, monkeypatch, visible, expected):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert workers.devices() == ["cpu"]
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a\necho GPU-b\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert workers.devices() == expected

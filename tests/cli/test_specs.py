@@ -1,0 +1,63 @@
+import codecs
+import json
+
+import pytest
+
+from shiftproof.cli.specs import read_spec
+from shiftproof.core.errors import InputError
+from support.processes import ROOT
+from support.samples import planned
+
+PLAIN = {
+    "dataset": "rotated_mnist",
+    "held_out": "15",
+    "train": {"hparams": {"lr": 0.001}},
+    "name": "no",
+}
+YAML = "dataset: rotated_mnist\nheld_out: 15\ntrain:\n  hparams: {lr: 1e-3}\nname: no\ncertify:\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.yaml", YAML.encode()),
+        ("a.yml", codecs.BOM_UTF8 + YAML.replace("\n", "\r\n").encode()),
+        ("a.txt", YAML.encode("utf-16")),
+        ("a.JSON", json.dumps(PLAIN).encode("utf-8-sig")),
+        ("a.json", json.dumps(PLAIN).encode("utf-16")),
+        ("a.yaml", json.dumps(PLAIN, indent="\t").encode()),
+    ],
+)
+def test_a_spec_means_the_same_however_it_was_saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert planned(read_spec(tmp_path / name)) == planned(PLAIN)
+
+
+def test_yaml_scalars_are_read_as_typed(tmp_path):
+    (tmp_path / "a.yaml").write_text("dataset: pacs\nseed: 010\nname: 2026-01-02\ntags: [1.10]")
+    spec = planned(read_spec(tmp_path / "a.yaml")).spec
+    assert (spec["seed"], spec["name"], spec["tags"]) == (10, "2026-01-02", ["1.10"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.yaml", "", "mapping of fields"),
+        ("a.yaml", "seed: 1\nseed: 2", "'seed' is given twice"),
+        ("a.yaml", "train:\n\tsteps: 2", "line 2"),
+        ("a.yaml", "a: &a [*a]", "nested"),
+        ("a.yaml", "name: !!binary aGk=", "not text"),
+        ("a.yaml", "seed: !!int x", "not valid YAML"),
+        ("a.yaml", "name: !!python/name:os.getcwd", "not valid YAML"),
+        ("a.json", '{"seed": 1,}', "line 1 column 1"),
+    ],
+)
+def test_an_unreadable_spec_names_the_file_and_the_cause(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f"{name}: .*{message}"):
+        read_spec(tmp_path / name)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").iterdir()), ids=lambda path: path.name)
+def test_the_examples_are_valid(path):
+    assert planned(read_spec(path)).runs

@@ -1,0 +1,124 @@
+import os
+import secrets
+from pathlib import Path
+
+# Before torch loads: test processes share the cores, and one thread each is quickest.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# No test may reach the state or the service of the person who runs it.
+for name in [name for name in os.environ if name.startswith("SHIFTPROOF_")]:
+    if name != "SHIFTPROOF_TEST_DATA":
+        del os.environ[name]
+
+import hypothesis
+import pytest
+import torch
+from fastapi.testclient import TestClient
+
+from shiftproof.api.app import create_app
+from shiftproof.store import runs
+from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.database import Database
+from shiftproof.store.schema import migrate
+from shiftproof.store.settings import Settings
+from shiftproof.worker.child import attempt
+from shiftproof.worker.job import Job
+from support.needs import lacking
+from support.processes import Commands, free_port
+from support.servers import create_database, postgres_server, redis_server
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    root = os.environ.get("SHIFTPROOF_TEST_DATA")
+    if not root or not Path(root).is_dir():
+        lacking("real data: set SHIFTPROOF_TEST_DATA, as docs/development.md describes")
+    return Path(root).resolve()
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The timm tag of weights that have been downloaded."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        for name in ("resnet18", "resnet50"):
+            hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
+    except Exception as error:
+        lacking(f"pretrained weights from huggingface.co ({type(error).__name__})")
+    return "a1_in1k"
+
+
+@pytest.fixture(scope="session")
+def postgres_port():
+    with postgres_server() as port:
+        yield port
+
+
+@pytest.fixture
+def postgres_url(postgres_port):
+    return create_database(postgres_port, secrets.token_hex(8))
+
+
+@pytest.fixture
+def redis_url():
+    with redis_server(free_port()) as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def settings(request, tmp_path):
+    """Settings for each database in turn, unless a test asks for one."""
+    if request.param == "sqlite":
+        return Settings(home=tmp_path / "home")
+    return Settings(home=tmp_path / "home", database_url=request.getfixturevalue("postgres_url"))
+
+
+@pytest.fixture
+def database(settings):
+    opened = Database(settings.database_url)
+    migrate(opened)
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def api(settings, database):
+    with TestClient(create_app(settings)) as client:
+        yield client
+
+
+@pytest.fixture
+def complete(api, settings, database):
+    """Post a spec, do its runs in this process, and return the experiment and its rows."""
+
+    def post_and_work(spec):
+        posted = api.post("/experiments", json=spec)
+        assert posted.status_code == 202, posted.text
+        while claim := runs.claim_next(database, 600):
+            attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
+        experiment = api.get(posted.headers["Location"]).json()
+        found = api.get("/results", params={"experiment_id": experiment["id"], "limit": 1000})
+        return experiment, found.json()["items"]
+
+    return post_and_work
+
+
+@pytest.fixture
+def commands(tmp_path):
+    runner = Commands(tmp_path)
+    yield runner
+    runner.stop_all()

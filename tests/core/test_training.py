@@ -1,0 +1,194 @@
+import copy
+from statistics import fmean
+
+import pytest
+import torch
+from torch.nn.functional import softplus
+
+from shiftproof.core import certify, evaluate
+from shiftproof.core.algorithms.at import AdversarialTraining
+from shiftproof.core.algorithms.base import Batch
+from shiftproof.core.algorithms.erm import EmpiricalRisk
+from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.progress import unreported
+from shiftproof.core.training import batches, loop
+from shiftproof.core.training.validation import validate
+from support.samples import Wrapped, linear_problem, planned, quick_spec, write_folders
+
+CPU = torch.device("cpu")
+HPARAMS = {"lr": 0.01, "weight_decay": 0.1, "attack_steps": 10, "attack_step_size": 0.25}
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unused")
+    return open_dataset("rotated_digits", root=folder, cache=folder, seed=0, image_size=28)
+
+
+def trained(digits, progress=unreported, device=CPU, **changes):
+    recipe = planned(quick_spec(**changes)).runs[-1].model
+    sources = [digits.splits(name) for name in digits.sources("30")]
+    return loop.train(recipe, sources, 10, device, progress)
+
+
+def target(digits):
+    split = digits.scored("30", "30")
+    return split[torch.arange(len(split))], split.labels
+
+
+def same_weights(first, second):
+    return first.network.to_bytes() == second.network.to_bytes()
+
+
+def test_erm_takes_adams_first_step_with_coupled_decay():
+    model, images, labels = linear_problem(classes=3)
+    before = model[1].weight.detach().clone()
+    errors = model(images).softmax(dim=1).detach() - torch.eye(3)[labels]
+    gradient = errors.T @ images.flatten(1) / len(images) + 0.1 * before
+    EmpiricalRisk(model, HPARAMS, None).update(Batch(images, labels, lambda x: x))
+    torch.testing.assert_close(model[1].weight.detach(), before - 0.01 * gradient.sign())
+
+
+@pytest.mark.parametrize("frobenius", [0, 0.5])
+def test_at_minimises_the_worst_case_loss_under_this_steps_noise(frobenius):
+    model, images, labels = linear_problem()
+    noise = torch.randn_like(images)  # it leaves [0, 1], and must not be clipped
+    algorithm = AdversarialTraining(model, HPARAMS | {"frobenius": frobenius}, Threat(0.1, "linf"))
+    logits, weight = model(images + noise), model[1].weight
+    margins = (logits[:, 1] - logits[:, 0]) * (2 * labels - 1)
+    worst = softplus(0.1 * (weight[1] - weight[0]).abs().sum() - margins).mean()
+    norm = (weight.square().sum() + model[1].bias.square().sum()).sqrt()
+    found = algorithm.loss(Batch(images, labels, lambda x: x + noise))
+    torch.testing.assert_close(found, worst + frobenius * norm)
+
+
+def test_at_attacks_in_evaluation_mode_and_learns_in_training_mode():
+    linear, images, labels = linear_problem()
+    modes = []
+    model = Wrapped(linear, lambda x: modes.append(linear.training) or x)
+    algorithm = AdversarialTraining(model, HPARAMS | {"frobenius": 0}, Threat(0.1, "linf"))
+    algorithm.update(Batch(images, labels, lambda x: x))
+    assert modes == [False] * 10 + [True]
+
+
+def test_the_seed_fixes_every_weight(digits):
+    options = {"algorithm": "at", "sigma": 0.25, "train": {"steps": 4, "hparams": {"dropout": 0.5}}}
+    first = trained(digits, **options)
+    torch.manual_seed(99)
+    assert same_weights(first, trained(digits, **options))
+    assert not same_weights(first, trained(digits, **options, seed=1))
+
+
+def test_the_best_checkpoint_is_kept_and_a_tie_goes_to_the_earliest(digits, monkeypatch):
+    scores, snapshots = iter([0.1, 0.7, 0.7, 0.3]), []
+
+    def scripted(network, split, *_):
+        if split.domain.name == "0":
+            snapshots.append((next(scores), copy.deepcopy(network.state_dict())))
+        return snapshots[-1][0]
+
+    monkeypatch.setattr(loop, "validate", scripted)
+    result = trained(digits, train={"steps": 12, "checkpoint_every": 5})
+    assert [checkpoint.step for checkpoint in result.curve] == [0, 5, 10, 11]
+    assert result.selected.step == 5
+    torch.testing.assert_close(result.network.state_dict(), snapshots[1][1], rtol=0, atol=0)
+
+
+def test_the_score_is_the_mean_source_validation_accuracy(digits):
+    seen = []
+    result = trained(digits, seen.append, train={"checkpoint_every": 10})
+    splits = [digits.splits(name)[1] for name in ("0", "15", "45", "60", "75")]
+    right = [result.network(s[torch.arange(len(s))]).argmax(dim=1) == s.labels for s in splits]
+    assert result.selected.score == pytest.approx(fmean(float(r.float().mean()) for r in right))
+    assert seen == sorted(seen)
+    assert seen[-1] == pytest.approx(1)
+
+
+def test_validating_more_often_does_not_change_training(digits):
+    options = {"algorithm": "at", "sigma": 0.25}
+    often, seldom = (
+        trained(digits, **options, train={"steps": 5, "checkpoint_every": every})
+        for every in (1, 9)
+    )
+    assert often.curve[-1].validation == seldom.curve[-1].validation
+    assert fmean(point.loss for point in often.curve[1:]) == pytest.approx(seldom.curve[-1].loss)
+
+
+def test_robust_validation_attacks(digits):
+    network, split = trained(digits).network, digits.splits("15")[1]
+    clean, robust = (
+        validate(network, split, threat, None, 0, unreported)
+        for threat in (None, Threat(0.5, "linf"))
+    )
+    assert robust == 0 < 0.5 < clean
+
+
+def test_a_loss_that_is_not_finite_fails_with_its_step(digits, monkeypatch):
+    losses = iter([1.0, 1.0, float("nan")])
+    monkeypatch.setattr(EmpiricalRisk, "update", lambda *_: torch.tensor(next(losses)))
+    with pytest.raises(ShiftproofError, match=r"nan at step 2.*train\.hparams\.lr"):
+        trained(digits)
+
+
+def test_batches_draw_alike_from_training_splits_only(digits):
+    sources = [digits.splits(name)[0].sample(3) for name in ("0", "75")]
+    images, labels = batches.Steps(sources, 20, 1, 0)[0]
+    for split, drawn, named in zip(sources, images.split(20), labels.split(20), strict=True):
+        equal = (drawn[:, None] == split[torch.arange(3)]).flatten(2).all(dim=2)
+        assert equal.any(dim=1).all()
+        assert torch.equal(split.labels[equal.int().argmax(dim=1)], named)
+
+
+def test_loader_processes_do_not_change_the_batches(tmp_path, monkeypatch):
+    write_folders(tmp_path)
+    dataset = open_dataset("vlcs", root=tmp_path, cache=tmp_path / "cache", seed=0, image_size=16)
+    steps = batches.Steps([dataset.splits("SUN09")[0]], 4, 5, 0)
+    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    loaded = [tuple(batch) for batch in batches.load_steps(steps, CPU)]
+    torch.testing.assert_close(loaded, [steps[step] for step in range(5)], rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_at_is_far_more_robust_than_erm_on_an_unseen_domain(digits):
+    erm, at = (
+        evaluate(
+            trained(digits, algorithm=name, train={"steps": 200}).network,
+            *target(digits),
+            epsilon=0.1,
+            attacks=["pgd"],
+        ).accuracy
+        for name in ("erm", "at")
+    )
+    assert min(erm["clean"], at["clean"]) > 0.85
+    assert at["pgd"] > erm["pgd"] + 0.25
+
+
+@pytest.mark.slow
+def test_noise_training_earns_certificates(digits):
+    images, labels = (part[:40] for part in target(digits))
+    plain, noisy = (
+        certify(
+            trained(digits, train={"steps": 200}, **options).network,
+            *(images, labels),
+            sigma=1,
+            samples=300,
+        ).accuracy[0.5]
+        for options in ({}, {"sigma": 1})
+    )
+    assert noisy > plain + 0.25
+
+
+@pytest.mark.gpu
+def test_a_gpu_trains_and_measures_as_the_cpu_does(digits):
+    options = {"algorithm": "at", "sigma": 0.25, "train": {"steps": 200}}
+    on_gpu = trained(digits, device=torch.device("cuda"), **options).network
+    images, labels = (part[:100] for part in target(digits))
+    figures = [
+        evaluate(network, images, labels, epsilon=0.1).accuracy
+        | certify(network, images, labels, sigma=0.25, samples=1000).accuracy
+        for network in (on_gpu, copy.deepcopy(on_gpu).cpu())
+    ]
+    assert figures[0]["clean"] > 0.8
+    assert figures[0] == pytest.approx(figures[1], abs=0.05)

@@ -1,0 +1,117 @@
+"""The compose files, as Compose itself reads them. No Docker engine is involved."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from support.needs import lacking
+from support.processes import ROOT, ended, eventually, free_port
+from support.samples import quick_spec
+from support.servers import create_database, postgres_programs, postgres_server, redis_server
+
+
+def configured(*overrides, **variables):
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            version = subprocess.run([*command, "version"], capture_output=True, text=True)
+            if version.stdout.startswith("Docker Compose"):
+                break
+    else:
+        lacking("Docker Compose 2.24 or later")
+    files = [f"--file={ROOT / name}" for name in ("docker-compose.yml", *overrides)]
+    config = [*command, *files, f"--env-file={os.devnull}", "config", "--format=json"]
+    return json.loads(subprocess.check_output(config, env=os.environ | variables))["services"]
+
+
+def test_only_the_api_is_published_and_on_loopback_unless_told_otherwise():
+    published = {name: each["ports"] for name, each in configured().items() if "ports" in each}
+    assert [(name, port["host_ip"]) for name in published for port in published[name]] == [
+        ("api", "127.0.0.1")
+    ]
+    (port,) = configured(SHIFTPROOF_BIND="0.0.0.0", SHIFTPROOF_PORT="81")["api"]["ports"]
+    assert (port["host_ip"], port["published"], port["target"]) == ("0.0.0.0", "81", 8000)
+
+
+def test_the_worker_has_a_gpu_and_the_override_takes_only_that_away():
+    services = configured()
+    (device,) = services["worker"].pop("deploy")["resources"]["reservations"]["devices"]
+    assert (device["driver"], device["capabilities"]) == ("nvidia", ["gpu"])
+    assert int(services["worker"]["shm_size"]) >= 2**31
+    assert configured("docker-compose.cpu.yml") == services
+
+
+def test_lasting_services_restart_and_are_checked():
+    for name, service in configured().items():
+        lasting = name != "migrate"
+        assert (service["restart"] == "unless-stopped") == ("healthcheck" in service) == lasting
+
+
+def test_each_image_is_a_stage_that_is_not_root():
+    stages = re.split(r"^FROM \S+ AS ", (ROOT / "Dockerfile").read_text(), flags=re.MULTILINE)
+    users = {stage.split()[0]: re.findall(r"^USER (.+)", stage, re.MULTILINE) for stage in stages}
+    targets = {each["build"]["target"] for each in configured().values() if "build" in each}
+    assert {target: users[target] for target in targets} == {
+        "api": ["shiftproof"],
+        "worker": ["shiftproof"],
+    }
+
+
+@pytest.mark.slow
+def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_path):
+    services = configured(POSTGRES_PASSWORD="p@ss/w:rd #1")
+    given = services["postgres"]["environment"]
+    account = given["POSTGRES_USER"], given["POSTGRES_PASSWORD"]
+    programs = [str(Path(sys.executable).parent), str(postgres_programs()), os.environ["PATH"]]
+    commands.environment["PATH"] = os.pathsep.join(programs)
+
+    with postgres_server(*account) as postgres_port:
+        create_database(postgres_port, given["POSTGRES_DB"], *account)
+        api_port, redis_port = free_port(), free_port()
+        # All that containers would change: hosts, ports and mount points.
+        here = {
+            "postgres:5432": f"127.0.0.1:{postgres_port}",
+            "redis:6379": f"127.0.0.1:{redis_port}",
+            "0.0.0.0": "127.0.0.1",
+            "5432": str(postgres_port),
+            "6379": str(redis_port),
+            "8000": str(api_port),
+            "/tmp/heartbeat": str(tmp_path / "heartbeat"),
+        } | {
+            volume["target"]: str(tmp_path / volume["source"])
+            for volume in services["worker"]["volumes"]
+        }
+
+        def local(text):
+            return re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], text)
+
+        def start(name):
+            program, *arguments = map(local, services[name]["command"])
+            variables = {key: local(value) for key, value in services[name]["environment"].items()}
+            return commands.start(*arguments, program=program, **variables)
+
+        def healthy(name):
+            form, *check = map(local, services[name]["healthcheck"]["test"])
+            program, *arguments = check if form == "CMD" else ["sh", "-c", *check]
+            return commands.run(*arguments, program=program).returncode == 0
+
+        assert not any(map(healthy, ["redis", "api", "worker"]))
+        with redis_server(redis_port, list(map(local, services["redis"]["command"]))):
+            assert start("migrate").wait(120) == 0
+            start("api")
+            worker = start("worker")
+            eventually(lambda: all(map(healthy, ["postgres", "redis", "api", "worker"])))
+            url = f"http://127.0.0.1:{api_port}"
+            posted = httpx.post(f"{url}/experiments", json=quick_spec(sigma=0.25)).json()
+            assert ended(url, posted["id"])["status"] == "succeeded"
+            metrics = {row["metric"] for row in httpx.get(f"{url}/results").json()["items"]}
+            assert {"clean", "pgd", "certified"} <= metrics
+            assert len(list((tmp_path / "artifacts/models").iterdir())) == 2
+            worker.terminate()
+            assert worker.wait(60) == 0

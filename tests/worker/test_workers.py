@@ -1,0 +1,112 @@
+"""Real Celery workers and their children, on Postgres and Redis."""
+
+import threading
+from contextlib import closing
+
+import httpx
+import psutil
+import pytest
+
+from shiftproof.store import experiments, runs
+from shiftproof.store.broker import Broker
+from shiftproof.store.database import Database
+from shiftproof.worker.reconcile import Reconciler
+from support.processes import alive, descendants, ended, eventually, free_port
+from support.samples import ENDLESS, folder_spec, planned, quick_spec, write_folders
+from support.servers import redis_server
+
+
+@pytest.fixture
+def deployed(commands, postgres_url, tmp_path):
+    """The API's URL and the port on which it expects Redis."""
+    port = free_port()
+    commands.environment |= {
+        "SHIFTPROOF_DATABASE_URL": postgres_url,
+        "SHIFTPROOF_BROKER_URL": f"redis://127.0.0.1:{port}/0",
+        "SHIFTPROOF_DATA": str(write_folders(tmp_path / "data").parent),
+        "SHIFTPROOF_LEASE_SECONDS": "4",
+    }
+    assert commands.run("migrate").returncode == 0
+    return commands.serve("api")[1], port
+
+
+def post(url, spec):
+    return httpx.post(f"{url}/experiments", json=spec).json()["id"]
+
+
+@pytest.mark.slow
+def test_two_workers_share_a_spec_that_was_posted_while_redis_was_down(commands, deployed):
+    url, port = deployed
+    experiment_id = post(url, folder_spec(algorithm=["erm", "at"], train={"steps": 5}))
+    with redis_server(port):
+        for _ in range(2):
+            commands.start("worker")
+        experiment = ended(url, experiment_id)
+    first, second = experiment["runs"]
+    assert (experiment["status"], first["attempt"], second["attempt"]) == ("succeeded", 1, 1)
+    assert second["started_at"] < first["finished_at"]
+    assert len(httpx.get(f"{url}/results?dataset=vlcs").json()["items"]) == 2 * 4 * 4
+
+
+@pytest.mark.slow
+def test_a_run_outlives_its_processes_and_none_outlives_the_run(commands, deployed):
+    url, port = deployed
+    path = f"{url}/experiments/{post(url, folder_spec(train=ENDLESS))}"
+
+    def reaches(attempt, status="running", training=False):
+        def look():
+            run = httpx.get(path).json()["runs"][0]
+            there = (run["attempt"], run["status"]) == (attempt, status)
+            return there and (run["progress"] > 0 or not training)
+
+        eventually(look)
+
+    with redis_server(port):
+        worker = commands.start("worker")
+        reaches(1, training=True)
+        family = descendants(worker)
+        assert len(family) > 1 or psutil.cpu_count() == 1, "the child should have loaders"
+        family[0].kill()
+        reaches(2)
+        eventually(lambda: not alive(family))
+
+        family = eventually(lambda: descendants(worker))
+        worker.terminate()
+        assert worker.wait(60) == 0
+        reaches(2, "queued")
+        assert not alive(family)
+
+        worker = commands.start("worker")
+        reaches(3, training=True)
+        family = descendants(worker)
+        worker.kill()
+        eventually(lambda: not alive(family))
+
+        worker = commands.start("worker")
+        reaches(4)
+        family = eventually(lambda: descendants(worker))
+        httpx.post(f"{path}/cancel")
+        eventually(lambda: not alive(family))
+        assert ended(url, post(url, quick_spec()))["status"] == "succeeded"
+
+
+def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):
+    experiment_id = experiments.create(database, planned(quick_spec()))
+    runs.claim_next(database, -1)
+    broker, woken = Broker(settings.broker_url), []
+    monkeypatch.setattr(broker, "wake", lambda: woken.append(True))
+    reconciler = Reconciler(database, broker, settings, busy=threading.Event())
+
+    def status_at(second):
+        monkeypatch.setattr("shiftproof.worker.reconcile.monotonic", lambda: second)
+        reconciler.tick()
+        return experiments.get(database, experiment_id).status
+
+    assert status_at(100) == "running"
+    with closing(Database(f"postgresql://127.0.0.1:{free_port()}/db")) as reconciler.database:
+        assert status_at(150) == "running"
+    reconciler.database = database
+    assert [status_at(second) for second in (170, 229, 230)] == ["running", "running", "queued"]
+    reconciler.busy.set()
+    status_at(240)
+    assert woken == [True]
