@@ -36,6 +36,10 @@ def unpack(archive: Path, folder: Path) -> None:
             f"{archive} is not a whole zip or tar file: it is cut off, or a saved web page. "
             "Download it again."
         ) from error
+    except RuntimeError as error:  # a password, or a compression that Python lacks
+        raise InputError(
+            f"{archive} cannot be unpacked here ({error}). Unpack it into SHIFTPROOF_DATA yourself."
+        ) from error
 
 
 def _zip_members(archive: Path) -> Iterator[_Member]:

@@ -12,6 +12,7 @@ from shiftproof.cli.tables import print_results
 from shiftproof.cli.terminal import say
 from shiftproof.cli.watch import label, watch
 from shiftproof.client import ServiceError
+from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.settings import load_settings
 
 
@@ -45,7 +46,7 @@ def run(
                 experiment = state
                 if workers is not None:
                     workers.require_working()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, ShiftproofError):  # or its runs would hold up the next spec
             with suppress(ServiceError):
                 client.cancel(experiment["id"])
                 say("Cancelled. Finished models and evaluations are kept for the next time.")

@@ -74,7 +74,7 @@ class _Display(Progress):
         running = {run["id"]: run for run in runs if run["status"] == "running"}
         summary = f"{ended} of {len(runs)} runs done"
         if not running and ended < len(runs):
-            summary += ", waiting for a worker"
+            summary += ", waiting for a free worker"
         partial = sum(run["progress"] for run in running.values())
         self.update(self._overall, description=summary, completed=ended + partial)
 

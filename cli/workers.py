@@ -1,5 +1,6 @@
 """Keep one worker on each of this machine's devices, for as long as a command lasts."""
 
+import json
 import os
 import signal
 import subprocess
@@ -13,32 +14,38 @@ from filelock import Timeout
 
 from shiftproof.cli.embedded import lock
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.hashing import digest
 from shiftproof.store.settings import Settings
 from shiftproof.worker.app import check_can_work
 from shiftproof.worker.processes import kill_group, spawn
 
 CPU = "cpu"
+_SHARED_SETTINGS = ("data", "database_url", "broker_url", "artifacts_url")
 _STOP_SECONDS = 15
 # A worker that ends this soon after its start, this often in a row, will never work.
 _EARLY_SECONDS = 30
 _MAX_EARLY_EXITS = 3
 
 
-def devices() -> list[str]:
-    """The visible GPUs, or else the CPU. It asks the driver, as torch takes seconds to import."""
+def devices() -> dict[str, str | None]:
+    """Each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it.
+
+    It asks the driver, since torch takes seconds to import.
+    """
     try:
         query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
         gpus = subprocess.check_output(query, text=True, timeout=20).split()
     except (OSError, subprocess.SubprocessError):
-        return [CPU]
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = [gpu for name in visible.split(",") if (gpu := name.strip()) not in ("", "-1")]
-    return gpus or [CPU]
+        return {CPU: None}
+    by_number = {str(number): gpu for number, gpu in enumerate(gpus)}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).replace(",", " ").split()
+    return {by_number.get(name, name): name for name in visible if name != "-1"} or {CPU: None}
 
 
 def interrupt_on_termination() -> None:
     """Treat `kill` and a closed terminal like Ctrl-C, so that the same clean-up follows."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job ignores SIGINT
+        signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup's wish stands
         signal.signal(signal.SIGHUP, signal.default_int_handler)
 
@@ -49,7 +56,9 @@ class LocalWorkers:
     def __init__(self, settings: Settings, log: Path | None = None) -> None:
         check_can_work(settings)
         self._log = log
-        self._slots = [_Slot(settings, device, log) for device in devices()]
+        self._slots = [_Slot(settings, *device, log) for device in devices().items()]
+        for slot in self._slots:
+            slot.refuse_other_settings()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._tend, daemon=True)
 
@@ -78,13 +87,33 @@ class LocalWorkers:
 
 
 class _Slot:
-    def __init__(self, settings: Settings, device: str, log: Path | None) -> None:
+    def __init__(
+        self, settings: Settings, device: str, visible: str | None, log: Path | None
+    ) -> None:
         self.early_exits = 0
         self._lock = lock(settings, f"worker-{device.replace('/', '-')}")
-        self._environment = {} if device == CPU else {"CUDA_VISIBLE_DEVICES": device}
+        self._environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
         self._log = log
         self._process: subprocess.Popen[bytes] | None = None
         self._started = 0.0
+        # Hashed, since a URL may hold a password.
+        self._settings = {name: digest(str(getattr(settings, name))) for name in _SHARED_SETTINGS}
+        self._holders_settings = Path(self._lock.lock_file).with_suffix(".json")
+
+    def refuse_other_settings(self) -> None:
+        """Another command's worker would take our runs to its own data, or never see them."""
+        with suppress(Timeout), self._lock.acquire(timeout=0.2):
+            return
+        try:
+            theirs = json.loads(self._holders_settings.read_text())
+        except (FileNotFoundError, ValueError):  # the holder is only just starting
+            return
+        if names := [name for name, ours in self._settings.items() if theirs.get(name) != ours]:
+            raise ShiftproofError(
+                f"Another shiftproof command is using this home with another "
+                f"SHIFTPROOF_{names[0].upper()}. Use the same value, or stop that command, or set "
+                "SHIFTPROOF_HOME to another folder."
+            )
 
     def tend(self) -> None:
         if self._process is None:
@@ -92,6 +121,7 @@ class _Slot:
                 self._lock.acquire(blocking=False)
             except Timeout:
                 return
+            self._holders_settings.write_text(json.dumps(self._settings))
         elif self._process.poll() is None:
             return
         else:

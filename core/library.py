@@ -15,6 +15,7 @@ from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSetting
 from shiftproof.core.certification.certifier import certify_examples
 from shiftproof.core.certification.fixed import ABSTAIN
 from shiftproof.core.errors import InputError
+from shiftproof.core.subject import examined
 
 # Resizing leaves pure black and pure white this far outside [0, 1].
 _ROUNDING = 1e-5
@@ -102,7 +103,7 @@ def certify(
     *,
     sigma: float | str,
     smoothing: str = "pixel",
-    radii: Iterable[float] | None = None,
+    radii: Iterable[float] | float | None = None,
     samples: int = smoothings.DEFAULT_SAMPLES,
     alpha: float = smoothings.DEFAULT_ALPHA,
     method: str = smoothings.DEFAULT_METHOD,
@@ -123,7 +124,8 @@ def certify(
         alpha = smoothings.check_alpha(alpha)
     with _argument("seed"):
         seed = numbers.seed(seed)
-    reported = entry.radii(radii, level, samples, alpha)
+    listed = [radii] if isinstance(radii, int | float) else radii
+    reported = entry.radii(listed, level, samples, alpha)
     settings = CertificateSettings(level, entry.name, samples, alpha, reported, method)
     outcome = certify_examples(model, *_checked(model, images, labels), settings, seed)
     return CertificateReport(
@@ -161,6 +163,13 @@ def _checked(model: object, images: Tensor, labels: Tensor) -> tuple[Tensor, Ten
         raise InputError(
             f"labels must be {len(images)} class numbers from 0 up, one for each image, not "
             f"{labels.dtype} shaped {tuple(labels.shape)}."
+        )
+    with examined(model, seed=0) as subject, torch.no_grad():
+        classes = subject(images[:1].to(subject.device)).shape[1]
+    if int(labels.max()) >= classes:
+        raise InputError(
+            f"The labels go up to {int(labels.max())}, but the model has {classes} classes. "
+            f"Number them from 0 to {classes - 1}."
         )
     return images.float(), labels.long().cpu()
 

@@ -1,8 +1,9 @@
 """A model under examination: frozen, in full precision, and left as it was found."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +14,6 @@ from shiftproof.core.errors import InputError
 GRADIENT_COST = 3
 # A model with random outputs is judged by its most frequent answer in this many passes.
 VOTES = 15
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def is_right(logits: Tensor, labels: Tensor) -> Tensor:
@@ -92,15 +89,21 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Turn off TF32, which cuDNN's convolutions use by default."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    try:
+    flags: Any = torch.backends
+    backends = (flags.cuda.matmul, flags.cudnn.conv, flags.cudnn.rnn, flags.mkldnn.matmul)
+    with ExitStack() as stack:
+        for backend in backends:
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        # torch has older switches too, and reading one raises if the two kinds disagree.
+        with suppress(RuntimeError):
+            stack.callback(setattr, flags.cudnn, "allow_tf32", flags.cudnn.allow_tf32)
+            flags.cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
         for backend in backends:
             backend.fp32_precision = "ieee"
         yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from shiftproof.core.chunks import Chunker, Images
-from shiftproof.core.errors import InputError
 from shiftproof.core.subject import VOTES, Subject, require_finite
 
 # AutoAttack's own thresholds.
@@ -33,11 +32,6 @@ def first_look(subject: Subject, images: Images, labels: Tensor, chunker: Chunke
 
     logits = logits_of(everyone)
     predictions, classes = logits.argmax(dim=1), logits.shape[1]
-    if int(labels.max()) >= classes:
-        raise InputError(
-            f"The labels go up to {int(labels.max())}, but the model has {classes} classes. "
-            f"Number them from 0 to {classes - 1}."
-        )
     if (logits >= 0).all() and ((logits.sum(dim=1) - 1).abs() < 1e-5).all():
         subject.warn(
             "probabilities: the model returns probabilities, which weaken gradient attacks; "

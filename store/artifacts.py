@@ -33,3 +33,14 @@ class Artifacts:
         except FileNotFoundError:
             return None
         return content if digest_bytes(content) == PurePosixPath(name).stem else None
+
+    def require_writable(self) -> None:
+        probe = f"{self._root}/{secrets.token_hex(4)}.part"
+        try:
+            self._files.makedirs(self._root, exist_ok=True)
+            self._files.pipe_file(probe, b"")
+            self._files.rm_file(probe)
+        except OSError as error:
+            raise ShiftproofError(
+                f"SHIFTPROOF_ARTIFACTS_URL cannot be written: {error}."
+            ) from error

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError as BrokerError
@@ -21,12 +22,21 @@ MAX_WAKE_UPS = 16
 _SQLITE = "sqla+sqlite:///"
 
 
+def _is_redis(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        database = parts.path.strip("/") or "0"
+        return parts.scheme in ("redis", "rediss") and parts.port != 0 and database.isdecimal()
+    except ValueError:  # the port is no number
+        return False
+
+
 def make_celery(url: str, *, consumer: bool = False) -> Celery:
     options: dict[str, Any]
     if url.startswith(_SQLITE):
         Path(str(make_url(url).database)).parent.mkdir(parents=True, exist_ok=True)
         options = {"connect_args": {"timeout": SQLITE_LOCK_WAIT}}
-    elif url.startswith(("redis://", "rediss://", "redis+socket://")):
+    elif _is_redis(url):
         # Without these, a request hangs for as long as Redis does.
         options = {} if consumer else {"socket_timeout": 1, "socket_connect_timeout": 1}
     else:

@@ -1,6 +1,7 @@
 """Parse a spec's text, refusing what a lenient parser would silently misread."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -64,6 +65,8 @@ def _bounded(document: Any) -> Any:
         for node in level:
             if isinstance(node, dict | list):
                 deeper += node.values() if isinstance(node, dict) else node
+            elif isinstance(node, float) and not math.isfinite(node):
+                raise InputError(f"{node} is not a number that a spec can hold.")
             elif not isinstance(node, str | int | float | None):
                 raise InputError(f"{quoted(node)} is not text, a number, a list or a mapping.")
             if len(deeper) > _MAX_NODES:

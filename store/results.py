@@ -18,6 +18,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.store.database import Database
 from shiftproof.store.fields import Real, Section, Text, parsed
 from shiftproof.store.paging import Rows, fetch_page
+from shiftproof.store.spec import ALL
 from shiftproof.store.tables import results
 
 METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
@@ -64,6 +65,8 @@ def _spelled_as(names: Sequence[str]) -> AfterValidator:
 
 def _domains(given: list[str]) -> list[str]:
     # A letter can stand for a different domain in each dataset.
+    if ALL in map(fold, given):
+        return []
     found = set(given)
     for dataset in DATASETS:
         for name in given:

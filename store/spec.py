@@ -50,9 +50,10 @@ class Evaluate(Section):
 class Certify(Section):
     samples: Annotated[int, parsed(smoothings.check_samples)] = smoothings.DEFAULT_SAMPLES
     alpha: Annotated[float, parsed(smoothings.check_alpha)] = smoothings.DEFAULT_ALPHA
-    radii: Annotated[Listed[Real], Field(max_length=smoothings.MAX_RADII)] | None = Field(
-        None, description="By default seven from 0 to 3σ, as far as the samples reach"
-    )
+    radii: (
+        Annotated[Listed[Annotated[Real, Field(ge=0)]], Field(max_length=smoothings.MAX_RADII)]
+        | None
+    ) = Field(None, description="By default seven from 0 to 3σ, as far as the samples reach")
     method: Annotated[str, choice("method", smoothings.METHODS)] = smoothings.DEFAULT_METHOD
     max_examples: MaxExamples | None = Field(500, description="Per environment; null for all")
 

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def check_can_work(settings: Settings) -> None:
     """What would fail every run should stop the worker from starting."""
     require_numeric_stack()
-    Artifacts(settings.artifacts_url)
+    Artifacts(settings.artifacts_url).require_writable()
 
 
 def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:

@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import RowMapping, Table
 from sqlalchemy.exc import OperationalError
 
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.hashing import digest
 from shiftproof.store import runs, shelf
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database, explain
@@ -34,6 +37,11 @@ def patiently(call: Callable[[], Result]) -> Result:
             log.warning(explain(error))
             time.sleep(2)
     return call()
+
+
+class Stored(NamedTuple):
+    row: RowMapping
+    content: bytes
 
 
 @dataclass
@@ -61,8 +69,26 @@ class Job:
     def note(self, **values: Any) -> None:
         patiently(lambda: runs.note(self.database, self.claim, **values))
 
-    def find(self, table: Table, identity: str) -> RowMapping | None:
-        return patiently(lambda: shelf.find(self.database, table, identity))
+    def recall(self, table: Table, identity: str) -> tuple[str, Stored | None]:
+        """Earlier work with this identity, or else the identity under which to keep it.
 
-    def keep(self, table: Table, row: Mapping[str, Any]) -> RowMapping:
-        return patiently(lambda: shelf.keep(self.database, self.claim, table, row))
+        Work whose file is lost is done again under a new identity. It may come out differently,
+        and older results must not seem to describe it.
+        """
+        while row := patiently(partial(shelf.find, self.database, table, identity)):
+            if (content := self.artifacts.get(row["artifact"])) is not None:
+                return identity, Stored(row, content)
+            log.warning("The artifact %s is missing or damaged", row["artifact"])
+            identity = digest([identity, "lost"])
+        return identity, None
+
+    def keep(self, table: Table, row: Mapping[str, Any], content: bytes) -> Stored:
+        """Store finished work. If another run was first, its work counts and is returned."""
+        new = {**row, "artifact": self.artifacts.put(f"{table.name}/{row['id']}", content)}
+        first = patiently(lambda: shelf.keep(self.database, self.claim, table, new))
+        if (stored := self.artifacts.get(first["artifact"])) is None:
+            raise ShiftproofError(
+                f"Another worker stored {first['artifact']}, but this one cannot read it. Give "
+                "every worker the same, shared SHIFTPROOF_ARTIFACTS_URL."
+            )
+        return Stored(first, stored)

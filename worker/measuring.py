@@ -1,10 +1,9 @@
 """Attack or certify a model in one environment, unless that has been done before."""
 
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
-from sqlalchemy import RowMapping
 from torch import Tensor
 
 from shiftproof.core.analysis.figures import Figure, attack_figures, certificate_figures
@@ -19,11 +18,12 @@ from shiftproof.worker.job import Job
 from shiftproof.worker.models import Model
 
 
-class Measured(NamedTuple):
+class Evaluation(NamedTuple):
+    id: str
+    environment: str
     figures: list[Figure]
     warnings: list[str]
-    # One entry for each example.
-    outcomes: dict[str, Tensor]
+    device: str
 
 
 def measuring_cost(run: RunSettings, classes: int) -> float:
@@ -37,41 +37,41 @@ def measuring_cost(run: RunSettings, classes: int) -> float:
 
 def measure(
     job: Job, run: RunSettings, model: Model, split: Split, progress: Progress
-) -> RowMapping:
-    domain = split.domain
+) -> Evaluation:
+    domain, settings = split.domain, run.measure
     sample = [domain.name, domain.fingerprint, len(split)]
-    identity = digest([MEASURING_VERSION, model.id, sample, asdict(run.measure)])
-    row = job.find(evaluations, identity)
-    if row is None:
-        measured = _measure(job, run, model, split, progress)
+    # A fixed number of samples gives each image's radius, whichever radii are then read off.
+    question = asdict(settings) | {"radii": None}
+    identity, stored = job.recall(
+        evaluations, digest([MEASURING_VERSION, model.id, sample, question])
+    )
+    if stored is None:
+        outcomes, found = _measure(job, run, model, split, progress)
+        row = {"id": identity, "model_id": model.id, "environment": domain.name}
         examples = {"index": split.indices.clone(), "label": split.labels}
-        content = safetensors.torch.save(examples | measured.outcomes)
-        new = {
-            "id": identity,
-            "model_id": model.id,
-            "environment": domain.name,
-            "figures": [asdict(figure) for figure in measured.figures],
-            "warnings": measured.warnings,
-            "artifact": job.artifacts.put(f"evaluations/{identity}", content),
-        }
-        row = job.keep(evaluations, new)
+        content = safetensors.torch.save(examples | outcomes)
+        stored = job.keep(evaluations, row | found | {"device": model.device.type}, content)
     progress(1.0)
-    return row
+
+    outcomes = safetensors.torch.load(stored.content)
+    if isinstance(settings, AttackSettings):
+        figures = attack_figures(outcomes, settings, stored.row["details"])
+    else:
+        figures = certificate_figures(outcomes, settings)
+    return Evaluation(identity, domain.name, figures, stored.row["warnings"], stored.row["device"])
 
 
 def _measure(
     job: Job, run: RunSettings, model: Model, split: Split, progress: Progress
-) -> Measured:
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Each example's outcomes, and what is known of them all."""
     labels, settings = split.labels, run.measure
     seed = derive_seed(run.model.seed, split.domain.name)
     if isinstance(settings, AttackSettings):
         job.begin(f"attacking {split.domain.name}")
         attacked = attack_examples(model.network, split, labels, settings, seed, progress)
-        return Measured(attack_figures(attacked, labels), attacked.warnings, attacked.robust)
+        return attacked.robust, {"warnings": attacked.warnings, "details": attacked.details}
     job.begin(f"certifying {split.domain.name}")
     certified = certify_examples(model.network, split, labels, settings, seed, progress)
-    return Measured(
-        certificate_figures(certified, labels, settings),
-        certified.warnings,
-        {name: getattr(certified, name) for name in ("radius", "prediction", "samples")},
-    )
+    outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
+    return outcomes, {"warnings": certified.warnings, "details": {}}

@@ -16,6 +16,7 @@ def perform(job: Job) -> None:
     job.begin("reading the data")
     dataset = open_dataset(
         recipe.dataset,
+        recipe.held_out,
         root=job.settings.data,
         cache=job.settings.cache,
         seed=recipe.seed,
@@ -23,8 +24,8 @@ def perform(job: Job) -> None:
     )
     # The held-out domain is indexed now, so that a fault in it shows before hours of training.
     scored = [
-        dataset.scored(name, recipe.held_out).sample(run.max_examples)
-        for name in (recipe.held_out, *dataset.sources(recipe.held_out))
+        dataset.scored(name).sample(run.max_examples)
+        for name in (recipe.held_out, *dataset.sources)
     ]
     source = ModelSource(job, recipe, dataset)
     image_cost = measuring_cost(run, len(dataset.contents.classes))

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import RowMapping
-
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
@@ -15,11 +13,12 @@ from shiftproof.core.catalogue.recipes import (
 )
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.hashing import digest
+from shiftproof.worker.measuring import Evaluation
 from shiftproof.worker.models import Model
 
 
 def result_rows(
-    run: RunSettings, dataset: Dataset, model: Model, evaluations: Sequence[RowMapping]
+    run: RunSettings, dataset: Dataset, model: Model, evaluations: Sequence[Evaluation]
 ) -> Iterator[dict[str, Any]]:
     recipe = run.model
     of_model = {
@@ -47,19 +46,19 @@ def result_rows(
     data_warnings = dataset.warnings()
 
     for evaluation in evaluations:
-        environment = evaluation["environment"]
-        for figure in evaluation["figures"]:
-            question = _question(run, figure["metric"])
+        environment = evaluation.environment
+        for figure in evaluation.figures:
+            question = _question(run, figure.metric)
             yield {
                 **of_model,
                 **{name: question.get(name) for name in ("epsilon", "norm", "sigma", "smoothing")},
-                **figure,
-                "evaluation_id": evaluation["id"],
-                "setting_id": digest([setting, question, figure["metric"], figure["radius"]]),
+                **asdict(figure),
+                "evaluation_id": evaluation.id,
+                "setting_id": digest([setting, question, figure.metric, figure.radius]),
                 "environment": environment,
                 "role": "target" if environment == recipe.held_out else "source",
-                "warnings": [*evaluation["warnings"], *data_warnings],
-                "details": figure["details"] | selection,
+                "warnings": [*evaluation.warnings, *data_warnings],
+                "details": figure.details | selection | {"device": evaluation.device},
             }
 
 

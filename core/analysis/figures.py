@@ -1,16 +1,18 @@
 """The figures that one environment's outcomes give."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from shiftproof.core.analysis.intervals import interval
-from shiftproof.core.attacks.cascade import AttackOutcome
-from shiftproof.core.catalogue.recipes import CertificateSettings
+from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
-from shiftproof.core.certification.certifier import CertificateOutcome
 from shiftproof.core.certification.fixed import ABSTAIN, SELECTION_SAMPLES
 from shiftproof.core.trust import majority_count
+
+# One value for each example, under the names that the stored file uses.
+Outcomes = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,24 +26,24 @@ class Figure:
     details: dict[str, object] = field(default_factory=dict)
 
 
-def attack_figures(outcome: AttackOutcome, labels: Tensor) -> list[Figure]:
-    clean, *attacked = (
-        _share(name, int(robust.sum()), len(labels)) for name, robust in outcome.robust.items()
-    )
+def attack_figures(
+    outcomes: Outcomes, settings: AttackSettings, details: Mapping[str, dict[str, object]]
+) -> list[Figure]:
+    labels = outcomes["label"]
     base: dict[str, object] = {"classifier": "base"}
+
+    def surviving(name: str, known: dict[str, object]) -> Figure:
+        return replace(_share(name, int(outcomes[name].sum()), len(labels)), details=base | known)
+
     return [
-        replace(clean, details=base),
+        surviving("clean", {}),
         _share("majority", majority_count(labels), len(labels)),
-        *(
-            replace(figure, details=base | {"bound": "upper"} | outcome.details[figure.metric])
-            for figure in attacked
-        ),
+        *(surviving(name, {"bound": "upper"} | details[name]) for name in settings.attacks),
     ]
 
 
-def certificate_figures(
-    outcome: CertificateOutcome, labels: Tensor, settings: CertificateSettings
-) -> list[Figure]:
+def certificate_figures(outcomes: Outcomes, settings: CertificateSettings) -> list[Figure]:
+    labels, radius = outcomes["label"], outcomes["radius"]
     smoothing, n = SMOOTHINGS[settings.smoothing], len(labels)
     ceiling = smoothing.ceiling(settings.sigma, settings.samples, settings.alpha)
     details: dict[str, object] = {
@@ -56,13 +58,13 @@ def certificate_figures(
     }
     lower = details | {"bound": "lower"}
     certified = [
-        replace(_share("certified", int((outcome.radius >= r).sum()), n), radius=r, details=lower)
+        replace(_share("certified", int((radius >= r).sum()), n), radius=r, details=lower)
         for r in settings.radii
     ]
-    abstained = _share("abstained", int((outcome.prediction == ABSTAIN).sum()), n)
+    abstained = _share("abstained", int((outcomes["prediction"] == ABSTAIN).sum()), n)
     # Radii lie between 0 and the ceiling, and vary most if each is at one end. That case's
     # interval is therefore a cautious one, and never has zero width.
-    total = float(outcome.radius.clamp_min(0).sum())
+    total = float(radius.clamp_min(0).sum())
     low, high = interval(min(total / ceiling, n) if ceiling else 0, n)
     mean = min(total / n, ceiling)
     acr = Figure("acr", mean, n, low * ceiling, high * ceiling, details=lower)

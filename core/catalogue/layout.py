@@ -4,7 +4,7 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
 from pkgutil import resolve_name
@@ -26,6 +26,26 @@ class Contents:
     # For a folder dataset, each domain's files with their labels, in their fixed order.
     files: Mapping[str, list[tuple[Path, int]]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+
+    def holding_out(self, target: str) -> "Contents":
+        """With the sources' classes alone, so that the target cannot shape the network.
+
+        A class that only the target has gets a label past theirs, and always counts as an error.
+        """
+        if not self.files:
+            return self
+        taught = {label for name in self.files if name != target for _, label in self.files[name]}
+        order = sorted(range(len(self.classes)), key=lambda label: label not in taught)
+        relabelled = {old: new for new, old in enumerate(order)}
+        names = [self.classes[label] for label in order]
+        files = {
+            name: [(path, relabelled[label]) for path, label in listed]
+            for name, listed in self.files.items()
+        }
+        warnings = self.warnings
+        if unseen := ", ".join(names[len(taught) :]):
+            warnings += (f"unseen_class: no source has {unseen}, so those images count as errors",)
+        return replace(self, classes=tuple(names[: len(taught)]), files=files, warnings=warnings)
 
 
 def survey(entry: DatasetEntry, root: Path) -> Contents:
@@ -104,10 +124,11 @@ def folders(entry: DatasetEntry, root: Path) -> Contents:
         for domain, folder in domains.items()
     }
     # One list for the dataset, so that a class missing from a domain shifts no label.
-    spellings = {fold(name): name for classes in found.values() for name in classes}
-    spellings |= {fold(name): name for name in entry.classes if fold(name) in spellings}
-    classes = tuple(sorted(spellings.values()))
-    labels = {fold(name): label for label, name in enumerate(classes)}
+    spellings = {fold(name): _text(name) for classes in found.values() for name in classes}
+    published = {fold(name): name for name in entry.classes}
+    keys = sorted(spellings, key=lambda key: published.get(key, key))
+    classes = tuple(published.get(key, spellings[key]) for key in keys)
+    labels = {key: label for label, key in enumerate(keys)}
     files = {
         domain: sorted(
             ((path, labels[fold(name)]) for name, images in held.items() for path in images),
@@ -124,25 +145,25 @@ def folders(entry: DatasetEntry, root: Path) -> Contents:
     if set(classes) != set(entry.classes):
         warnings.append(f"other_classes: the classes are {', '.join(classes)}, not as published")
     for domain, held in found.items():
-        if lacking := [name for name in classes if fold(name) not in map(fold, held)]:
+        if lacking := [classes[labels[key]] for key in keys if key not in map(fold, held)]:
             warnings.append(f"missing_class: {domain} has no images of {', '.join(lacking)}")
     if strays := [path.name for path in _subfolders(location) if path not in domains.values()]:
-        warnings.append(f"stray_folder: not a domain, so left out: {', '.join(strays)}")
+        warnings.append(f"stray_folder: not a domain, so left out: {_text(', '.join(strays))}")
     sizes = {domain: len(listed) for domain, listed in files.items()}
     return Contents(sizes, classes, location, files, tuple(warnings))
 
 
 def _domain_folders(entry: DatasetEntry, root: Path) -> tuple[Path, dict[str, Path]]:
-    problem = ""
     for place in _places(entry, root):
         children = {fold(child.name): child for child in _subfolders(place)}
         missing = [domain for domain in entry.domains if fold(domain) not in children]
         if not missing:
             return place, {domain: children[fold(domain)] for domain in entry.domains}
-        if len(missing) < len(entry.domains) and not problem:
-            problem = f"is incomplete: {place} lacks the domain folders {', '.join(missing)}"
+        if len(missing) < len(entry.domains):  # a copy further on may be other data
+            lacking = ", ".join(missing)
+            raise _unavailable(entry, f"is incomplete: {place} lacks the domain folders {lacking}")
     expected = root / entry.folder / next(iter(entry.domains))
-    raise _unavailable(entry, problem or f"is not on disk: expected {expected}/<class>/<image>")
+    raise _unavailable(entry, f"is not on disk: expected {expected}/<class>/<image>")
 
 
 def _places(entry: DatasetEntry, root: Path) -> Iterator[Path]:
@@ -185,8 +206,13 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: path.name)
 
 
+def _text(name: str) -> str:
+    """A file's name need not be UTF-8, but JSON and the database must be."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def _unavailable(entry: DatasetEntry, problem: str) -> InputError:
     return InputError(
-        f"{entry.name} {problem}. Get it with `shiftproof data fetch {entry.name}`, or set "
+        f"{entry.name} {_text(problem)}. Get it with `shiftproof data fetch {entry.name}`, or set "
         f"SHIFTPROOF_DATA to the folder that holds {entry.folder}."
     )

@@ -34,6 +34,7 @@ def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
 def match(kind: str, name: str, choices: Iterable[str] | Mapping[str, Sequence[str]]) -> str:
     """The choice that `name` means. A mapping gives each choice's other names."""
     aliases = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, ())
+    name = str(name)  # a library caller may pass anything
     wanted = fold(name)
     for choice, others in aliases.items():
         if wanted in map(fold, (choice, *others)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from decimal import ROUND_DOWN, Context
 from statistics import NormalDist
 
 from shiftproof.core.catalogue import numbers
@@ -61,9 +62,11 @@ class SmoothingEntry:
         if not radii or radii[0] < 0:
             raise InputError("give one or more radii, none of them below 0.")
         if radii[-1] > ceiling:
+            # Rounded down, so that the radius offered is accepted.
+            largest = Context(prec=4, rounding=ROUND_DOWN).create_decimal(ceiling)
             raise InputError(
                 f"radius {radii[-1]:g} is out of reach: at σ {sigma:g}, {samples:,} samples and "
-                f"alpha {alpha:g} the largest that can be certified is {ceiling:.4g}. Ask for a "
+                f"alpha {alpha:g} the largest that can be certified is {largest}. Ask for a "
                 "smaller radius, or raise σ or the samples."
             )
         return radii

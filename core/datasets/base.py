@@ -58,10 +58,11 @@ class Split:
 
 @dataclass
 class Dataset(ABC):
-    """Reads each domain on first use, so training never opens the held-out one."""
+    """A dataset with one domain held out. It reads each domain on first use."""
 
     entry: DatasetEntry
     contents: Contents
+    held_out: str
     seed: int
     image_size: int
     cache: Path
@@ -88,13 +89,14 @@ class Dataset(ABC):
         cut = len(order) // 5
         return Split(domain, order[cut:]), Split(domain, order[:cut])
 
-    def sources(self, held_out: str) -> list[str]:
-        return [name for name in self.entry.domains if name != held_out]
+    @property
+    def sources(self) -> list[str]:
+        return [name for name in self.entry.domains if name != self.held_out]
 
-    def scored(self, name: str, held_out: str) -> Split:
+    def scored(self, name: str) -> Split:
         """What is reported: the target's 80 %, and the 20 % of a source that it did not fit."""
         larger, smaller = self.splits(name)
-        return larger if name == held_out else smaller
+        return larger if name == self.held_out else smaller
 
     def warnings(self) -> list[str]:
         """What a reader of the figures should know about the data."""
@@ -112,7 +114,9 @@ class Dataset(ABC):
         ]
 
 
-def open_dataset(name: str, *, root: Path, cache: Path, seed: int, image_size: int) -> Dataset:
+def open_dataset(
+    name: str, held_out: str, *, root: Path, cache: Path, seed: int, image_size: int
+) -> Dataset:
     entry = DATASETS[name]
     kind: type[Dataset] = resolve_name(entry.implementation)
-    return kind(entry, survey(entry, root), seed, image_size, cache)
+    return kind(entry, survey(entry, root).holding_out(held_out), held_out, seed, image_size, cache)

@@ -1,5 +1,6 @@
 """Try every image file once, before training, and remember the verdict until the file changes."""
 
+import errno
 import json
 import secrets
 from collections.abc import Sequence
@@ -48,9 +49,16 @@ def _examine(path: Path) -> Verdict:
     for allow_truncated in (False, True):
         try:
             decode(path, allow_truncated=allow_truncated)
-        except PermissionError:
-            raise  # the file may be sound: leaving it out would change the split
-        except Exception:  # Pillow's decoders raise many kinds
+        except Exception as error:  # Pillow's decoders raise many kinds
+            if _is_the_machines_fault(error):
+                raise  # the file may be sound, and leaving it out would change the split
             continue
         return Verdict("truncated" if allow_truncated else "whole", digest_bytes(path.read_bytes()))
     return Verdict("unreadable", "")
+
+
+def _is_the_machines_fault(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        # A dangling link, a folder with an image's name, or a seek that a bad header asked for.
+        return error.errno not in (None, errno.ENOENT, errno.EISDIR, errno.EINVAL)
+    return isinstance(error, MemoryError)

@@ -24,7 +24,7 @@ def build(blueprint: Blueprint) -> Features:
         nn.LayerNorm(WIDTH),
         nn.ReLU(),
     )
-    return Features(network.to(memory_format=torch.channels_last), WIDTH)  # type: ignore[call-overload]
+    return Features(network.to(memory_format=torch.channels_last), WIDTH)
 
 
 def _block(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:

@@ -44,8 +44,8 @@ def upgrade() -> None:
         "evaluations",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("model_id", sa.Text, sa.ForeignKey("models.id"), nullable=False, index=True),
-        *required(sa.Text, "environment", "artifact"),
-        *required(JSON, "figures", "warnings"),
+        *required(sa.Text, "environment", "device", "artifact"),
+        *required(JSON, "details", "warnings"),
         *required(MOMENT, "created_at"),
     )
     op.create_table(

@@ -101,7 +101,7 @@ def test_what_is_not_there_is_a_404_problem(api, path):
         ({"norm": "l1"}, "norm", "linf, l2"),
         ({"sigma": 64}, "sigma", "pixels from 0 to 1"),
         ({"sigma": 0.25, "certify": {"samples": 5}}, "certify.samples", "no radius"),
-        ({"sigma": 0.25, "certify": {"samples": 1e5, "radii": 1}}, "certify.radii", "0.9529"),
+        ({"sigma": 0.25, "certify": {"samples": 1e5, "radii": 1}}, "certify.radii", "0.9528"),
         ({"seed": 1.5}, "seed", "whole number"),
         ({"seed": 2**40}, "seed", "4,294,967,295"),
         ({"seed": list(range(30_000)), "held_out": "all"}, "", "180,000 runs"),

@@ -26,7 +26,7 @@ def test_filters_match_in_any_spelling_and_repeat(api, rows):
         assert 0 < len(matching) < len(rows)
         return matching
 
-    assert found("dataset=RotatedDigits&algorithm=ERM&seed=0&held_out=30") == rows
+    assert found("dataset=RotatedDigits&algorithm=ERM&seed=0&held_out=30&environment=all") == rows
     assert found("metric=pgd&metric=Clean&role=target") == where(
         metric=["pgd", "clean"], role=["target"]
     )

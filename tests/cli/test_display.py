@@ -47,12 +47,17 @@ def test_a_terminal_gets_bars_with_the_time_left(monkeypatch):
 
 @pytest.mark.parametrize(
     ("visible", "expected"),
-    [(None, ["GPU-a", "GPU-b"]), ("1", ["1"]), ("", ["cpu"]), ("-1", ["cpu"])],
+    [
+        (None, {"GPU-a": "GPU-a", "GPU-b": "GPU-b"}),
+        ("1", {"GPU-b": "1"}),
+        ("", {"cpu": None}),
+        ("-1", {"cpu": None}),
+    ],
 )
 def test_there_is_a_worker_for_each_visible_gpu(tmp_path, monkeypatch, visible, expected):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert workers.devices() == ["cpu"]
+    assert workers.devices() == {"cpu": None}
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a\necho GPU-b\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     if visible is not None:

@@ -92,6 +92,8 @@ def test_run_uses_the_worker_of_a_running_serve(commands):
     assert shared.stdout == remote.stdout
     assert not (commands.folder / "home/worker.log").exists()
     assert not (commands.folder / "elsewhere").exists()
+    other_data = commands.run("run", "spec.json", SHIFTPROOF_DATA="other")
+    assert "another SHIFTPROOF_DATA" in other_data.stderr
     taken = commands.run("serve", "--port", url.rpartition(":")[2])
     assert (taken.returncode, "--port" in taken.stderr) == (1, True)
 
@@ -107,6 +109,8 @@ def test_run_uses_the_worker_of_a_running_serve(commands):
         ("worker", {}, 1, "shiftproof migrate"),
         ("api", {}, 1, "shiftproof migrate"),
         ("serve --port 0", {"ARTIFACTS_URL": "nope://x"}, 1, "SHIFTPROOF_ARTIFACTS_URL"),
+        ("worker", {"ARTIFACTS_URL": "spec.json/x"}, 1, "cannot be written"),
+        ("migrate", {"BROKER_URL": "redis://127.0.0.1:abc/0"}, 1, "SHIFTPROOF_BROKER_URL"),
         ("migrate", {"DATABASE_URL": "postgresql://127.0.0.1:{port}/x"}, 1, "DATABASE_URL"),
     ],
 )

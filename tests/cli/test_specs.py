@@ -49,6 +49,7 @@ def test_yaml_scalars_are_read_as_typed(tmp_path):
         ("a.yaml", "name: !!binary aGk=", "not text"),
         ("a.yaml", "seed: !!int x", "not valid YAML"),
         ("a.yaml", "name: !!python/name:os.getcwd", "not valid YAML"),
+        ("a.json", '{"epsilon": NaN}', "not a number"),
         ("a.json", '{"seed": 1,}', "line 1 column 1"),
     ],
 )

@@ -11,7 +11,6 @@ from shiftproof.core import certify
 from shiftproof.core.analysis.figures import certificate_figures
 from shiftproof.core.analysis.intervals import interval
 from shiftproof.core.catalogue.recipes import CertificateSettings
-from shiftproof.core.certification.certifier import CertificateOutcome
 from shiftproof.core.certification.fixed import ABSTAIN, certify_fixed
 from support.samples import Wrapped, boundary_distance, linear_problem
 
@@ -120,7 +119,7 @@ def test_nan_under_noise_is_no_vote_for_class_zero():
     ("options", "message"),
     [
         ({"samples": 5}, "can certify no radius"),
-        ({"radii": [1.0]}, "largest that can be certified is 0.9529"),
+        ({"radii": [1.0]}, "largest that can be certified is 0.9528"),
         ({"radii": [-1]}, "below 0"),
         ({"sigma": 64}, "pixels from 0 to 1"),
         ({"sigma": 0}, "above 0"),
@@ -136,9 +135,13 @@ def test_bad_arguments_name_the_cure(options, message):
 
 def test_figures_count_all_examples():
     radius = torch.tensor([0.6, 0.25, 0.05, -1, -1], dtype=torch.float64)
-    outcome = CertificateOutcome(radius, torch.tensor([0, 0, 1, ABSTAIN, 0]), torch.ones(5), [])
+    outcomes = {
+        "radius": radius,
+        "prediction": torch.tensor([0, 0, 1, ABSTAIN, 0]),
+        "label": torch.tensor([0, 0, 1, 1, 1]),
+    }
     settings = CertificateSettings(0.25, "pixel", 1000, 0.001, (0, 0.25, 0.5), "fixed")
-    figures = certificate_figures(outcome, torch.tensor([0, 0, 1, 1, 1]), settings)
+    figures = certificate_figures(outcomes, settings)
     assert [(figure.metric, figure.radius, figure.value) for figure in figures] == [
         ("certified", 0, 0.6),
         ("certified", 0.25, 0.4),
@@ -147,3 +150,7 @@ def test_figures_count_all_examples():
         ("acr", None, pytest.approx(0.18)),
     ]
     assert all(figure.ci_low < figure.value < figure.ci_high for figure in figures)
+
+
+def test_the_largest_radius_that_is_offered_is_accepted():
+    assert certify(*at_distance(0.5, 1), sigma=0.25, radii=0.9528).accuracy == {0.9528: 0}

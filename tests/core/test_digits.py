@@ -14,7 +14,7 @@ from support.samples import mnist_files
 
 
 def opened(name, root, seed=0):
-    return open_dataset(name, root=root, cache=root / "unused", seed=seed, image_size=28)
+    return open_dataset(name, "30", root=root, cache=root / "unused", seed=seed, image_size=28)
 
 
 def everything(domain):
@@ -54,8 +54,8 @@ def test_splits_are_domainbeds(tmp_path):
 
 def test_the_target_is_scored_on_its_larger_split_and_a_source_on_its_smaller(tmp_path):
     dataset = opened("rotated_digits", tmp_path)
-    assert (len(dataset.scored("30", "30")), len(dataset.scored("0", "30"))) == (240, 60)
-    assert not torch.isin(dataset.scored("0", "30").indices, dataset.splits("0")[0].indices).any()
+    assert (len(dataset.scored("30")), len(dataset.scored("0"))) == (240, 60)
+    assert not torch.isin(dataset.scored("0").indices, dataset.splits("0")[0].indices).any()
 
 
 def test_digits_turn_counter_clockwise_as_scipy_turns_them(tmp_path):

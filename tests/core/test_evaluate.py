@@ -219,12 +219,18 @@ def test_the_model_and_the_generator_are_left_as_found(call):
     assert torch.equal(torch.get_rng_state(), generator)
 
 
-def test_tf32_is_off_inside_and_back_afterwards():
-    before = torch.backends.cudnn.conv.fp32_precision
+@pytest.mark.parametrize("precision", ["high", "highest"])
+def test_tf32_is_off_inside_and_back_afterwards(precision):
+    def switches():
+        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        return cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.allow_tf32, matmul.allow_tf32
+
+    torch.set_float32_matmul_precision(precision)
+    before = switches()
     with full_precision():
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
-    assert torch.backends.cudnn.conv.fp32_precision == before
-    assert torch.backends.cudnn.allow_tf32
+        assert switches() == ("ieee", "ieee", False, False)
+    assert switches() == before
+    torch.set_float32_matmul_precision("highest")
 
 
 def test_a_failure_also_restores_the_model():
@@ -249,7 +255,7 @@ def test_a_failure_also_restores_the_model():
         (lambda given: {"epsilon": 8}, "epsilon: .*'8/255'"),
         (lambda given: {"epsilon": -0.1}, "out of range"),
         (lambda given: {"attacks": ["pdg"]}, "Did you mean 'pgd'"),
-        (lambda given: {"norm": "l1"}, "linf, l2"),
+        (lambda given: {"norm": 2}, "linf, l2"),
     ],
 )
 def test_bad_arguments_name_the_cure(change, message):

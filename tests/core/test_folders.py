@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 
@@ -22,8 +23,10 @@ def vlcs(tmp_path):
 
 @pytest.fixture
 def reopen(tmp_path):
-    def opened(root=tmp_path / "data", name="vlcs", size=16):
-        return open_dataset(name, root=root, cache=tmp_path / "cache", seed=0, image_size=size)
+    def opened(root=tmp_path / "data", name="vlcs", held_out="SUN09", size=16):
+        return open_dataset(
+            name, held_out, root=root, cache=tmp_path / "cache", seed=0, image_size=size
+        )
 
     return opened
 
@@ -75,12 +78,30 @@ def test_a_root_one_level_off_is_found(vlcs, tmp_path, root):
 
 
 def test_an_incomplete_dataset_is_explained(vlcs):
+    shutil.copytree(vlcs, vlcs.parent / "old/VLCS")
     shutil.rmtree(vlcs / "SUN09")
     with pytest.raises(InputError, match="lacks the domain folders SUN09"):
         survey(DATASETS["vlcs"], vlcs.parent)
     (vlcs / "SUN09").mkdir()
     with pytest.raises(InputError, match="0 usable images in SUN09"):
         survey(DATASETS["vlcs"], vlcs.parent)
+
+
+def test_names_that_are_not_utf8_can_be_stored(vlcs, reopen):
+    name = os.fsdecode(b"caf\xe9")
+    (vlcs / name).mkdir()
+    shutil.copytree(vlcs / "LabelMe/dog", vlcs / "LabelMe" / name)
+    dataset = reopen()
+    assert b"caf" in " ".join([*dataset.warnings(), *dataset.contents.classes]).encode()
+
+
+def test_a_failing_disk_does_not_drop_a_file(vlcs, reopen, monkeypatch):
+    def fail(path, **_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(index, "decode", fail)
+    with pytest.raises(OSError, match="Input/output"):
+        reopen().domain("SUN09")
 
 
 def test_only_changed_files_are_decoded_again(vlcs, reopen, monkeypatch):
@@ -98,7 +119,7 @@ def test_only_changed_files_are_decoded_again(vlcs, reopen, monkeypatch):
 
 def test_a_sample_is_not_the_first_files(tmp_path, reopen):
     write_folders(tmp_path / "data", per_class=20)
-    split = reopen().scored("SUN09", "SUN09")
+    split = reopen().scored("SUN09")
     assert len(split.sample(20).labels.unique()) == 5
     assert torch.equal(split.sample(10).indices, split.sample(20).indices[:10])
 
@@ -112,7 +133,7 @@ def test_augmentation_depends_on_its_seed_alone(vlcs, reopen):
 
 
 def test_real_images_are_scored_as_pillow_resizes_them(real_data, reopen):
-    dataset = reopen(real_data, "pacs", 224)
+    dataset = reopen(real_data, "pacs", "sketch", 224)
     path = min((real_data / "PACS/photo/dog").iterdir())
     expected = Image.open(path).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR)
     found = dataset.domain("photo").read(torch.tensor([0]))[0].permute(1, 2, 0)

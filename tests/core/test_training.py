@@ -24,17 +24,17 @@ HPARAMS = {"lr": 0.01, "weight_decay": 0.1, "attack_steps": 10, "attack_step_siz
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unused")
-    return open_dataset("rotated_digits", root=folder, cache=folder, seed=0, image_size=28)
+    return open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=28)
 
 
 def trained(digits, progress=unreported, device=CPU, **changes):
     recipe = planned(quick_spec(**changes)).runs[-1].model
-    sources = [digits.splits(name) for name in digits.sources("30")]
+    sources = [digits.splits(name) for name in digits.sources]
     return loop.train(recipe, sources, 10, device, progress)
 
 
 def target(digits):
-    split = digits.scored("30", "30")
+    split = digits.scored("30")
     return split[torch.arange(len(split))], split.labels
 
 
@@ -143,7 +143,9 @@ def test_batches_draw_alike_from_training_splits_only(digits):
 
 def test_loader_processes_do_not_change_the_batches(tmp_path, monkeypatch):
     write_folders(tmp_path)
-    dataset = open_dataset("vlcs", root=tmp_path, cache=tmp_path / "cache", seed=0, image_size=16)
+    dataset = open_dataset(
+        "vlcs", "LabelMe", root=tmp_path, cache=tmp_path / "cache", seed=0, image_size=16
+    )
     steps = batches.Steps([dataset.splits("SUN09")[0]], 4, 5, 0)
     monkeypatch.setattr("os.cpu_count", lambda: 3)
     loaded = [tuple(batch) for batch in batches.load_steps(steps, CPU)]

@@ -66,7 +66,9 @@ def test_the_figures_can_be_checked_from_the_stored_weights_and_outcomes(
     complete, artifact, tmp_path
 ):
     _, rows = complete(quick_spec(evaluate={"max_examples": None}))
-    dataset = open_dataset("rotated_digits", root=tmp_path, cache=tmp_path, seed=0, image_size=28)
+    dataset = open_dataset(
+        "rotated_digits", "30", root=tmp_path, cache=tmp_path, seed=0, image_size=28
+    )
     network = Classifier.from_bytes(artifact(tables.models, rows[0]["model_id"]))
     for row in (row for row in rows if row["metric"] != "majority"):
         outcomes = safetensors.torch.load(artifact(tables.evaluations, row["evaluation_id"]))
@@ -97,13 +99,14 @@ def test_the_held_out_images_change_no_weight(complete, artifact, forget, settin
         return [artifact(tables.models, run["model_id"]) for run in experiment["runs"]], rows
 
     folder = write_folders(settings.data)
-    others = write_folders(tmp_path, per_class=7, classes=["dog", "bird", "car"], seed=1)
+    others = write_folders(tmp_path, per_class=7, classes=["dog", "ant", "Car"], seed=1)
     weights, rows = weights_and_rows()
 
     shutil.rmtree(folder / "SUN09")
     shutil.copytree(others / "SUN09", folder / "SUN09")
     same, changed_rows = weights_and_rows()
     assert same == weights
+    assert any(warning.startswith("unseen_class") for warning in changed_rows[0]["warnings"])
     assert changed_rows[0]["evaluation_id"] != rows[0]["evaluation_id"]
     assert changed_rows[0]["setting_id"] != rows[0]["setting_id"]
 
@@ -126,7 +129,7 @@ def test_nothing_is_computed_twice_and_deleting_harms_no_other(complete, api, mo
 def test_a_run_that_loses_the_race_measures_the_stored_weights(complete, artifact, monkeypatch):
     _, rows = complete(quick_spec())
     weights, train = artifact(tables.models, rows[0]["model_id"]), models.train
-    monkeypatch.setattr("shiftproof.worker.job.Job.find", lambda *_: None)
+    monkeypatch.setattr("shiftproof.store.shelf.find", lambda *_: None)
     monkeypatch.setattr(
         models, "train", lambda recipe, *rest: train(replace(recipe, steps=1), *rest)
     )
@@ -184,11 +187,22 @@ def test_a_huge_learning_rate_fails_or_is_flagged(complete):
 
 
 @one_database
-def test_lost_weights_are_named(complete, settings):
-    complete(quick_spec(train={"steps": 1}))
+def test_lost_weights_are_trained_again_once_under_a_new_name(complete, settings):
+    spec = quick_spec(train={"steps": 1})
+    (first,) = complete(spec)[0]["runs"]
     shutil.rmtree(settings.artifacts_url)
-    experiment, _ = complete(quick_spec(train={"steps": 1}, epsilon=0.2))
-    assert "SHIFTPROOF_ARTIFACTS_URL" in experiment["runs"][0]["error"]
+    (second,), (third,) = (complete(spec)[0]["runs"] for _ in range(2))
+    assert (second["status"], second["reused"], third["reused"]) == ("succeeded", False, True)
+    assert first["model_id"] != second["model_id"] == third["model_id"]
+
+
+@one_database
+def test_another_radius_draws_no_more_noise(complete, monkeypatch):
+    spec = quick_spec(sigma=0.25, evaluate={"attacks": []})
+    complete(spec)
+    monkeypatch.setattr(measuring, "certify_examples", None)
+    _, rows = complete(spec | {"certify": spec["certify"] | {"radii": [0.3]}})
+    assert {row["radius"] for row in rows} == {0.3, None}
 
 
 @pytest.mark.slow
