@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 _CHILD_DEFAULTS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    # By default idle OpenMP threads spin for long enough to starve a worker on the same cores.
+    "GOMP_SPINCOUNT": "1000",
 }
 
 
