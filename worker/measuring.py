@@ -13,6 +13,7 @@ from shiftproof.core.certification.certifier import certificate_cost, certify_ex
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed, digest
 from shiftproof.core.progress import Progress
+from shiftproof.core.subject import GRADIENT_COST
 from shiftproof.store.tables import evaluations
 from shiftproof.worker.job import Job
 from shiftproof.worker.models import Model
@@ -30,9 +31,10 @@ def measuring_cost(run: RunSettings, classes: int) -> float:
     """A guess, for one image, in forward passes."""
     if not isinstance(run.measure, AttackSettings):
         return certificate_cost(run.measure)
-    # The dear attacks see only the survivors, and an undefended model has few.
-    surviving = 0.02 if run.model.epsilon is None else 0.7
-    return 1 + surviving * attack_cost(run.measure, classes)
+    # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
+    # undefended model has next to none.
+    surviving = 0.003 if run.model.epsilon is None else 0.7
+    return 1 + 2 * GRADIENT_COST + surviving * attack_cost(run.measure, classes)
 
 
 def measure(

@@ -211,7 +211,7 @@ def test_a_pretrained_resnet_generalises_on_pacs_but_is_not_robust(
     complete, settings, real_data, pretrained
 ):
     settings.data.symlink_to(real_data)
-    train = {"weights": pretrained, "image_size": 96, "batch_size": 8, "hparams": {"lr": 5e-4}}
+    train = {"weights": pretrained, "steps": 80, "image_size": 96, "hparams": {"lr": 5e-4}}
     _, rows = complete(
         quick_spec(dataset="pacs", held_out="photo", backbone="resnet18", train=train)
         | {"evaluate": {"attacks": ["pgd"], "max_examples": 40}}

@@ -1,0 +1,42 @@
+"""The manual's examples run as they are written."""
+
+import json
+import re
+
+import pytest
+
+from support.processes import ROOT
+from support.samples import linear_problem, planned
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_examples():
+    return re.findall(r"```python\n(.+?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+
+
+def test_the_library_example(capsys):
+    exec(
+        python_examples()[0],
+        dict(zip(("model", "images", "labels"), linear_problem(), strict=True)),
+    )
+    assert capsys.readouterr().out.startswith("1.0 ")
+
+
+def test_the_client_example(commands, capsys):
+    commands.run("migrate")
+    _, url = commands.serve("api")
+    exec(python_examples()[1].replace("http://127.0.0.1:8000", url), {})
+    assert capsys.readouterr().out == "queued\n"
+
+
+def test_the_readmes_spec_is_valid():
+    (spec,) = re.findall(r"-d '(.+?)'", PAGES[0].read_text(), re.DOTALL)
+    assert planned(json.loads(spec)).runs
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.+)", (page.parent / target).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
