@@ -6,7 +6,7 @@ algorithm: [erm, at]
 epsilon: 0.1
 sigma: 0.25
 train:
-  steps: 400
+  steps: 300
 evaluate:
   attacks: [fgsm, pgd] # add autoattack before you publish a figure; it takes minutes more
 certify:
