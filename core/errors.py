@@ -37,5 +37,5 @@ def require_numeric_stack() -> None:
         raise NotInstalledError(
             "Training, attacking and certifying need torch, which this installation lacks. "
             "Install shiftproof again with its worker extra: pip install '.[worker]' in a "
-            "checkout, or add [worker] to the wheel's name."
+            "checkout, 'WHEEL[worker]' for a wheel, or 'shiftproof[worker] @ git+URL'."
         )

@@ -10,6 +10,7 @@ import pytest
 from shiftproof.store import experiments, runs
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
+from shiftproof.worker.job import patiently
 from shiftproof.worker.reconcile import Reconciler
 from support.processes import alive, descendants, ended, eventually, free_port
 from support.samples import ENDLESS, folder_spec, planned, quick_spec, write_folders
@@ -88,6 +89,14 @@ def test_a_run_outlives_its_processes_and_none_outlives_the_run(commands, deploy
         httpx.post(f"{path}/cancel")
         eventually(lambda: not alive(family))
         assert ended(url, post(url, quick_spec()))["status"] == "succeeded"
+
+
+def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
+    experiments.create(database, planned(quick_spec()))
+    dead = Database(f"postgresql://127.0.0.1:{free_port()}/db")
+    databases = iter([dead, dead, database])
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    assert patiently(lambda: runs.claim_next(next(databases), 60)).attempt == 1
 
 
 def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):
