@@ -33,7 +33,8 @@ def _is_redis(url: str) -> bool:
 
 def make_celery(url: str, *, consumer: bool = False) -> Celery:
     options: dict[str, Any]
-    if url.startswith(_SQLITE):
+    embedded = url.startswith(_SQLITE)
+    if embedded:
         Path(str(make_url(url).database)).parent.mkdir(parents=True, exist_ok=True)
         options = {"connect_args": {"timeout": SQLITE_LOCK_WAIT}}
     elif _is_redis(url):
@@ -43,7 +44,6 @@ def make_celery(url: str, *, consumer: bool = False) -> Celery:
         raise ShiftproofError(
             f"SHIFTPROOF_BROKER_URL must read redis://HOST:PORT/NUMBER or {_SQLITE}FILE."
         )
-    embedded = url.startswith(_SQLITE)
     app = Celery("shiftproof", set_as_current=consumer)
     app.conf.update(
         # Unlike broker_url, these two do not yield to another project's CELERY_BROKER_URL.

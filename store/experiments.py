@@ -16,7 +16,7 @@ from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.database import Database
 from shiftproof.store.paging import fetch_page
 from shiftproof.store.plan import Plan
-from shiftproof.store.tables import Status, experiments, now, runs
+from shiftproof.store.tables import Status, ended, experiments, runs
 
 RUN_SETTINGS = TypeAdapter(RunSettings)
 
@@ -98,8 +98,7 @@ def newest(
 
 def cancel(database: Database, experiment_id: str) -> None:
     """A running run loses its lease, so its worker stops it at the next heartbeat."""
-    ended = {"status": Status.CANCELLED, "stage": None, "lease_expires": None, "finished_at": now()}
-    _move_runs(database, experiment_id, [Status.QUEUED, Status.RUNNING], ended)
+    _move_runs(database, experiment_id, [Status.QUEUED, Status.RUNNING], ended(Status.CANCELLED))
 
 
 def retry(database: Database, experiment_id: str) -> int:

@@ -7,10 +7,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, exists, insert, literal, select, update
 
+from shiftproof.core.catalogue.names import storable
 from shiftproof.core.catalogue.recipes import RunSettings
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import RUN_SETTINGS
-from shiftproof.store.tables import Moment, Status, now, results, runs
+from shiftproof.store.tables import Moment, Status, ended, now, results, runs
 
 MAX_CRASHES = 3
 _MAX_ERROR_LENGTH = 4000
@@ -89,14 +90,12 @@ def renew(database: Database, claim: Claim, lease_seconds: float) -> None:
 
 def succeed(database: Database, claim: Claim, rows: Sequence[Mapping[str, Any]]) -> None:
     """The rows and the status land together, so a run has one whole set of results or none."""
-    with fenced(database, claim, **_ended(Status.SUCCEEDED), progress=1, error=None) as connection:
+    with fenced(database, claim, **ended(Status.SUCCEEDED), progress=1, error=None) as connection:
         connection.execute(insert(results), rows)
 
 
 def fail(database: Database, claim: Claim, cause: str) -> None:
-    # A file's name can hold bytes that the database would refuse.
-    text = cause.encode(errors="backslashreplace").decode().replace("\0", "\\0")
-    note(database, claim, **_ended(Status.FAILED), error=text[:_MAX_ERROR_LENGTH])
+    note(database, claim, **ended(Status.FAILED), error=storable(cause)[:_MAX_ERROR_LENGTH])
 
 
 def hand_back(database: Database, claim: Claim) -> None:
@@ -113,10 +112,6 @@ def expire_leases(database: Database) -> int:
     values = _after_crash("its worker stopped renewing the lease")
     with database.write() as connection:
         return connection.execute(update(runs).where(lapsed).values(values)).rowcount
-
-
-def _ended(status: Status) -> dict[str, Any]:
-    return {"status": status, "stage": None, "lease_expires": None, "finished_at": now()}
 
 
 def _after_crash(cause: str) -> dict[str, Any]:

@@ -48,6 +48,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def ended(status: Status) -> dict[str, Any]:
+    """The columns of a run that ends now. Only a running one may hold a lease."""
+    return {"status": status, "stage": None, "lease_expires": None, "finished_at": now()}
+
+
 def _serial() -> Column[int]:
     """Order of arrival. SQLite counts up only a column of type INTEGER."""
     return Column("serial", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)

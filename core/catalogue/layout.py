@@ -10,7 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from shiftproof.core.catalogue.datasets import DatasetEntry, dealt
-from shiftproof.core.catalogue.names import fold
+from shiftproof.core.catalogue.names import fold, storable
 from shiftproof.core.errors import InputError
 
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -124,7 +124,7 @@ def folders(entry: DatasetEntry, root: Path) -> Contents:
         for domain, folder in domains.items()
     }
     # One list for the dataset, so that a class missing from a domain shifts no label.
-    spellings = {fold(name): _text(name) for classes in found.values() for name in classes}
+    spellings = {fold(name): storable(name) for classes in found.values() for name in classes}
     published = {fold(name): name for name in entry.classes}
     keys = sorted(spellings, key=lambda key: published.get(key, key))
     classes = tuple(published.get(key, spellings[key]) for key in keys)
@@ -148,7 +148,7 @@ def folders(entry: DatasetEntry, root: Path) -> Contents:
         if lacking := [classes[labels[key]] for key in keys if key not in map(fold, held)]:
             warnings.append(f"missing_class: {domain} has no images of {', '.join(lacking)}")
     if strays := [path.name for path in _subfolders(location) if path not in domains.values()]:
-        warnings.append(f"stray_folder: not a domain, so left out: {_text(', '.join(strays))}")
+        warnings.append(f"stray_folder: not a domain, so left out: {storable(', '.join(strays))}")
     sizes = {domain: len(listed) for domain, listed in files.items()}
     return Contents(sizes, classes, location, files, tuple(warnings))
 
@@ -206,13 +206,8 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: path.name)
 
 
-def _text(name: str) -> str:
-    """A file's name need not be UTF-8, but JSON and the database must be."""
-    return name.encode(errors="backslashreplace").decode()
-
-
 def _unavailable(entry: DatasetEntry, problem: str) -> InputError:
     return InputError(
-        f"{entry.name} {_text(problem)}. Get it with `shiftproof data fetch {entry.name}`, or set "
-        f"SHIFTPROOF_DATA to the folder that holds {entry.folder}."
+        f"{entry.name} {storable(problem)}. Get it with `shiftproof data fetch {entry.name}`, "
+        f"or set SHIFTPROOF_DATA to the folder that holds {entry.folder}."
     )

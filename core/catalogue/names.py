@@ -22,6 +22,11 @@ def quoted(value: object) -> str:
     return text if len(text) <= 60 else text[:59] + "…"
 
 
+def storable(text: str) -> str:
+    """A file's name need not be UTF-8, but JSON and the database must be, and without NUL."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
 def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
     folded = {fold(choice): choice for choice in choices}
     nearest = difflib.get_close_matches(fold(name[:100]), folded, n=1)
