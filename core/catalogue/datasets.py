@@ -37,6 +37,8 @@ class DatasetEntry:
     backbone: str = "resnet50"
     epsilon: float = 4 / 255
     batch_size: int = 32
+    # A search draws the batch size as 2 to a power between these.
+    batch_powers: tuple[float, float] = (3, 5.5)
     checkpoint_every: int = 300
     # Replaces the algorithm's published number.
     steps: int | None = None
@@ -108,6 +110,7 @@ DATASETS = Registry(
         backbone="mnist_cnn",
         epsilon=0.1,
         batch_size=64,
+        batch_powers=(3, 9),
         checkpoint_every=100,
     ),
     DatasetEntry(

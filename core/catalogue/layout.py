@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 from shiftproof.core.catalogue.datasets import DatasetEntry, dealt
 from shiftproof.core.catalogue.names import fold, storable
 from shiftproof.core.errors import InputError
+from shiftproof.core.hashing import digest
 
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 # With fewer, the 20 % split is empty.
@@ -26,6 +27,13 @@ class Contents:
     # For a folder dataset, each domain's files with their labels, in their fixed order.
     files: Mapping[str, list[tuple[Path, int]]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # The few files that hold or list every domain's examples, where there are such.
+    shared_files: tuple[Path, ...] = ()
+
+    def outline(self, domain: str) -> str:
+        """A cheap stand-in for a domain's fingerprint, alike on every host: names and sizes."""
+        paths = self.shared_files or [path for path, _ in self.files.get(domain, ())]
+        return digest(sorted((path.parent.name, path.name, _size(path)) for path in paths))
 
     def holding_out(self, target: str) -> "Contents":
         """With the sources' classes alone, so that the target cannot shape the network.
@@ -46,6 +54,13 @@ class Contents:
         if unseen := ", ".join(names[len(taught) :]):
             warnings += (f"unseen_class: no source has {unseen}, so those images count as errors",)
         return replace(self, classes=tuple(names[: len(taught)]), files=files, warnings=warnings)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:  # a dangling link
+        return 0
 
 
 def survey(entry: DatasetEntry, root: Path) -> Contents:
@@ -82,7 +97,7 @@ def mnist(entry: DatasetEntry, root: Path) -> Contents:
             if sizes[0::2] != sizes[1::2]:
                 raise _unavailable(entry, f"has unequal numbers of images and labels in {folder}")
             domains = dealt(sum(sizes[0::2]), tuple(entry.domains))
-            return Contents(domains, entry.classes, folder)
+            return Contents(domains, entry.classes, folder, shared_files=tuple(files))
     raise _unavailable(entry, f"is not on disk: its four files belong in {root / entry.folder}")
 
 
