@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+SEEDS = 2**31
+
 
 def digest(value: object) -> str:
     """The identity of a JSON value, whatever the order of its keys."""
@@ -17,4 +19,4 @@ def digest_bytes(content: bytes) -> str:
 def derive_seed(*parts: int | str) -> int:
     """A seed for the stream that `parts` name. It is DomainBed's hash, so splits match its own."""
     hashed = hashlib.md5(repr(parts).encode(), usedforsecurity=False)
-    return int.from_bytes(hashed.digest()) % 2**31
+    return int.from_bytes(hashed.digest()) % SEEDS

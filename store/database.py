@@ -1,6 +1,7 @@
 """Transactions that behave alike on Postgres and SQLite."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from sqlalchemy import (
     Table,
     create_engine,
     event,
+    func,
     literal_column,
     make_url,
+    select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -49,6 +52,14 @@ class Database:
         if self.engine.name == "sqlite":
             return sqlite.insert(table).on_conflict_do_nothing()
         return postgresql.insert(table).on_conflict_do_nothing()
+
+    @contextmanager
+    def write_in_turn(self, lock: int) -> Iterator[Connection]:
+        """One such transaction at a time, on every host. On SQLite, all writers take turns."""
+        with self.write() as connection:
+            if self.engine.name == "postgresql":
+                connection.execute(select(func.pg_advisory_xact_lock(lock)))
+            yield connection
 
     def close(self) -> None:
         self.engine.dispose()

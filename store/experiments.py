@@ -2,30 +2,30 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, RowMapping, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, delete, exists, insert, select, update
 
 from shiftproof.core.catalogue.names import quoted
-from shiftproof.core.catalogue.recipes import RunSettings
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.search import is_sweep, trainings
 from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.store import keys
 from shiftproof.store.database import Database
 from shiftproof.store.paging import fetch_page
 from shiftproof.store.plan import Plan
-from shiftproof.store.tables import Status, ended, experiments, runs
+from shiftproof.store.tables import UNFINISHED, Status, ended, experiments, runs
 
 RUN_SETTINGS = TypeAdapter(RunSettings)
+RECIPE = TypeAdapter(Recipe)
 
 
 class NotFoundError(ShiftproofError):
-    def __init__(self, experiment_id: str) -> None:
-        super().__init__(
-            f"There is no experiment {quoted(experiment_id)}. GET /experiments lists them."
-        )
+    pass
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,19 @@ class StoredExperiment:
     id: str
     spec: dict[str, Any]
     created_at: datetime
+    # The cells of the grid, and by their ids the children of those that are sweeps.
     runs: Sequence[RowMapping]
+    children: Mapping[str, Sequence[RowMapping]]
 
     @property
     def status(self) -> Status:
-        return overall_status({Status(run["status"]) for run in self.runs})
+        return overall_status({run_status(r, self.children.get(r["id"], [])) for r in self.runs})
+
+
+def run_status(run: RowMapping, children: Sequence[RowMapping]) -> Status:
+    """A sweep has begun when any of its children has."""
+    begun = any(child["status"] != Status.QUEUED for child in children)
+    return Status.RUNNING if begun and run["status"] == Status.QUEUED else Status(run["status"])
 
 
 def overall_status(statuses: Collection[Status]) -> Status:
@@ -52,15 +60,8 @@ def overall_status(statuses: Collection[Status]) -> Status:
 def create(database: Database, plan: Plan, idempotency_key: str | None = None) -> str:
     """Queue the plan's runs. A key that was seen before gives that experiment's id instead."""
     new = {"id": _new_id(), "spec": plan.spec, "idempotency_key": idempotency_key}
-    rows = [
-        {
-            "id": _new_id(),
-            "experiment_id": new["id"],
-            "settings": RUN_SETTINGS.dump_python(run, mode="json"),
-            "priority": plan.spec["priority"],
-        }
-        for run in plan.runs
-    ]
+    shared = {"experiment_id": new["id"], "priority": plan.spec["priority"]}
+    rows = [shared | row for run in plan.runs for row in _rows(run)]
     with database.write() as connection:
         added = database.insert_if_new(experiments).values(new).returning(experiments.c.id)
         if experiment_id := connection.scalar(added):
@@ -77,11 +78,30 @@ def create(database: Database, plan: Plan, idempotency_key: str | None = None) -
     return str(earlier.id)
 
 
+def _rows(run: RunSettings) -> Iterator[dict[str, Any]]:
+    run_id = _new_id()
+    yield {
+        "id": run_id,
+        "parent_id": None,
+        "settings": RUN_SETTINGS.dump_python(run, mode="json"),
+        "training_key": keys.training_key(run.model),
+        "measuring_key": keys.measuring_key(run),
+    }
+    for recipe in trainings(run) if is_sweep(run) else ():
+        yield {
+            "id": _new_id(),
+            "parent_id": run_id,
+            "settings": RECIPE.dump_python(recipe, mode="json"),
+            "training_key": keys.training_key(recipe),
+            "measuring_key": None,
+        }
+
+
 def get(database: Database, experiment_id: str) -> StoredExperiment:
     with database.read() as connection:
-        found = _with_runs(connection, [_find(connection, experiment_id)])
+        found = _with_runs(connection, [find(connection, experiment_id)])
     if not found:
-        raise NotFoundError(experiment_id)
+        raise _not_found(experiment_id)
     return found[0]
 
 
@@ -98,50 +118,70 @@ def newest(
 
 def cancel(database: Database, experiment_id: str) -> None:
     """A running run loses its lease, so its worker stops it at the next heartbeat."""
-    _move_runs(database, experiment_id, [Status.QUEUED, Status.RUNNING], ended(Status.CANCELLED))
+    _move_runs(database, experiment_id, UNFINISHED, ended(Status.CANCELLED))
 
 
 def retry(database: Database, experiment_id: str) -> int:
-    """Queue the failed runs again, and say how many there were."""
+    """Queue the failed runs again, with their failed children, and say how many there were."""
+    parent = runs.alias("parent")
+    parent_failed = exists().where(
+        parent.c.id == runs.c.parent_id, parent.c.status == Status.FAILED
+    )
+    wanted = runs.c.parent_id.is_(None) | parent_failed
     fresh = {"status": Status.QUEUED, "progress": 0, "crashes": 0, "error": None}
-    return _move_runs(database, experiment_id, [Status.FAILED], fresh | {"finished_at": None})
+    fresh |= {"finished_at": None}
+    return _move_runs(database, experiment_id, [Status.FAILED], fresh, wanted)
 
 
 def remove(database: Database, experiment_id: str) -> None:
     """Its runs and result rows go with it. Models and evaluations stay, as others may use them."""
     with database.write() as connection:
-        _find(connection, experiment_id)
+        find(connection, experiment_id)
         connection.execute(delete(experiments).where(experiments.c.id == experiment_id))
 
 
 def _move_runs(
-    database: Database, experiment_id: str, statuses: list[Status], values: dict[str, Any]
+    database: Database,
+    experiment_id: str,
+    statuses: Sequence[Status],
+    values: dict[str, Any],
+    *conditions: ColumnElement[bool],
 ) -> int:
-    chosen = (runs.c.experiment_id == experiment_id) & runs.c.status.in_(statuses)
+    # Listed first, since SQLite would judge each row after changing the ones before it.
+    listed = select(runs.c.id).where(runs.c.experiment_id == experiment_id, *conditions)
+    chosen = runs.c.id.in_(listed) & runs.c.status.in_(statuses)
     with database.write() as connection:
-        _find(connection, experiment_id)
+        find(connection, experiment_id)
         return connection.execute(update(runs).where(chosen).values(values)).rowcount
 
 
-def _find(connection: Connection, experiment_id: str) -> RowMapping:
+def find(connection: Connection, experiment_id: str) -> RowMapping:
     query = select(experiments).where(experiments.c.id == experiment_id)
     # Postgres raises on a NUL, where it should find nothing.
     row = connection.execute(query).mappings().first() if experiment_id.isalnum() else None
     if row is None:
-        raise NotFoundError(experiment_id)
+        raise _not_found(experiment_id)
     return row
 
 
 def _with_runs(connection: Connection, rows: Sequence[RowMapping]) -> list[StoredExperiment]:
     query = select(runs).where(runs.c.experiment_id.in_([row["id"] for row in rows]))
-    grouped = defaultdict(list)
+    cells: dict[str, list[RowMapping]] = defaultdict(list)
+    children: dict[str, list[RowMapping]] = defaultdict(list)
     for run in connection.execute(query.order_by(runs.c.serial)).mappings():
-        grouped[run["experiment_id"]].append(run)
+        parent_id = run["parent_id"]
+        (children[parent_id] if parent_id else cells[run["experiment_id"]]).append(run)
     return [
-        StoredExperiment(row["id"], row["spec"], row["created_at"], grouped[row["id"]])
+        StoredExperiment(row["id"], row["spec"], row["created_at"], cells[row["id"]], children)
         for row in rows
-        if row["id"] in grouped  # else it was deleted between the two queries
+        if row["id"] in cells  # else it was deleted between the two queries
     ]
+
+
+def _not_found(experiment_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"There is no experiment {quoted(experiment_id)}. GET /experiments lists them."
+    )
 
 
 def _new_id() -> str:

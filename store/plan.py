@@ -1,24 +1,17 @@
 """Turn a spec into runs, with every default filled in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, TypeVar
 
-from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.attacks import check_epsilon
-from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.names import fold, match
-from shiftproof.core.catalogue.recipes import (
-    AttackSettings,
-    CertificateSettings,
-    Recipe,
-    RunSettings,
-)
-from shiftproof.core.catalogue.smoothings import SMOOTHINGS
+from shiftproof.core.catalogue.recipes import CertificateSettings, RunSettings
+from shiftproof.core.catalogue.search import BATCH_SIZE
 from shiftproof.core.errors import InputError, about
-from shiftproof.store.spec import ALL, PUBLISHED, Spec
+from shiftproof.store import choices
+from shiftproof.store.grid import Cell, Grid
+from shiftproof.store.spec import PUBLISHED, Exclusion, Spec
 
 Value = TypeVar("Value")
 
@@ -34,175 +27,83 @@ class Plan:
 
 def plan(spec: Spec) -> Plan:
     """Raises `InputError`, with its field, if the spec's parts do not fit together."""
-    grid = _Grid(spec)
-    if grid.size() > MAX_RUNS:
+    grids = {name: Grid(spec, DATASETS[name]) for name in spec.dataset}
+    _require_small_enough(list(grids.values()))
+    backbones = dict.fromkeys(name for grid in grids.values() for name in grid.backbones)
+    with about("train.weights"):
+        weights = choices.weights(spec.train.weights, list(backbones))
+    with about("exclude"):
+        cells = _without([cell for grid in grids.values() for cell in grid.cells()], spec.exclude)
+    runs = [grids[cell.dataset].run(cell, weights) for cell in cells]
+    return Plan(_filled(spec, list(grids.values()), weights, runs), runs)
+
+
+def _require_small_enough(grids: Sequence[Grid]) -> None:
+    runs = sum(grid.size() for grid in grids)
+    trainings = sum(grid.size() * grid.trainings_per_run() for grid in grids)
+    if trainings > MAX_RUNS:
+        size = f"{runs:,} runs" + f" with {trainings:,} draws and folds" * (trainings > runs)
         raise InputError(
-            f"the grid has {grid.size():,} runs, and the limit is {MAX_RUNS:,}. "
+            f"the grid has {size}, and the limit is {MAX_RUNS:,}. "
             "Split it into several experiments."
         )
-    runs = list(grid.runs())
-    return Plan(grid.filled_spec(runs), runs)
 
 
-class _Grid:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-        self.dataset = DATASETS[spec.dataset]
-        self.held_out = list(self.dataset.domains) if spec.held_out == [ALL] else spec.held_out
-        self.backbones = spec.backbone or [self.dataset.backbone]
-        with about("epsilon"):
-            self.epsilons = self._epsilons()
-        with about("train.weights"):
-            self.weights = self._weights()
-        self.hparams = self._hparams()
-        self.certificates = [
-            self._certificate(smoothing, sigma)
-            for smoothing, sigma in product(spec.smoothing, spec.sigma or [])
+def _without(cells: list[Cell], exclusions: Sequence[Exclusion]) -> list[Cell]:
+    excluded: set[Cell] = set()
+    for number, exclusion in enumerate(exclusions, 1):
+        wanted = {axis: set(values) for axis, values in exclusion if values is not None}
+        matched = [
+            cell
+            for cell in cells
+            if all(getattr(cell, axis) in values for axis, values in wanted.items())
         ]
-        # With no attacks, a run still gives clean accuracy, unless σ asks for something else.
-        self.attacked = bool(spec.evaluate.attacks or not spec.sigma)
+        if not matched:
+            raise InputError(f"entry {number} matches no run of the grid. Correct or remove it.")
+        excluded.update(matched)
+    if len(excluded) == len(cells):
+        raise InputError("no run is left. Exclude fewer.")
+    return [cell for cell in cells if cell not in excluded]
 
-    def size(self) -> int:
-        models = len(self.held_out) * len(self.backbones) * len(self.spec.seed)
-        return models * sum(
-            self.attacked * len(self._attacked_epsilons(algorithm))
-            + len(self.certificates) * len(self._training_epsilons(algorithm))
-            for algorithm in self.spec.algorithm
-        )
 
-    def runs(self) -> Iterator[RunSettings]:
-        spec = self.spec
-        for held_out, backbone, seed, algorithm in product(
-            self.held_out, self.backbones, spec.seed, spec.algorithm
-        ):
-            cell = (held_out, backbone, seed, algorithm)
-            for epsilon in self._attacked_epsilons(algorithm) if self.attacked else ():
-                attack = AttackSettings(tuple(spec.evaluate.attacks), epsilon, spec.norm)
-                yield RunSettings(self._recipe(*cell, epsilon), attack, spec.evaluate.max_examples)
-            for epsilon, certificate in product(
-                self._training_epsilons(algorithm), self.certificates
-            ):
-                recipe = self._recipe(*cell, epsilon, certificate)
-                yield RunSettings(recipe, certificate, spec.certify.max_examples)
+def _filled(
+    spec: Spec,
+    grids: Sequence[Grid],
+    weights: Mapping[str, str | None],
+    runs: Sequence[RunSettings],
+) -> dict[str, Any]:
+    """A default that differs between the runs or their draws stays unset; each has its own."""
+    epsilons = _shared(tuple(grid.epsilons) for grid in grids)
+    backbones = _shared(tuple(grid.backbones) for grid in grids)
+    update = {"epsilon": epsilons and list(epsilons), "backbone": backbones and list(backbones)}
+    filled = spec.model_copy(update=update).model_dump(mode="json")
+    filled["exclude"] = [each.model_dump(mode="json", exclude_none=True) for each in spec.exclude]
 
-    def filled_spec(self, runs: list[RunSettings]) -> dict[str, Any]:
-        """A default that differs between the runs stays unset here; each run has its own."""
-        update = {"epsilon": self.epsilons, "backbone": self.backbones}
-        filled = self.spec.model_copy(update=update).model_dump(mode="json")
-        recipes = [run.model for run in runs]
-        for name in ("steps", "batch_size", "image_size", "checkpoint_every"):
-            filled["train"][name] = _shared(getattr(recipe, name) for recipe in recipes)
-        tags = {tag for name, tag in self.weights.items() if BACKBONES[name].weights} or {None}
-        filled["train"]["weights"] = tags.pop() if len(tags) == 1 else PUBLISHED
-        names = dict.fromkeys(name for hparams in self.hparams.values() for name in hparams)
-        shared = {
-            name: _shared(hparams[name] for hparams in self.hparams.values() if name in hparams)
-            for name in names
-        }
-        filled["train"]["hparams"] = {n: value for n, value in shared.items() if value is not None}
-        filled["search"]["metric"] = _shared(recipe.selection_metric for recipe in recipes)
-        if radii := _shared(certificate.radii for certificate in self.certificates):
-            filled["certify"]["radii"] = list(radii)
-        return filled
+    recipes, train = [run.model for run in runs], filled["train"]
+    searched = {name for run in runs for name in run.searched}
+    for name in ("steps", BATCH_SIZE, "image_size", "checkpoint_every"):
+        train[name] = None if name in searched else _shared(getattr(r, name) for r in recipes)
+    train["weights"] = _shared_tag(weights)
+    values: dict[str, set[float]] = {}
+    for recipe in recipes:
+        for name, value in recipe.hparams.items():
+            values.setdefault(name, set()).add(value)
+    train["hparams"] = {
+        name: each.pop() for name, each in values.items() if len(each) == 1 and name not in searched
+    }
 
-    def _recipe(
-        self,
-        held_out: str,
-        backbone: str,
-        seed: int,
-        algorithm: str,
-        epsilon: float,
-        noise: CertificateSettings | None = None,
-    ) -> Recipe:
-        train, uses_epsilon = self.spec.train, self._uses_epsilon(algorithm)
-        return Recipe(
-            dataset=self.dataset.name,
-            held_out=held_out,
-            algorithm=algorithm,
-            backbone=backbone,
-            weights=self.weights[backbone],
-            seed=seed,
-            steps=train.steps or self.dataset.steps or ALGORITHMS[algorithm].steps,
-            batch_size=train.batch_size or self.dataset.batch_size,
-            image_size=train.image_size or self.dataset.image_size,
-            checkpoint_every=train.checkpoint_every or self.dataset.checkpoint_every,
-            hparams=self.hparams[algorithm],
-            selection=self.spec.search.selection,
-            selection_metric=self._metric(algorithm),
-            epsilon=epsilon if uses_epsilon else None,
-            norm=self.spec.norm if uses_epsilon else None,
-            sigma=noise.sigma if noise else None,
-            smoothing=noise.smoothing if noise else None,
-        )
+    filled["search"]["metric"] = _shared(recipe.selection_metric for recipe in recipes)
+    measures = (run.measure for run in runs)
+    if radii := _shared(each.radii for each in measures if isinstance(each, CertificateSettings)):
+        filled["certify"]["radii"] = list(radii)
+    return filled
 
-    def _metric(self, algorithm: str) -> str:
-        default = "robust" if ALGORITHMS[algorithm].adversarial else "clean"
-        return self.spec.search.metric or default
 
-    def _uses_epsilon(self, algorithm: str) -> bool:
-        return ALGORITHMS[algorithm].adversarial or self._metric(algorithm) == "robust"
-
-    def _training_epsilons(self, algorithm: str) -> list[float]:
-        """Where nothing depends on ε, one run stands for them all."""
-        return self.epsilons if self._uses_epsilon(algorithm) else self.epsilons[:1]
-
-    def _attacked_epsilons(self, algorithm: str) -> list[float]:
-        return self.epsilons if self.spec.evaluate.attacks else self._training_epsilons(algorithm)
-
-    def _epsilons(self) -> list[float]:
-        if self.spec.epsilon is None and self.spec.norm != "linf":
-            raise InputError(f"{self.spec.norm} has no default radius. Give one, such as 0.5.")
-        given = self.spec.epsilon or [self.dataset.epsilon]
-        return [check_epsilon(epsilon, self.spec.norm) for epsilon in given]
-
-    def _weights(self) -> dict[str, str | None]:
-        """Each backbone's tag. One with no pretrained weights starts at random."""
-        asked = self.spec.train.weights
-        chosen: dict[str, str | None] = dict.fromkeys(self.backbones)
-        if asked is None:
-            return chosen
-        published = fold(asked) == PUBLISHED
-        for name in self.backbones:
-            if tags := BACKBONES[name].weights:
-                chosen[name] = tags[0] if published else match(f"{name} tag", asked, tags)
-        if not published and not any(chosen.values()):
-            pretrained = [entry.name for entry in BACKBONES if entry.weights]
-            raise InputError(
-                f"{', '.join(self.backbones)} has no pretrained weights. Leave the field out, or "
-                f"set backbone to one of: {', '.join(pretrained)}."
-            )
-        return chosen
-
-    def _hparams(self) -> dict[str, dict[str, float]]:
-        """Each algorithm's values. A given one goes to the algorithms that have it."""
-        entries = [ALGORITHMS[name] for name in self.spec.algorithm]
-        known = {each.name: None for entry in entries for each in entry.hyperparameters}
-        given: dict[str, object] = {}
-        for spelling, value in self.spec.train.hparams.items():
-            with about("train.hparams"):
-                name = match("hyperparameter", spelling, list(known))
-                if name in given:
-                    raise InputError(f"{name} is given twice. Keep one.")
-            given[name] = value
-        values: dict[str, dict[str, float]] = {entry.name: {} for entry in entries}
-        for entry in entries:
-            for each in entry.hyperparameters:
-                with about(f"train.hparams.{each.name}"):
-                    value = given.get(each.name, each.default_for(self.dataset.digits))
-                    values[entry.name][each.name] = each.check(value)
-        return values
-
-    def _certificate(self, smoothing: str, sigma: float) -> CertificateSettings:
-        entry, asked = SMOOTHINGS[smoothing], self.spec.certify
-        with about("sigma"):
-            entry.check_sigma(sigma)
-        with about("certify.samples"):
-            entry.ceiling(sigma, asked.samples, asked.alpha)
-        with about("certify.radii"):
-            radii = entry.radii(asked.radii, sigma, asked.samples, asked.alpha)
-        return CertificateSettings(
-            sigma, smoothing, asked.samples, asked.alpha, radii, asked.method
-        )
+def _shared_tag(weights: Mapping[str, str | None]) -> str | None:
+    pretrained = [entry for entry in map(find_backbone, weights) if entry.weights]
+    deciding = [entry for entry in pretrained if entry.offers_weights] or pretrained
+    tags = {weights[entry.name] for entry in deciding} or {None}
+    return tags.pop() if len(tags) == 1 else PUBLISHED
 
 
 def _shared(values: Iterable[Value]) -> Value | None:

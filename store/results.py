@@ -8,11 +8,12 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import RowMapping, select
 
 from shiftproof.core.catalogue import numbers
-from shiftproof.core.catalogue.algorithms import ALGORITHMS, SELECTIONS
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
-from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.names import fold
+from shiftproof.core.catalogue.search import SELECTIONS
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError
 from shiftproof.store.database import Database
@@ -75,6 +76,14 @@ def _domains(given: list[str]) -> list[str]:
     return sorted(found)
 
 
+def _backbones(given: list[str]) -> list[str]:
+    found = set(given)
+    for name in given:
+        with suppress(InputError):
+            found.add(find_backbone(name).name)
+    return sorted(found)
+
+
 class Filters(Section):
     """A row must match every filter, and any one of a filter's values."""
 
@@ -85,7 +94,7 @@ class Filters(Section):
     origin: Annotated[list[Text], _spelled_as(["trained"])] = []
     dataset: Annotated[list[Text], _spelled_as(DATASETS.names)] = []
     algorithm: Annotated[list[Text], _spelled_as(ALGORITHMS.names)] = []
-    backbone: Annotated[list[Text], _spelled_as(BACKBONES.names)] = []
+    backbone: Annotated[list[Text], AfterValidator(_backbones)] = []
     held_out: Annotated[list[Text], AfterValidator(_domains)] = []
     seed: list[Annotated[int, parsed(numbers.seed)]] = []
     selection: Annotated[list[Text], _spelled_as(SELECTIONS)] = []

@@ -8,13 +8,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, case, exists, insert, literal, select, update
 
 from shiftproof.core.catalogue.names import storable
-from shiftproof.core.catalogue.recipes import RunSettings
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.store.database import Database
-from shiftproof.store.experiments import RUN_SETTINGS
-from shiftproof.store.tables import Moment, Status, ended, now, results, runs
+from shiftproof.store.experiments import RECIPE, RUN_SETTINGS
+from shiftproof.store.tables import UNFINISHED, Moment, Status, ended, now, results, runs
 
 MAX_CRASHES = 3
 _MAX_ERROR_LENGTH = 4000
+_CLAIM_LOCK = 0x434C_4149
 
 
 class LeaseLostError(Exception):
@@ -32,10 +33,20 @@ class Claim:
         return current & (runs.c.status == Status.RUNNING)
 
 
+def _ready() -> ColumnElement[bool]:
+    """Queued, with its children ended, and with no running run that is doing the same work."""
+    child, other = runs.alias("child"), runs.alias("other")
+    waiting = exists().where(child.c.parent_id == runs.c.id, child.c.status.in_(UNFINISHED))
+    same_training = (other.c.training_key == runs.c.training_key) & other.c.model_id.is_(None)
+    same_work = same_training | (other.c.measuring_key == runs.c.measuring_key)
+    shadowed = exists().where(other.c.status == Status.RUNNING, same_work)
+    return (runs.c.status == Status.QUEUED) & ~waiting & ~shadowed
+
+
 def claim_next(database: Database, lease_seconds: float) -> Claim | None:
     best = (
         select(runs.c.serial)
-        .where(runs.c.status == Status.QUEUED)
+        .where(_ready())
         .order_by(runs.c.priority.desc(), runs.c.serial)
         .limit(1)
         .with_for_update(skip_locked=True)
@@ -49,23 +60,25 @@ def claim_next(database: Database, lease_seconds: float) -> Claim | None:
         lease_expires=database.clock + lease_seconds,
         started_at=now(),
     )
-    with database.write() as connection:
+    # In turn, or two workers could each find the other's twin run still queued.
+    with database.write_in_turn(_CLAIM_LOCK) as connection:
         row = connection.execute(claiming.returning(runs.c.id, runs.c.attempt)).first()
     return Claim(*row) if row else None
 
 
-def any_queued(database: Database) -> bool:
+def any_ready(database: Database) -> bool:
     with database.read() as connection:
-        return bool(connection.scalar(select(exists().where(runs.c.status == Status.QUEUED))))
+        return bool(connection.scalar(select(runs.c.serial).where(_ready()).limit(1)))
 
 
-def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings]:
-    """The run's experiment and settings."""
+def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings | Recipe]:
+    """The run's experiment and settings. A sweep's child has only a recipe to train."""
     with database.read() as connection:
         row = connection.execute(select(runs).where(claim.holds)).first()
     if row is None:
         raise LeaseLostError
-    return row.experiment_id, RUN_SETTINGS.validate_python(row.settings)
+    kind = RUN_SETTINGS if row.parent_id is None else RECIPE
+    return row.experiment_id, kind.validate_python(row.settings)
 
 
 @contextmanager
@@ -91,7 +104,8 @@ def renew(database: Database, claim: Claim, lease_seconds: float) -> None:
 def succeed(database: Database, claim: Claim, rows: Sequence[Mapping[str, Any]]) -> None:
     """The rows and the status land together, so a run has one whole set of results or none."""
     with fenced(database, claim, **ended(Status.SUCCEEDED), progress=1, error=None) as connection:
-        connection.execute(insert(results), rows)
+        if rows:
+            connection.execute(insert(results), rows)
 
 
 def fail(database: Database, claim: Claim, cause: str) -> None:

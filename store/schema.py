@@ -6,7 +6,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.database import Database
@@ -15,9 +15,7 @@ _MIGRATION_LOCK = 0x5348_4946
 
 
 def migrate(database: Database) -> None:
-    with database.write() as connection:
-        if connection.dialect.name == "postgresql":  # hosts that start together take turns
-            connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    with database.write_in_turn(_MIGRATION_LOCK) as connection:  # hosts may start together
         _known_revision(connection)
         config = _config()
         config.attributes["connection"] = connection

@@ -1,30 +1,48 @@
 """The spec as it is posted. Checks that need the whole grid are in `plan`."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from shiftproof.core.catalogue import numbers, smoothings
-from shiftproof.core.catalogue.algorithms import ALGORITHMS, SELECTION_METRICS, SELECTIONS
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, in_order
-from shiftproof.core.catalogue.backbones import BACKBONES
-from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.names import fold
+from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.catalogue.names import fold, unknown
+from shiftproof.core.catalogue.search import (
+    MAX_BATCH_SIZE,
+    MAX_DRAWS,
+    SELECTION_METRICS,
+    SELECTIONS,
+)
 from shiftproof.core.errors import InputError
 from shiftproof.store.fields import Axis, Listed, Name, Real, Section, Text, choice, parsed, whole
 
 ALL = "all"
 PUBLISHED = "published"
+ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
 
 Steps = Annotated[int, whole(1, 10_000_000)]
 MaxExamples = Annotated[int, whole(1, 10_000_000)]
+Dataset = Annotated[str, choice("dataset", DATASETS.names)]
+Algorithm = Annotated[str, choice("algorithm", ALGORITHMS.names)]
+Smoothing = Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]
+Backbone = Annotated[
+    Name,
+    AfterValidator(lambda name: find_backbone(name).name),
+    Field(description=f"One of: {', '.join(BACKBONES.names)}, timm:NAME"),
+]
 
 
 class Train(Section):
-    """A field left out takes the published value for the dataset and algorithm."""
+    """A field left out takes the published value, or in a search the published distribution."""
 
     steps: Steps | None = None
-    batch_size: Annotated[int, whole(1, 4096)] | None = Field(None, description="Per domain")
+    batch_size: Annotated[int, whole(1, MAX_BATCH_SIZE)] | None = Field(
+        None, description="Per domain"
+    )
     image_size: Annotated[int, whole(8, 1024)] | None = None
     weights: Name | None = Field(PUBLISHED, description="A timm tag, or null for random weights")
     checkpoint_every: Steps | None = None
@@ -32,7 +50,7 @@ class Train(Section):
 
 
 class Search(Section):
-    draws: Annotated[int, whole(1, 1)] = 1
+    draws: Annotated[int, whole(1, MAX_DRAWS)] = Field(1, description="Draw 0 is the defaults")
     selection: Annotated[str, choice("selection", SELECTIONS)] = SELECTIONS[0]
     metric: Annotated[str, choice("metric", SELECTION_METRICS)] | None = Field(
         None, description="By default robust for adversarial algorithms, else clean"
@@ -58,6 +76,18 @@ class Certify(Section):
     max_examples: MaxExamples | None = Field(500, description="Per environment; null for all")
 
 
+class Exclusion(Section):
+    """The runs that match every field given here, in any one of its values."""
+
+    dataset: Axis[Dataset] | None = None
+    algorithm: Axis[Algorithm] | None = None
+    backbone: Axis[Backbone] | None = None
+    epsilon: Axis[Real] | None = None
+    sigma: Axis[Real] | None = None
+    smoothing: Axis[Smoothing] | None = None
+    kind: Axis[Annotated[str, choice("kind", KINDS)]] | None = None
+
+
 class Spec(Section):
     """An experiment. Fields that take a list multiply into a grid of runs."""
 
@@ -74,15 +104,16 @@ class Spec(Section):
         }
     )
 
-    dataset: Annotated[str, choice("dataset", DATASETS.names)]
+    dataset: Axis[Dataset]
     held_out: Axis[Name] = Field([ALL], description="A domain, or all for each in turn")
-    algorithm: Axis[Annotated[str, choice("algorithm", ALGORITHMS.names)]] = ["erm"]
+    algorithm: Axis[Algorithm] = ["erm"]
     epsilon: Axis[Real] | None = Field(None, description="In pixel units: 0.1, or '4/255'")
     norm: Annotated[str, choice("norm", NORMS)] = "linf"
     sigma: Axis[Real] | None = Field(None, description="Also train with this noise, and certify")
-    smoothing: Axis[Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]] = ["pixel"]
-    backbone: Axis[Annotated[str, choice("backbone", BACKBONES.names)]] | None = None
+    smoothing: Axis[Smoothing] = ["pixel"]
+    backbone: Axis[Backbone] | None = None
     seed: Axis[Annotated[int, parsed(numbers.seed)]] = [0]
+    exclude: Annotated[Listed[Exclusion], Field(max_length=50)] = []
     train: Train = Train()
     search: Search = Search()
     evaluate: Evaluate = Evaluate()
@@ -96,10 +127,29 @@ class Spec(Section):
     def _name_domains(cls, given: list[str], info: ValidationInfo) -> list[str]:
         if "dataset" not in info.data:
             return given
-        dataset = DATASETS[info.data["dataset"]]
-        try:
-            names = [ALL if fold(name) == ALL else dataset.domain(name) for name in given]
-        except InputError as error:
-            message = f"{error} Or give {ALL!r} for each in turn."
-            raise InputError(message, choices=[*error.choices, ALL]) from None
-        return [ALL] if ALL in names else list(dict.fromkeys(names))
+        datasets = [DATASETS[name] for name in info.data["dataset"]]
+        names = [domain for name in given for domain in _domains(name, datasets)]
+        if ALL in names:
+            return [ALL]
+        for dataset in datasets:
+            if not dataset.domains.keys() & names:
+                raise InputError(
+                    f"none of these is a domain of {dataset.name}. Add one of "
+                    f"{', '.join(dataset.domains)}, or give {ALL!r} for each in turn.",
+                    choices=[*dataset.domains, ALL],
+                )
+        return list(dict.fromkeys(names))
+
+
+def _domains(name: str, datasets: list[DatasetEntry]) -> list[str]:
+    """What the name means in each dataset that has it."""
+    found = [ALL] if fold(name) == ALL else []
+    for dataset in datasets:
+        with suppress(InputError):
+            found.append(dataset.domain(name))
+    if not found:
+        kind = f"{' or '.join(dataset.name for dataset in datasets)} domain"
+        error = unknown(kind, name, [domain for each in datasets for domain in each.domains])
+        message = f"{error} Or give {ALL!r} for each in turn."
+        raise InputError(message, choices=[*error.choices, ALL])
+    return found

@@ -32,6 +32,9 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+UNFINISHED = (Status.QUEUED, Status.RUNNING)
+
+
 class Moment(TypeDecorator[datetime]):
     """A time in UTC. SQLite forgets the zone."""
 
@@ -97,6 +100,19 @@ models = Table(
     _required("curve", Json),
     _required("artifact", Text),
     _required("created_at", Moment, default=now),
+    # This and the other keys are explained in `keys`.
+    Column("lookup", Text, index=True),
+)
+
+# Trainings that leave no model: the folds of leave_one_out, and those that diverged.
+curves = Table(
+    "curves",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("lookup", Text, index=True),
+    _required("curve", Json),
+    Column("failure", Text),
+    _required("created_at", Moment, default=now),
 )
 
 evaluations = Table(
@@ -110,6 +126,7 @@ evaluations = Table(
     _required("warnings", Json),
     _required("artifact", Text),
     _required("created_at", Moment, default=now),
+    Column("lookup", Text),
 )
 
 runs = Table(
@@ -133,6 +150,14 @@ runs = Table(
     _required("reused", Boolean, default=False),
     Column("started_at", Moment),
     Column("finished_at", Moment),
+    # Set on a sweep's children, whose settings are a `Recipe` and not `RunSettings`.
+    Column("parent_id", Text),
+    Column("training_key", Text),
+    Column("measuring_key", Text),
+    Column("curve_id", Text),
+    # The selected draw, and each draw's score.
+    Column("choice", Json),
+    Index(None, "parent_id", "status"),
     CheckConstraint(f"status IN ({', '.join(repr(s.value) for s in Status)})", name="status"),
     CheckConstraint("(status = 'running') = (lease_expires IS NOT NULL)", name="lease"),
     sqlite_autoincrement=True,

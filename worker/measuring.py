@@ -1,6 +1,5 @@
 """Attack or certify a model in one environment, unless that has been done before."""
 
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import safetensors.torch
@@ -14,6 +13,7 @@ from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed, digest
 from shiftproof.core.progress import Progress
 from shiftproof.core.subject import GRADIENT_COST
+from shiftproof.store.keys import Outline, evaluation_lookup
 from shiftproof.store.tables import evaluations
 from shiftproof.worker.job import Job
 from shiftproof.worker.models import Model
@@ -38,18 +38,17 @@ def measuring_cost(run: RunSettings, classes: int) -> float:
 
 
 def measure(
-    job: Job, run: RunSettings, model: Model, split: Split, progress: Progress
+    job: Job, run: RunSettings, model: Model, split: Split, outline: Outline, progress: Progress
 ) -> Evaluation:
     domain, settings = split.domain, run.measure
     sample = [domain.name, domain.fingerprint, len(split)]
-    # A fixed number of samples gives each image's radius, whichever radii are then read off.
-    question = asdict(settings) | {"radii": None}
     identity, stored = job.recall(
-        evaluations, digest([MEASURING_VERSION, model.id, sample, question])
+        evaluations, digest([MEASURING_VERSION, model.id, sample, run.question])
     )
     if stored is None:
         outcomes, found = _measure(job, run, model, split, progress)
         row = {"id": identity, "model_id": model.id, "environment": domain.name}
+        row["lookup"] = evaluation_lookup(model.id, run, domain.name, outline)
         examples = {"index": split.indices.clone(), "label": split.labels}
         content = safetensors.torch.save(examples | outcomes)
         stored = job.keep(evaluations, row | found | {"device": model.device.type}, content)

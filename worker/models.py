@@ -1,41 +1,32 @@
-"""A run's model: from the store if it was trained before, and otherwise trained now."""
+"""A run's trainings: each from the store if it was done before, and otherwise done now."""
 
-import logging
-import shutil
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import torch
+from sqlalchemy import RowMapping, Table
 
+from shiftproof.core.analysis.selection import Checkpoint, Curve, read_curve
+from shiftproof.core.catalogue.backbones import DEFAULT_TAG
 from shiftproof.core.catalogue.recipes import TRAINING_VERSION, Recipe
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.hashing import digest
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress
-from shiftproof.core.training.loop import train, training_cost
-from shiftproof.store.tables import models
-from shiftproof.worker.job import Job
-
-log = logging.getLogger(__name__)
-
-
-def choose_device() -> torch.device:
-    if torch.cuda.is_available():
-        log.info("Using %s", torch.cuda.get_device_name())
-        return torch.device("cuda")
-    if shutil.which("nvidia-smi"):
-        log.warning(
-            "Using the CPU: torch %s can use no GPU here. Check the driver's version and "
-            "CUDA_VISIBLE_DEVICES.",
-            torch.__version__,
-        )
-    return torch.device("cpu")
+from shiftproof.core.training.loop import DivergedError, train, training_cost
+from shiftproof.core.training.material import Material
+from shiftproof.store import keys, shelf
+from shiftproof.store.tables import curves, models
+from shiftproof.worker.devices import choose_device
+from shiftproof.worker.job import Job, Stored, patiently
 
 
 @dataclass
 class Model:
     id: str
-    selected_step: int
+    recipe: Recipe
+    checkpoint: Checkpoint
     weights: bytes
     device: torch.device
 
@@ -45,31 +36,105 @@ class Model:
         return Classifier.from_bytes(self.weights).to(self.device)
 
 
-class ModelSource:
-    def __init__(self, job: Job, recipe: Recipe, dataset: Dataset) -> None:
+class Outcome(NamedTuple):
+    """How a training ended: with a model, or with a curve alone."""
+
+    curve: Curve
+    model_id: str | None = None
+    curve_id: str | None = None
+    error: str | None = None
+
+    @classmethod
+    def of(cls, row: RowMapping) -> "Outcome":
+        if "artifact" in row:
+            return cls(read_curve(row["curve"]), model_id=row["id"])
+        return cls(read_curve(row["curve"]), curve_id=row["id"], error=row["failure"])
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What the run's row says of it."""
+        return {"model_id": self.model_id, "curve_id": self.curve_id, "error": self.error}
+
+
+class Trainer:
+    def __init__(self, job: Job, dataset: Dataset) -> None:
         self._job = job
-        self._recipe = recipe
-        self._classes = dataset.contents.classes
-        self._sources = [dataset.splits(name) for name in dataset.sources]
-        fingerprints = [dataset.domain(name).fingerprint for name in dataset.sources]
-        identity = digest([TRAINING_VERSION, asdict(recipe), self._classes, fingerprints])
-        self._id, self._stored = job.recall(models, identity)
+        self._dataset = dataset
+        self.outline = cache(dataset.contents.outline)
+        self.trained_any = False
 
-    def cost(self) -> float:
-        return 0 if self._stored else training_cost(self._recipe, self._sources)
+    def known(self, recipe: Recipe) -> Outcome | None:
+        table = models if recipe.left_out is None else curves
+        row = self._find(table, self._identity(recipe)) or self._divergence(recipe)
+        return None if row is None else Outcome.of(row)
 
-    def obtain(self, progress: Progress) -> Model:
-        job, stored, device = self._job, self._stored, choose_device()
-        if stored is None:
-            job.begin("training")
-            trained = train(self._recipe, self._sources, len(self._classes), device, progress)
-            row = {
-                "id": self._id,
-                "recipe": asdict(self._recipe),
-                "classes": self._classes,
-                "selected_step": trained.selected.step,
-                "curve": [asdict(checkpoint) for checkpoint in trained.curve],
-            }
-            stored = job.keep(models, row, trained.network.to_bytes())
-        job.note(model_id=self._id, reused=self._stored is not None)
-        return Model(self._id, stored.row["selected_step"], stored.content, device)
+    def cost(self, recipe: Recipe) -> float:
+        return 0 if self.known(recipe) else training_cost(recipe, self._material(recipe))
+
+    def outcome(self, recipe: Recipe, progress: Progress) -> Outcome:
+        """It reads no weights."""
+        if known := self.known(recipe):
+            return known
+        return Outcome.of(self._train(recipe, self._identity(recipe), progress).row)
+
+    def model(self, recipe: Recipe, progress: Progress) -> Model | Outcome:
+        """The model with its weights, or the outcome of a training that diverged."""
+        identity, stored = self._job.recall(models, self._identity(recipe))
+        if stored is None and (row := self._divergence(recipe)):
+            return Outcome.of(row)
+        row, weights = stored or self._train(recipe, identity, progress)
+        if (outcome := Outcome.of(row)).error:
+            return outcome
+        (checkpoint,) = (each for each in outcome.curve if each.step == row["selected_step"])
+        return Model(identity, _pinned(recipe), checkpoint, weights, choose_device())
+
+    def _divergence(self, recipe: Recipe) -> RowMapping | None:
+        if self._job.claim.attempt > 1:  # a retry tries again: a faulty GPU may have caused it
+            return None
+        return self._find(curves, _diverged(self._identity(recipe)))
+
+    def _train(self, recipe: Recipe, identity: str, progress: Progress) -> Stored:
+        self._job.begin("training")
+        self.trained_any = True
+        row = {"id": identity, "lookup": keys.training_lookup(recipe, self.outline)}
+        try:
+            trained = train(_pinned(recipe), self._material(recipe), choose_device(), progress)
+        except DivergedError as error:
+            row |= {"id": _diverged(identity), "failure": str(error)}
+            return self._keep_curve(row, error.curve)
+        if recipe.left_out is not None:  # a fold only says which draw and step to choose
+            return self._keep_curve(row, trained.curve)
+        model = {
+            "recipe": asdict(_pinned(recipe)),
+            "classes": self._dataset.contents.classes,
+            "selected_step": trained.selected.step,
+            "curve": list(map(asdict, trained.curve)),
+        }
+        return self._job.keep(models, row | model, trained.network.to_bytes())
+
+    def _keep_curve(self, row: dict[str, str], curve: Curve) -> Stored:
+        job, whole = self._job, {**row, "curve": list(map(asdict, curve))}
+        return Stored(patiently(lambda: shelf.keep(job.database, job.claim, curves, whole)), b"")
+
+    def _material(self, recipe: Recipe) -> Material:
+        return Material.of(recipe, self._dataset)
+
+    def _identity(self, recipe: Recipe) -> str:
+        data = [self._dataset.contents.classes, self._material(recipe).fingerprints]
+        return digest([TRAINING_VERSION, _pinned(recipe).identifying(), *data])
+
+    def _find(self, table: Table, identity: str) -> RowMapping | None:
+        return patiently(partial(shelf.find, self._job.database, table, identity))
+
+
+def _diverged(identity: str) -> str:
+    return digest([identity, "diverged"])
+
+
+def _pinned(recipe: Recipe) -> Recipe:
+    """With the weights named outright, since timm's default can change between its releases."""
+    if recipe.weights != DEFAULT_TAG:
+        return recipe
+    from shiftproof.core.networks.timm_models import published_tag  # timm is slow to import
+
+    return replace(recipe, weights=published_tag(recipe.backbone, recipe.weights))

@@ -1,18 +1,67 @@
-"""One run from start to end: get its model, measure it in each environment, store the rows."""
+"""A claimed run from start to end."""
 
-from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.datasets.base import Dataset, open_dataset
+from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import divide
-from shiftproof.store import runs
+from shiftproof.store import runs, sweeps
+from shiftproof.worker.choosing import Chooser
 from shiftproof.worker.job import Job, patiently
 from shiftproof.worker.measuring import measure, measuring_cost
-from shiftproof.worker.models import ModelSource
+from shiftproof.worker.models import Trainer
 from shiftproof.worker.rows import result_rows
 
 
 def perform(job: Job) -> None:
-    experiment_id, run = patiently(lambda: runs.assignment(job.database, job.claim))
-    recipe = run.model
+    experiment_id, work = patiently(lambda: runs.assignment(job.database, job.claim))
+    if isinstance(work, Recipe):
+        _train_child(job, work)
+    else:
+        _choose_and_measure(job, experiment_id, work)
 
+
+def _train_child(job: Job, recipe: Recipe) -> None:
+    trainer = Trainer(job, _read(job, recipe))
+    siblings = patiently(lambda: sweeps.children(job.database, job.claim))
+    found = {
+        sibling.id: outcome.columns
+        for sibling in siblings
+        if not sibling.attempt and (outcome := trainer.known(sibling.recipe))
+    }
+    patiently(lambda: sweeps.settle(job.database, job.claim, found))
+
+    own = trainer.outcome(recipe, job.advance)
+    job.note(model_id=own.model_id, curve_id=own.curve_id, reused=not trainer.trained_any)
+    if own.error:
+        raise ShiftproofError(own.error)
+    patiently(lambda: runs.succeed(job.database, job.claim, []))
+
+
+def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
+    dataset = _read(job, run.model)
+    scored = [
+        dataset.scored(name).sample(run.max_examples)
+        for name in (dataset.held_out, *dataset.sources)
+    ]
+    trainer = Trainer(job, dataset)
+    chooser = Chooser(job, run, trainer)
+    image_cost = measuring_cost(run, len(dataset.contents.classes))
+    training, *measuring = divide(
+        job.advance, [chooser.cost(), *(len(split) * image_cost for split in scored)]
+    )
+
+    choice = chooser.choose(training)
+    evaluations = [
+        measure(job, run, choice.model, split, trainer.outline, progress)
+        for split, progress in zip(scored, measuring, strict=True)
+    ]
+
+    origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
+    rows = [origin | row for row in result_rows(run, dataset, choice, evaluations)]
+    patiently(lambda: runs.succeed(job.database, job.claim, rows))
+
+
+def _read(job: Job, recipe: Recipe) -> Dataset:
     job.begin("reading the data")
     dataset = open_dataset(
         recipe.dataset,
@@ -22,23 +71,6 @@ def perform(job: Job) -> None:
         seed=recipe.seed,
         image_size=recipe.image_size,
     )
-    # The held-out domain is indexed now, so that a fault in it shows before hours of training.
-    scored = [
-        dataset.scored(name).sample(run.max_examples)
-        for name in (recipe.held_out, *dataset.sources)
-    ]
-    source = ModelSource(job, recipe, dataset)
-    image_cost = measuring_cost(run, len(dataset.contents.classes))
-    training, *measuring = divide(
-        job.advance, [source.cost(), *(len(split) * image_cost for split in scored)]
-    )
-
-    model = source.obtain(training)
-    evaluations = [
-        measure(job, run, model, split, progress)
-        for split, progress in zip(scored, measuring, strict=True)
-    ]
-
-    origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
-    rows = [origin | row for row in result_rows(run, dataset, model, evaluations)]
-    patiently(lambda: runs.succeed(job.database, job.claim, rows))
+    # Indexed now, so that a fault in it shows before hours of training.
+    dataset.domain(recipe.held_out)
+    return dataset

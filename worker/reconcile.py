@@ -42,7 +42,7 @@ class Reconciler:
             settled = monotonic() - since >= self.settings.lease_seconds
             if settled and (expired := runs.expire_leases(self.database)):
                 log.warning("%d runs lost their worker", expired)
-            waiting = runs.any_queued(self.database)
+            waiting = runs.any_ready(self.database)
         except DBAPIError as error:
             self._reachable_since = None
             log.warning(explain(error))

@@ -13,16 +13,16 @@ from shiftproof.core.catalogue.recipes import (
 )
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.hashing import digest
+from shiftproof.worker.choosing import Choice, selection_details, selection_warnings
 from shiftproof.worker.measuring import Evaluation
-from shiftproof.worker.models import Model
 
 
 def result_rows(
-    run: RunSettings, dataset: Dataset, model: Model, evaluations: Sequence[Evaluation]
+    run: RunSettings, dataset: Dataset, choice: Choice, evaluations: Sequence[Evaluation]
 ) -> Iterator[dict[str, Any]]:
     recipe = run.model
     of_model = {
-        "model_id": model.id,
+        "model_id": choice.model.id,
         "origin": "trained",
         "dataset": recipe.dataset,
         "algorithm": recipe.algorithm,
@@ -32,18 +32,21 @@ def result_rows(
         "selection": recipe.selection,
         "train_epsilon": recipe.epsilon,
     }
-    selection = {"selection_metric": recipe.selection_metric, "selected_step": model.selected_step}
-    shared_recipe = asdict(recipe) | {"seed": None, "held_out": None}
+    selection = selection_details(run, choice)
+    # A sweep's setting is its search, whichever draw won it.
+    shared = {"seed": None, "held_out": None, "weights": choice.model.recipe.weights}
+    search = [run.draws, run.searched] if run.draws > 1 else []
     setting = digest(
         [
             TRAINING_VERSION,
             MEASURING_VERSION,
             dataset.fingerprint(),
-            shared_recipe,
+            recipe.identifying() | shared,
             run.max_examples,
+            *search,
         ]
     )
-    data_warnings = dataset.warnings()
+    shared_warnings = [*selection_warnings(run, choice), *dataset.warnings()]
 
     for evaluation in evaluations:
         environment = evaluation.environment
@@ -57,7 +60,7 @@ def result_rows(
                 "setting_id": digest([setting, question, figure.metric, figure.radius]),
                 "environment": environment,
                 "role": "target" if environment == recipe.held_out else "source",
-                "warnings": [*evaluation.warnings, *data_warnings],
+                "warnings": [*evaluation.warnings, *shared_warnings],
                 "details": figure.details | selection | {"device": evaluation.device},
             }
 
@@ -65,5 +68,5 @@ def result_rows(
 def _question(run: RunSettings, metric: str) -> dict[str, Any]:
     """The settings that bear on this metric. Which others were asked for with it does not."""
     if not isinstance(run.measure, AttackSettings):
-        return asdict(run.measure) | {"radii": None}
+        return run.question
     return asdict(run.measure) | {"attacks": None} if metric in ATTACKS.names else {}

@@ -1,5 +1,6 @@
 """What a spec may name."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
+from shiftproof.core.catalogue import hyperparameters
 from shiftproof.core.catalogue.algorithms import ALGORITHMS, AlgorithmEntry
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, survey
@@ -26,6 +28,15 @@ class Dataset(BaseModel):
     warnings: list[str]
 
 
+class Distribution(BaseModel):
+    """A draw for an integer is rounded down."""
+
+    kind: str = Field(description="uniform or log_uniform, from low to high; or choice, of values")
+    low: float | None = None
+    high: float | None = None
+    values: list[int | float] | None = None
+
+
 class Hyperparameter(BaseModel):
     name: str
     description: str
@@ -33,7 +44,9 @@ class Hyperparameter(BaseModel):
     minimum: float
     maximum: float
     default: int | float
+    search: Distribution | None = Field(description="Null if every draw takes the default")
     digits_default: int | float = Field(description="The default on the digit datasets")
+    digits_search: Distribution | None
 
 
 class Algorithm(BaseModel):
@@ -41,6 +54,7 @@ class Algorithm(BaseModel):
     description: str
     adversarial: bool
     steps: int
+    min_sources: int
     hparams: list[Hyperparameter]
 
 
@@ -77,6 +91,7 @@ def _algorithm(entry: AlgorithmEntry) -> Algorithm:
         description=entry.description,
         adversarial=entry.adversarial,
         steps=entry.steps,
+        min_sources=entry.min_sources,
         hparams=[
             Hyperparameter(
                 name=each.name,
@@ -84,9 +99,15 @@ def _algorithm(entry: AlgorithmEntry) -> Algorithm:
                 type="integer" if each.whole else "number",
                 minimum=each.low,
                 maximum=each.high,
-                default=each.default_for(digits=False),
-                digits_default=each.default_for(digits=True),
+                default=each.default,
+                search=_distribution(each),
+                digits_default=on_digits.default,
+                digits_search=_distribution(on_digits),
             )
-            for each in entry.hyperparameters
+            for each, on_digits in zip(entry.hparams(False), entry.hparams(True), strict=True)
         ],
     )
+
+
+def _distribution(each: hyperparameters.Hyperparameter) -> Distribution | None:
+    return Distribution(kind=each.search.kind, **asdict(each.search)) if each.search else None

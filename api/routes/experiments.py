@@ -1,108 +1,29 @@
 """Post, watch and control experiments."""
 
-from datetime import datetime
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from shiftproof.api.body import JsonRoute
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
+from shiftproof.api.views import DryRun, Experiment
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import Contents, survey
 from shiftproof.core.errors import about
 from shiftproof.store import experiments
-from shiftproof.store.experiments import RUN_SETTINGS, StoredExperiment
 from shiftproof.store.fields import Section, Text
-from shiftproof.store.plan import plan
+from shiftproof.store.forecast import forecast
+from shiftproof.store.plan import Plan, plan
 from shiftproof.store.spec import Spec
-from shiftproof.store.tables import Status
 
 router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=JsonRoute)
 
 
-class PlannedRun(BaseModel):
-    """One cell of the grid. With a `sigma` it is certified, and otherwise attacked."""
-
-    algorithm: str
-    backbone: str
-    held_out: str
-    seed: int
-    epsilon: float | None
-    sigma: float | None
-    smoothing: str | None
-    train: dict[str, Any]
-    search: dict[str, Any]
-    evaluate: dict[str, Any] | None
-    certify: dict[str, Any] | None
-
-    @classmethod
-    def of(cls, settings: dict[str, Any], **state: Any) -> Self:
-        model, measure = settings["model"], settings["measure"]
-        sample = {"max_examples": settings["max_examples"]}
-        certified = "sigma" in measure
-        return cls(
-            **_pick(model, "algorithm backbone held_out seed sigma smoothing"),
-            epsilon=measure.get("epsilon", model["epsilon"]),
-            train=_pick(model, "steps batch_size image_size weights checkpoint_every hparams"),
-            search={"selection": model["selection"], "metric": model["selection_metric"]},
-            evaluate=None if certified else _pick(measure, "attacks") | sample,
-            certify=_pick(measure, "samples alpha radii method") | sample if certified else None,
-            **state,
-        )
-
-
-def _pick(values: dict[str, Any], names: str) -> dict[str, Any]:
-    return {name: values[name] for name in names.split()}
-
-
-class RunState(BaseModel):
-    id: str
-    status: Status
-    stage: str | None = Field(description="What it is doing, while it runs")
-    progress: float = Field(description="From 0 to 1, over the whole run")
-    attempt: int = Field(description="1 on the first try, and 0 before it")
-    error: str | None
-    model_id: str | None
-    reused: bool = Field(description="Nothing was trained: the model was there already")
-    started_at: datetime | None
-    finished_at: datetime | None
-
-
-class Run(PlannedRun, RunState):
-    pass
-
-
-class Experiment(BaseModel):
-    id: str
-    status: Status
-    created_at: datetime
-    spec: dict[str, Any]
-    runs: list[Run]
-
-    @classmethod
-    def of(cls, stored: StoredExperiment) -> Self:
-        runs = [
-            Run.of(run["settings"], **{name: run[name] for name in RunState.model_fields})
-            for run in stored.runs
-        ]
-        return cls(
-            id=stored.id,
-            status=stored.status,
-            created_at=stored.created_at,
-            spec=stored.spec,
-            runs=runs,
-        )
-
-
-class DryRun(BaseModel):
-    spec: dict[str, Any]
-    runs: list[PlannedRun]
-
-
 class Submission(Section):
-    dry_run: bool = Field(False, description="Check the spec and list its runs, but queue nothing")
+    dry_run: bool = Field(False, description="List the runs and what they would reuse; queue none")
 
 
 @router.post(
@@ -120,17 +41,26 @@ def submit(
 ) -> Experiment | DryRun:
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
     planned = plan(spec)
-    with about("dataset"):
-        survey(DATASETS[spec.dataset], services.settings.data)
+    contents = _surveyed(planned, services.settings.data)
     if options.dry_run:
         response.status_code = 200
-        runs = [PlannedRun.of(RUN_SETTINGS.dump_python(run, mode="json")) for run in planned.runs]
-        return DryRun(spec=planned.spec, runs=runs)
+        return DryRun.of(planned.spec, forecast(services.database, planned.runs, contents))
     experiment_id = experiments.create(services.database, planned, idempotency_key or None)
     response.headers["Location"] = f"/experiments/{experiment_id}"
     accepted = show(experiment_id, services)
-    services.broker.wake(len(planned.runs))
+    services.broker.wake(sum(len(run.draws) or 1 for run in accepted.runs))
     return accepted
+
+
+def _surveyed(planned: Plan, root: Path) -> dict[str, Contents]:
+    """Each dataset that the runs need. Raises `InputError` if one cannot be used as they ask."""
+    targets = dict.fromkeys((run.model.dataset, run.model.held_out) for run in planned.runs)
+    with about("dataset"):
+        contents = {name: survey(DATASETS[name], root) for name in dict(targets.keys())}
+    with about("held_out"):
+        for name, held_out in targets:
+            contents[name].holding_out(held_out)
+    return contents
 
 
 @router.get("")

@@ -1,1 +1,1 @@
-"""Training algorithms, one to a file."""
+"""Training algorithms, one to a file. What several of them share is in `parts`."""

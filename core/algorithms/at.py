@@ -1,29 +1,13 @@
 """Adversarial training on the pooled source domains."""
 
-import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from shiftproof.core.algorithms.base import Algorithm, Batch
-from shiftproof.core.attacks.pgd import ascend
+from shiftproof.core.algorithms.base import Batch
+from shiftproof.core.algorithms.parts.attacking import Attacking
 
 
-class AdversarialTraining(Algorithm):
+class AdversarialTraining(Attacking):
     def loss(self, batch: Batch) -> Tensor:
-        assert self.threat is not None
-        self.network.eval()
-        adversarial = ascend(
-            lambda images: self.network(batch.noisy(images)),
-            batch.images,
-            batch.labels,
-            self.threat,
-            steps=int(self.hparams["attack_steps"]),
-            step_share=self.hparams["attack_step_size"],
-        )
-        self.network.train()
-        loss = cross_entropy(self.network(batch.noisy(adversarial)), batch.labels)
-        if weight := self.hparams["frobenius"]:
-            loss = (
-                loss + weight * torch.cat([p.flatten() for p in self.network.parameters()]).norm()
-            )
-        return loss
+        logits = self.network(self.attacked(batch, self.network))
+        return cross_entropy(logits, batch.labels) + self.frobenius_term()

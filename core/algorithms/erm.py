@@ -8,4 +8,4 @@ from shiftproof.core.algorithms.base import Algorithm, Batch
 
 class EmpiricalRisk(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
-        return cross_entropy(self.network(batch.noisy(batch.images)), batch.labels)
+        return cross_entropy(self.network(batch.inputs), batch.labels)

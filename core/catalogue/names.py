@@ -27,10 +27,15 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
-def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
+def nearest(name: str, choices: Sequence[str]) -> str:
+    """A sentence that offers the closest choice, if one is close."""
     folded = {fold(choice): choice for choice in choices}
-    nearest = difflib.get_close_matches(fold(name[:100]), folded, n=1)
-    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    close = difflib.get_close_matches(fold(name[:100]), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
+    hint = nearest(name, choices)
     return InputError(
         f"unknown {kind} {quoted(name)}.{hint} Choose from: {', '.join(choices)}.", choices=choices
     )

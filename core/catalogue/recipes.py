@@ -1,6 +1,7 @@
 """One run's settings, checked and with nothing left to a default."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, asdict, dataclass, fields
+from typing import Any
 
 # Part of every stored identity. Raise one when a change to the code alters the weights or the
 # figures that the same settings give, so that older work is not reused in place of new.
@@ -10,7 +11,7 @@ MEASURING_VERSION = 1
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that determines a trained model, but for the source domains' images."""
+    """All that determines a training, but for the images."""
 
     dataset: str
     held_out: str
@@ -30,6 +31,21 @@ class Recipe:
     norm: str | None
     sigma: float | None
     smoothing: str | None
+    # Each draw of a search has first weights and batches of its own.
+    draw: int = 0
+    # For a fold of `leave_one_out`: the source that it does not train on.
+    left_out: str | None = None
+
+    def identifying(self) -> dict[str, Any]:
+        """A field at its default is left out, so that adding one changes no stored identity."""
+        values = dict(vars(self))
+        if self.left_out is not None:
+            # Holding out A and leaving out B is the same training as the reverse.
+            values["held_out"], values["left_out"] = sorted((self.held_out, self.left_out))
+        for field in fields(self):
+            if field.default is not MISSING and values[field.name] == field.default:
+                del values[field.name]
+        return values
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,15 @@ class CertificateSettings:
 class RunSettings:
     """A model, and the one question asked of it in each environment."""
 
+    # In a search, the recipe of draw 0.
     model: Recipe
     measure: AttackSettings | CertificateSettings
     max_examples: int | None
+    draws: int = 1
+    # What the other draws sample: hyperparameters, and perhaps `batch_size`.
+    searched: tuple[str, ...] = ()
+
+    @property
+    def question(self) -> dict[str, Any]:
+        """A fixed number of samples gives each image's radius, whichever radii are read off."""
+        return asdict(self.measure) | {"radii": None}

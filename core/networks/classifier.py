@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import safetensors.torch
 from torch import Tensor, nn
 
-from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.backbones import find_backbone
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,20 @@ class Features(NamedTuple):
 class Classifier(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        build = resolve_name(BACKBONES[blueprint.backbone].implementation)
+        build = resolve_name(find_backbone(blueprint.backbone).implementation)
         features: Features = build(blueprint)
         self.blueprint = blueprint
         self.featurizer = features.network
         self.dropout = nn.Dropout(blueprint.dropout)
         self.head = nn.Linear(features.width, blueprint.classes)
 
+    def features(self, images: Tensor) -> Tensor:
+        """What the head is given."""
+        features: Tensor = self.dropout(self.featurizer(images))
+        return features
+
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.dropout(self.featurizer(images)))
+        logits: Tensor = self.head(self.features(images))
         return logits
 
     def train(self, mode: bool = True) -> Self:
@@ -49,7 +54,7 @@ class Classifier(nn.Module):
         # Pretrained statistics stay frozen, as published. A random start has none worth keeping.
         if self.blueprint.weights is not None:
             for module in self.modules():
-                if isinstance(module, nn.BatchNorm2d):
+                if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                     module.eval()
         return self
 

@@ -1,45 +1,83 @@
 """Backbones from timm, behind the normalisation that their weights were trained with."""
 
-from collections.abc import Sequence
-
 import timm
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.backbones import DEFAULT_TAG, TIMM_PREFIX
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.networks.classifier import Blueprint, Features
+from shiftproof.core.networks.normalise import Normalise
+
+_OR_RANDOM = "or to null for random weights."
 
 
-class Normalise(nn.Module):
-    """A layer, not a transform, so that ε and σ stay in pixel units."""
-
-    def __init__(self, mean: Sequence[float], std: Sequence[float], channels: int) -> None:
-        super().__init__()
-        constants = torch.tensor([mean, std]).view(2, -1, 1, 1)
-        if channels != len(mean):
-            constants = constants.mean(dim=1, keepdim=True)
-        self.mean = nn.Buffer(constants[0].clone())
-        self.std = nn.Buffer(constants[1].clone())
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+def published_tag(backbone: str, tag: str) -> str:
+    """The tag itself, or the one that `default` stands for in this release of timm."""
+    architecture = _architecture(backbone)
+    tags = _tags(architecture)
+    if not tags:
+        raise ShiftproofError(
+            f"timm has no pretrained weights for {architecture}. Set train.weights to null."
+        )
+    if tag == DEFAULT_TAG:
+        config = timm.get_pretrained_cfg(architecture)
+        return config.tag if config and config.tag in tags else tags[0]
+    if tag not in tags:
+        raise ShiftproofError(
+            f"timm has no weights {architecture}.{tag}. Set train.weights to one of its tags "
+            f"({', '.join(tags)}), {_OR_RANDOM}"
+        )
+    return tag
 
 
 def build(blueprint: Blueprint) -> Features:
-    pretrained = blueprint.weights is not None and blueprint.download
-    name = f"{blueprint.backbone}.{blueprint.weights}" if pretrained else blueprint.backbone
+    body = _create(blueprint)
+    config = vars(body)["pretrained_cfg"]
+    network = nn.Sequential(Normalise(config["mean"], config["std"], blueprint.channels), body)
+    side = blueprint.image_size
     try:
-        body = timm.create_model(name, pretrained, num_classes=0, in_chans=blueprint.channels)
+        with torch.no_grad():  # the width that a model declares may be that before its last layer
+            _, width = network.eval()(torch.zeros(1, blueprint.channels, side, side)).shape
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise _wrong_size(blueprint, error) from error
+    return Features(network.train(), width)
+
+
+def _create(blueprint: Blueprint) -> nn.Module:
+    architecture, tag = _architecture(blueprint.backbone), None
+    if blueprint.weights is not None and blueprint.download:
+        tag = published_tag(blueprint.backbone, blueprint.weights)
+    config = timm.get_pretrained_cfg(architecture)
+    sized = {"img_size": blueprint.image_size} if config and config.fixed_input_size else {}
+    options = {"num_classes": 0, "in_chans": blueprint.channels, **sized}
+    name = f"{architecture}.{tag}" if tag else architecture
+    try:
+        return timm.create_model(name, pretrained=tag is not None, **options)  # type: ignore[arg-type]
+    except AssertionError as error:
+        raise _wrong_size(blueprint, error) from error
     except Exception as error:  # the hub, its HTTP client and the file's reader each have their own
-        if not pretrained:
+        if tag is None:
             raise
-        others = [tag for tag in BACKBONES[blueprint.backbone].weights if tag != blueprint.weights]
+        others = ", ".join(other for other in _tags(architecture) if other != tag) or "it has none"
         raise ShiftproofError(
             f"The pretrained weights timm/{name} could not be had from huggingface.co or its "
             f"local cache ({type(error).__name__}). Give the worker access to it, or set "
-            f"train.weights to another tag ({', '.join(others)}), or to null for random weights."
+            f"train.weights to another tag ({others}), {_OR_RANDOM}"
         ) from error
-    config = vars(body)["pretrained_cfg"]
-    normalise = Normalise(config["mean"], config["std"], blueprint.channels)
-    return Features(nn.Sequential(normalise, body), vars(body)["num_features"])
+
+
+def _architecture(backbone: str) -> str:
+    return backbone.removeprefix(TIMM_PREFIX).partition(".")[0]
+
+
+def _tags(architecture: str) -> list[str]:
+    return [name.partition(".")[2] for name in timm.list_pretrained(f"{architecture}.*")]
+
+
+def _wrong_size(blueprint: Blueprint, error: Exception) -> ShiftproofError:
+    config = timm.get_pretrained_cfg(_architecture(blueprint.backbone))
+    return ShiftproofError(
+        f"{blueprint.backbone} gives no features for images of side {blueprint.image_size} "
+        f"({error}). Set train.image_size to its own, {config.input_size[-1] if config else 224}."
+    )

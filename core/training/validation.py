@@ -31,9 +31,11 @@ def validate(
         images = split[positions].to(subject.device)
         labels = split.labels[positions].to(subject.device)
         noisy = draw_or_none(noise, images)
-        right = is_right(subject(noisy(images)), labels)
+        logits = subject(noisy(images))
+        right = is_right(logits, labels)
         if threat is not None:
-            attacked = ascend(lambda x: subject(noisy(x)), images, labels, threat, ATTACK_STEPS)
+            known = labels.clamp(max=logits.shape[1] - 1)  # the target may have further classes
+            attacked = ascend(lambda x: subject(noisy(x)), images, known, threat, ATTACK_STEPS)
             right &= is_right(subject(noisy(attacked)), labels)
         progress((int(positions[-1]) + 1) / len(split))
         return int(right.sum())

@@ -58,7 +58,7 @@ def test_experiments_are_paged_newest_first(api):
 
 def test_cancel_retry_and_delete_touch_only_what_they_should(api, database):
     path = api.post("/experiments", json=quick_spec(seed=[0, 1, 2])).headers["Location"]
-    other = api.post("/experiments", json=quick_spec()).json()
+    other = api.post("/experiments", json=quick_spec(seed=3)).json()
     runs.fail(database, runs.claim_next(database, 60), "broken")
     runs.claim_next(database, 60)
 
@@ -90,8 +90,8 @@ def test_what_is_not_there_is_a_404_problem(api, path):
         ({"dataset": "pacs", "held_out": "skech"}, "held_out", "Did you mean 'sketch'"),
         ({"held_out": -30}, "held_out", "0, 15, 30, 45, 60, 75"),
         ({"held_out": []}, "held_out", "empty"),
-        ({"algorithm": ["erm", "mat"]}, "algorithm", "erm, at"),
-        ({"algorithm": {"name": "erm"}}, "algorithm", "erm, at"),
+        ({"algorithm": ["erm", "cdan"]}, "algorithm", "Did you mean 'cdann'"),
+        ({"algorithm": {"name": "erm"}}, "algorithm", "erm, mldg"),
         ({"backbone": "resnet"}, "backbone", "resnet18"),
         ({"epsilon": 8}, "epsilon", "'4/255'"),
         ({"epsilon": -0.1}, "epsilon", "from 0 to 1"),
@@ -115,6 +115,25 @@ def test_what_is_not_there_is_a_404_problem(api, path):
         ({"train": {"hparams": {"dropout": 1}}}, "train.hparams.dropout", "0 to 0.99"),
         ({"evaluate": {"attacks": ["cw"]}}, "evaluate.attacks", "fgsm, pgd, autoattack"),
         ({"search": {"selection": "best"}}, "search.selection", "source_validation"),
+        ({"search": {"draws": 0}}, "search.draws", "from 1 to 1,000"),
+        ({"search": {"draws": 1000}, "seed": list(range(51))}, "", "51,000 draws"),
+        ({"train": {"hparams": {"lr": -1}}}, "train.hparams.lr", "weight_decay (0 to 1)"),
+        (
+            {"algorithm": "dann", "train": {"hparams": {"mlp_depth": 2.5}}},
+            "train.hparams.mlp_depth",
+            "mlp_depth (1 to 16, whole)",
+        ),
+        ({"algorithm": "irm", "train": {"batch_size": 1}}, "train.batch_size", "2 or more"),
+        ({"backbone": "timm:resnet_50x"}, "backbone", "Did you mean 'resnet50"),
+        ({"backbone": "timm:hf-hub:me/model"}, "backbone", "no timm model"),
+        ({"backbone": "timm:resnet18.../w"}, "backbone", "no timm tag"),
+        ({"backbone": "timm:resnet18", "train": {"weights": "/w"}}, "train.weights", "no timm tag"),
+        ({"backbone": "vit_base", "train": {"weights": "a1_in1k"}}, "train.weights", "google"),
+        ({"backbone": "vit_base", "train": {"image_size": 40}}, "train.image_size", "such as 48"),
+        ({"dataset": ["rotated_digits", "pacs"]}, "held_out", "a domain of pacs"),
+        ({"exclude": {"algorithm": "at"}}, "exclude", "entry 1 matches no run"),
+        ({"exclude": {"kind": "attacked"}}, "exclude", "no run is left"),
+        ({"exclude": {"sigmas": 1}}, "exclude.sigmas", "Did you mean 'sigma'"),
         ({"name": "a\0b"}, "name", "control character"),
     ],
 )

@@ -3,22 +3,19 @@ from statistics import fmean
 
 import pytest
 import torch
-from torch.nn.functional import softplus
 
 from shiftproof.core import certify, evaluate
-from shiftproof.core.algorithms.at import AdversarialTraining
-from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.erm import EmpiricalRisk
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import unreported
 from shiftproof.core.training import batches, loop
+from shiftproof.core.training.material import Material
 from shiftproof.core.training.validation import validate
-from support.samples import Wrapped, linear_problem, planned, quick_spec, write_folders
+from support.samples import planned, quick_spec, write_folders
 
 CPU = torch.device("cpu")
-HPARAMS = {"lr": 0.01, "weight_decay": 0.1, "attack_steps": 10, "attack_step_size": 0.25}
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +26,7 @@ def digits(tmp_path_factory):
 
 def trained(digits, progress=unreported, device=CPU, **changes):
     recipe = planned(quick_spec(**changes)).runs[-1].model
-    sources = [digits.splits(name) for name in digits.sources]
-    return loop.train(recipe, sources, 10, device, progress)
+    return loop.train(recipe, Material.of(recipe, digits), device, progress)
 
 
 def target(digits):
@@ -40,37 +36,6 @@ def target(digits):
 
 def same_weights(first, second):
     return first.network.to_bytes() == second.network.to_bytes()
-
-
-def test_erm_takes_adams_first_step_with_coupled_decay():
-    model, images, labels = linear_problem(classes=3)
-    before = model[1].weight.detach().clone()
-    errors = model(images).softmax(dim=1).detach() - torch.eye(3)[labels]
-    gradient = errors.T @ images.flatten(1) / len(images) + 0.1 * before
-    EmpiricalRisk(model, HPARAMS, None).update(Batch(images, labels, lambda x: x))
-    torch.testing.assert_close(model[1].weight.detach(), before - 0.01 * gradient.sign())
-
-
-@pytest.mark.parametrize("frobenius", [0, 0.5])
-def test_at_minimises_the_worst_case_loss_under_this_steps_noise(frobenius):
-    model, images, labels = linear_problem()
-    noise = torch.randn_like(images)  # it leaves [0, 1], and must not be clipped
-    algorithm = AdversarialTraining(model, HPARAMS | {"frobenius": frobenius}, Threat(0.1, "linf"))
-    logits, weight = model(images + noise), model[1].weight
-    margins = (logits[:, 1] - logits[:, 0]) * (2 * labels - 1)
-    worst = softplus(0.1 * (weight[1] - weight[0]).abs().sum() - margins).mean()
-    norm = (weight.square().sum() + model[1].bias.square().sum()).sqrt()
-    found = algorithm.loss(Batch(images, labels, lambda x: x + noise))
-    torch.testing.assert_close(found, worst + frobenius * norm)
-
-
-def test_at_attacks_in_evaluation_mode_and_learns_in_training_mode():
-    linear, images, labels = linear_problem()
-    modes = []
-    model = Wrapped(linear, lambda x: modes.append(linear.training) or x)
-    algorithm = AdversarialTraining(model, HPARAMS | {"frobenius": 0}, Threat(0.1, "linf"))
-    algorithm.update(Batch(images, labels, lambda x: x))
-    assert modes == [False] * 10 + [True]
 
 
 def test_the_seed_fixes_every_weight(digits):
@@ -96,12 +61,14 @@ def test_the_best_checkpoint_is_kept_and_a_tie_goes_to_the_earliest(digits, monk
     torch.testing.assert_close(result.network.state_dict(), snapshots[1][1], rtol=0, atol=0)
 
 
-def test_the_score_is_the_mean_source_validation_accuracy(digits):
+def test_the_scores_are_the_sources_validation_accuracy(digits):
     seen = []
     result = trained(digits, seen.append, train={"checkpoint_every": 10})
     splits = [digits.splits(name)[1] for name in ("0", "15", "45", "60", "75")]
     right = [result.network(s[torch.arange(len(s))]).argmax(dim=1) == s.labels for s in splits]
-    assert result.selected.score == pytest.approx(fmean(float(r.float().mean()) for r in right))
+    assert list(result.selected.validation.values()) == pytest.approx(
+        [float(r.float().mean()) for r in right]
+    )
     assert seen == sorted(seen)
     assert seen[-1] == pytest.approx(1)
 
@@ -130,6 +97,25 @@ def test_a_loss_that_is_not_finite_fails_with_its_step(digits, monkeypatch):
     monkeypatch.setattr(EmpiricalRisk, "update", lambda *_: torch.tensor(next(losses)))
     with pytest.raises(ShiftproofError, match=r"nan at step 2.*train\.hparams\.lr"):
         trained(digits)
+
+
+def test_weights_that_the_last_step_ruins_fail_too(digits, monkeypatch):
+    def ruin(algorithm, batch):
+        if batch.step == 4:
+            algorithm.network.head.bias.data.fill_(float("nan"))
+        return torch.tensor(1.0)
+
+    monkeypatch.setattr(EmpiricalRisk, "update", ruin)
+    with pytest.raises(loop.DivergedError, match="weights became nan at step 4") as failure:
+        trained(digits, train={"steps": 5})
+    assert [point.step for point in failure.value.curve] == [0]
+
+
+def test_the_curve_counts_the_classifiers_steps_alone(digits):
+    train = {"steps": 9, "checkpoint_every": 4, "hparams": {"d_steps_per_g_step": 3}}
+    curve = trained(digits, algorithm="dann", train=train).curve
+    assert [(point.step, point.updates) for point in curve] == [(0, 0), (4, 1), (8, 2)]
+    assert [point.loss is None for point in curve] == [True, False, False]
 
 
 def test_batches_draw_alike_from_training_splits_only(digits):

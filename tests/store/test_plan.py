@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.recipes import AttackSettings
-from shiftproof.store import plan as planner
+from shiftproof.store.grid import Grid
 from shiftproof.store.spec import Spec
 from support.samples import planned
 
@@ -53,6 +55,7 @@ def test_the_published_defaults_are_filled_in():
         "smoothing": "pixel",
         "backbone": "resnet50",
         "seed": 0,
+        "exclude": [],
         "train": {
             "steps": 8000,
             "batch_size": 32,
@@ -104,25 +107,61 @@ def test_weights_go_to_the_backbones_that_have_them(weights, expected):
     assert [run.model.weights for run in runs] == [None, expected]
 
 
+def test_a_tag_goes_to_the_backbones_that_offer_a_choice():
+    backbones = ["vit_base", "Timm:ResNet18", "timm:resnet18.tv_in1k", "resnet50"]
+    spec = {"dataset": "pacs", "held_out": "s", "backbone": backbones}
+    for weights, expected in [
+        ("published", "default tv_in1k tv_in1k"),
+        ("a1_in1k", "a1_in1k tv_in1k a1_in1k"),
+    ]:
+        runs = planned(spec | {"train": {"weights": weights}}).runs
+        assert [run.model.weights for run in runs] == ["google", *expected.split()]
+    assert runs[1].model.backbone == "timm:resnet18"
+
+
+def test_each_dataset_of_a_grid_keeps_its_own_domains_and_defaults():
+    runs = planned({"dataset": ["rotated_mnist", "vlcs", "pacs"], "held_out": [0, "C"]}).runs
+    assert [(r.model.held_out, r.model.backbone, r.measure.epsilon) for r in runs] == [
+        ("0", "mnist_cnn", 0.1),
+        ("Caltech101", "resnet50", 4 / 255),
+        ("cartoon", "resnet50", 4 / 255),
+    ]
+
+
+def test_an_exclusion_drops_the_runs_that_match_all_its_fields():
+    exclude = [{"algorithm": "at", "kind": "certified"}, {"algorithm": "erm", "epsilon": 0.2}]
+    grid = {"algorithm": ["erm", "at"], "epsilon": [0.1, 0.2], "sigma": 0.5, "exclude": exclude}
+    assert kinds(grid) == [
+        ("erm", None, None, 0.1),
+        ("erm", None, 0.5, None),
+        ("at", 0.1, None, 0.1),
+        ("at", 0.2, None, 0.2),
+    ]
+
+
 def some_of(*values):
     return st.lists(st.sampled_from(values), min_size=1, max_size=3)
 
 
 SPECS = st.fixed_dictionaries(
-    {"dataset": st.just("pacs")},
+    {"dataset": st.sampled_from(["pacs", ["pacs", "vlcs"], ["rotated_mnist", "pacs"]])},
     optional={
-        "held_out": some_of("all", "A", "photo", "Sketch"),
-        "algorithm": some_of("erm", "at"),
+        "held_out": st.sampled_from(["all", ["S", 0, "photo"], ["C", "30", "c"]]),
+        "algorithm": some_of(*ALGORITHMS.names),
         "epsilon": some_of("2/255", 0.1, 0),
         "sigma": some_of(0.12, 0.5),
-        "backbone": some_of("small_cnn", "resnet18", "resnet50"),
+        "backbone": some_of(
+            "small_cnn", "resnet18", "vit_base", "timm:vgg11", "timm:vgg11.tv_in1k"
+        ),
         "seed": some_of(0, 1, 2**32 - 1),
         "train": st.sampled_from([{"weights": None}, {"steps": 7, "hparams": {"lr": "1e-3"}}]),
-        "search": st.sampled_from([{"metric": "clean"}, {"metric": "robust"}]),
+        "search": st.sampled_from(
+            [{"metric": "clean"}, {"metric": "robust"}, {"draws": 2, "selection": "oracle"}]
+        ),
         "evaluate": st.sampled_from([{"attacks": []}, {"attacks": "pgd"}]),
         "certify": st.sampled_from([{"samples": 100}, {"radii": [0.1, 0]}]),
     },
-)
+).filter(lambda spec: "rotated_mnist" in spec["dataset"] or spec.get("held_out", "all") == "all")
 
 
 @given(SPECS)
@@ -133,7 +172,8 @@ def test_the_stored_spec_plans_the_same_runs_again(spec):
 
 @given(SPECS)
 def test_runs_are_distinct_and_counted_before_they_are_made(spec):
-    runs = planned(spec).runs
-    assert len(set(map(repr, runs))) == len(runs) == planner._Grid(Spec.model_validate(spec)).size()
+    runs, parsed = planned(spec).runs, Spec.model_validate(spec)
+    size = sum(Grid(parsed, DATASETS[name]).size() for name in parsed.dataset)
+    assert len(set(map(repr, runs))) == len(runs) == size
     for run in runs:
         assert isinstance(run.measure, AttackSettings) == (run.model.sigma is None)

@@ -30,7 +30,9 @@ def test_racing_workers_claim_each_run_once(database):
 
 
 def test_higher_priority_goes_first_and_then_the_older(database):
-    first, urgent, last = queue(database), queue(database, priority=5), queue(database)
+    first, urgent, last = (
+        queue(database, seed=seed, priority=5 * (seed == 1)) for seed in range(3)
+    )
     served = [runs.assignment(database, runs.claim_next(database, 60))[0] for _ in range(3)]
     assert served == [urgent, first, last]
 

@@ -1,0 +1,189 @@
+"""Experiments, runs and draws as the API shows them."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import RowMapping
+
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.store.experiments import RECIPE, RUN_SETTINGS, StoredExperiment, run_status
+from shiftproof.store.forecast import RunForecast
+from shiftproof.store.tables import UNFINISHED, Status
+
+Fields = dict[str, Any]
+
+
+class DrawSettings(BaseModel):
+    """One training of a sweep."""
+
+    draw: int
+    left_out: str | None = Field(description="Under leave_one_out: the source that it lacks")
+    batch_size: int
+    hparams: dict[str, int | float]
+
+
+class Cell(BaseModel):
+    """One cell of the grid. With a `sigma` it is certified, and otherwise attacked."""
+
+    dataset: str
+    algorithm: str
+    backbone: str
+    held_out: str
+    seed: int
+    epsilon: float | None
+    sigma: float | None
+    smoothing: str | None
+    train: Fields = Field(description="In a sweep, those of draw 0")
+    search: Fields
+    evaluate: Fields | None
+    certify: Fields | None
+
+
+class Reuse(BaseModel):
+    model_id: str | None
+    reused: bool = Field(description="Nothing is trained for it: that has been done already")
+
+
+class State(Reuse):
+    id: str
+    status: Status
+    stage: str | None = Field(description="What it is doing, while it runs")
+    progress: float = Field(description="From 0 to 1, over the whole run")
+    attempt: int = Field(description="1 on the first try, and 0 before it")
+    error: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Draw(DrawSettings, State):
+    score: float | None = Field(None, description="What the selection rule gave this draw")
+    step: int | None = Field(None, description="The checkpoint that has that score")
+    selected: bool
+
+
+class Run(Cell, State):
+    selected_draw: int | None
+    draws: list[Draw] = Field(description="A sweep's children; empty if there is one training")
+
+    @classmethod
+    def of(cls, row: RowMapping, children: Sequence[RowMapping]) -> Self:
+        choice = row["choice"] or {"draw": None, "ranking": []}
+        ranking = {each["draw"]: each for each in choice["ranking"]}
+        draws = []
+        for child in children:
+            settings = _draw(RECIPE.validate_python(child["settings"]))
+            standing = ranking.get(settings["draw"], {})
+            selected = settings["draw"] == choice["draw"]
+            draws.append(Draw(**_state(child), **settings | standing, selected=selected))
+        state = _state(row) | (_with_children(row, children) if children else {})
+        cell = _cell(RUN_SETTINGS.validate_python(row["settings"]))
+        return cls(**cell, **state, selected_draw=choice["draw"], draws=draws)
+
+
+class Experiment(BaseModel):
+    id: str
+    status: Status
+    created_at: datetime
+    spec: Fields
+    runs: list[Run]
+
+    @classmethod
+    def of(cls, stored: StoredExperiment) -> Self:
+        return cls(
+            id=stored.id,
+            status=stored.status,
+            created_at=stored.created_at,
+            spec=stored.spec,
+            runs=[Run.of(row, stored.children.get(row["id"], [])) for row in stored.runs],
+        )
+
+
+class PlannedDraw(DrawSettings, Reuse):
+    pass
+
+
+class PlannedRun(Cell, Reuse):
+    draws: list[PlannedDraw]
+    measured: list[str] = Field(description="The environments whose figures would be reused")
+
+    @classmethod
+    def of(cls, run: RunForecast) -> Self:
+        draws = [
+            PlannedDraw(**_draw(child.recipe), reused=child.reused, model_id=child.model_id)
+            for child in run.children
+        ]
+        return cls(
+            **_cell(run.settings),
+            reused=not run.new,
+            model_id=run.model_id,
+            draws=draws,
+            measured=run.measured,
+        )
+
+
+class DryRun(BaseModel):
+    spec: Fields
+    runs: list[PlannedRun]
+    new_trainings: int = Field(description="The most that it would make")
+    reused_trainings: int
+
+    @classmethod
+    def of(cls, spec: Fields, runs: Sequence[RunForecast]) -> Self:
+        return cls(
+            spec=spec,
+            runs=list(map(PlannedRun.of, runs)),
+            new_trainings=sum(run.new for run in runs),
+            reused_trainings=sum(run.found for run in runs),
+        )
+
+
+def _state(row: RowMapping) -> Fields:
+    return {name: row[name] for name in State.model_fields}
+
+
+def _with_children(row: RowMapping, children: Sequence[RowMapping]) -> Fields:
+    """A parent waits in the queue while its children train, but to a user it has begun."""
+    waiting = [child for child in children if child["status"] in UNFINISHED]
+    ended = len(children) - len(waiting)
+    done = sum(
+        each["progress"] if each["status"] in (*UNFINISHED, Status.CANCELLED) else 1
+        for each in children
+    )
+    starts = [each["started_at"] for each in (row, *children) if each["started_at"]]
+    state = {
+        "status": run_status(row, children),
+        "progress": (done + row["progress"]) / (len(children) + 1),
+        "attempt": max(row["attempt"], bool(starts)),
+        "started_at": min(starts, default=None),
+    }
+    if state["status"] != row["status"]:
+        state["stage"] = f"searching: {ended} of {len(children)} trainings done"
+    return state
+
+
+def _draw(recipe: Recipe) -> Fields:
+    return {name: getattr(recipe, name) for name in DrawSettings.model_fields}
+
+
+def _cell(run: RunSettings) -> Fields:
+    model, measure = vars(run.model), vars(run.measure)
+    sample = {"max_examples": run.max_examples}
+    certified = "sigma" in measure
+    return _pick(model, "dataset algorithm backbone held_out seed sigma smoothing") | {
+        "epsilon": measure.get("epsilon", model["epsilon"]),
+        "train": _pick(model, "steps batch_size image_size weights checkpoint_every hparams"),
+        "search": {
+            "draws": run.draws,
+            "selection": run.model.selection,
+            "metric": run.model.selection_metric,
+            "searched": run.searched,
+        },
+        "evaluate": None if certified else _pick(measure, "attacks") | sample,
+        "certify": _pick(measure, "samples alpha radii method") | sample if certified else None,
+    }
+
+
+def _pick(values: Mapping[str, Any], names: str) -> Fields:
+    return {name: values[name] for name in names.split()}

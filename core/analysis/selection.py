@@ -1,0 +1,72 @@
+"""The three rules that choose a draw and a checkpoint. Needs only the standard library."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from shiftproof.core.catalogue.recipes import Recipe
+from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    # The network's mean training loss since the checkpoint before, if it has had a step since.
+    loss: float | None
+    # Accuracy on the 20 % split of each domain that is trained on.
+    validation: dict[str, float]
+    # Accuracy on domains that are not: a fold's two, or under `oracle` the target.
+    unseen: dict[str, float] = field(default_factory=dict)
+    # How many of the steps so far have moved the network.
+    updates: int | None = None
+
+
+Curve = Sequence[Checkpoint]
+
+
+def read_curve(stored: Iterable[Mapping[str, Any]]) -> Curve:
+    return [Checkpoint(**fields) for fields in stored]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A draw at its best checkpoint."""
+
+    # The training whose kept checkpoint is this one.
+    recipe: Recipe
+    step: int
+    score: float
+
+
+def kept(selection: str, curve: Curve) -> Checkpoint:
+    """The one checkpoint of a training that selection can choose. The earliest wins a tie."""
+    if selection == SOURCE_VALIDATION:
+        return max(curve, key=lambda checkpoint: fmean(checkpoint.validation.values()))
+    return curve[-1]
+
+
+def ranked(trainings: Iterable[tuple[Recipe, Curve | None]]) -> list[Candidate]:
+    """Best first, and the lowest draw on a tie. A draw with a failed training is left out."""
+    draws: dict[int, list[tuple[Recipe, Curve]]] = defaultdict(list)
+    for recipe, curve in trainings:
+        draws[recipe.draw].append((recipe, curve or []))
+    candidates = [_best(parts) for parts in draws.values() if all(curve for _, curve in parts)]
+    return sorted(candidates, key=lambda candidate: (-candidate.score, candidate.recipe.draw))
+
+
+def _best(parts: list[tuple[Recipe, Curve]]) -> Candidate:
+    recipe, curve = parts[0]
+    if recipe.left_out is None:
+        point = kept(recipe.selection, curve)
+        scores = point.unseen if recipe.selection == ORACLE else point.validation
+        return Candidate(recipe, point.step, fmean(scores.values()))
+
+    def score(position: int) -> float:
+        return fmean(points[position].unseen[str(fold.left_out)] for fold, points in parts)
+
+    best = max(range(len(curve)), key=score)
+    step = curve[best].step
+    # The rate is constant, so a schedule that ends at this step has the same weights there.
+    return Candidate(replace(recipe, left_out=None, steps=step + 1), step, score(best))

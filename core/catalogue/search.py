@@ -1,0 +1,64 @@
+"""The trainings that a search makes."""
+
+from dataclasses import replace
+from functools import cache
+
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.catalogue.hyperparameters import Hyperparameter, LogUniform
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.hashing import SEEDS, derive_seed
+
+SOURCE_VALIDATION, LEAVE_ONE_OUT, ORACLE = SELECTIONS = (
+    "source_validation",
+    "leave_one_out",
+    "oracle",
+)
+SELECTION_METRICS = ("clean", "robust")
+BATCH_SIZE = "batch_size"
+MAX_BATCH_SIZE = 4096
+MAX_DRAWS = 1000
+
+
+def batch_size(dataset: DatasetEntry) -> Hyperparameter:
+    search = LogUniform.powers(2, *dataset.batch_powers)
+    about = "Images from each source domain in a step"
+    return Hyperparameter(
+        BATCH_SIZE, about, 1, MAX_BATCH_SIZE, dataset.batch_size, search, whole=True
+    )
+
+
+@cache
+def searchable(algorithm: str, dataset: str) -> tuple[Hyperparameter, ...]:
+    entry = DATASETS[dataset]
+    hparams = (batch_size(entry), *ALGORITHMS[algorithm].hparams(entry.digits))
+    return tuple(each for each in hparams if each.search)
+
+
+def is_sweep(run: RunSettings) -> bool:
+    """Whether its model is chosen from several trainings, which are then the run's children."""
+    return run.draws > 1 or run.model.selection == LEAVE_ONE_OUT
+
+
+def trainings(run: RunSettings) -> list[Recipe]:
+    """Each draw, or under `leave_one_out` each draw's folds."""
+    draws = [drawn(run, draw) for draw in range(run.draws)]
+    if run.model.selection != LEAVE_ONE_OUT:
+        return draws
+    sources = [name for name in DATASETS[run.model.dataset].domains if name != run.model.held_out]
+    return [replace(recipe, left_out=source) for recipe in draws for source in sources]
+
+
+def drawn(run: RunSettings, draw: int) -> Recipe:
+    """Each name has a stream of its own, so that draws agree across algorithms and domains."""
+    base = run.model
+    if draw == 0:
+        return base
+    stream = derive_seed(draw, base.seed)
+    values = {
+        each.name: each.drawn(derive_seed(stream, each.name) / SEEDS)
+        for each in searchable(base.algorithm, base.dataset)
+        if each.name in run.searched
+    }
+    size = int(values.pop(BATCH_SIZE, base.batch_size))
+    return replace(base, draw=draw, batch_size=size, hparams=base.hparams | values)

@@ -1,0 +1,119 @@
+"""What a plan would find done already, judged by the data's file names and sizes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from sqlalchemy import Connection, RowMapping, Table, select
+
+from shiftproof.core.analysis.selection import ranked, read_curve
+from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, trainings
+from shiftproof.core.hashing import digest
+from shiftproof.store import keys
+from shiftproof.store.database import Database
+from shiftproof.store.tables import curves, evaluations, models
+
+_KEYS_PER_QUERY = 500
+
+
+@dataclass(frozen=True)
+class TrainingForecast:
+    recipe: Recipe
+    # It is stored, or an earlier run of the same plan makes it.
+    reused: bool
+    model_id: str | None
+
+
+@dataclass(frozen=True)
+class RunForecast:
+    settings: RunSettings
+    children: list[TrainingForecast]
+    # How many trainings it would make, and how many it would find made.
+    new: int
+    found: int
+    model_id: str | None
+    # The environments whose measurement is stored.
+    measured: list[str]
+
+
+def forecast(
+    database: Database, runs: Sequence[RunSettings], contents: Mapping[str, Contents]
+) -> list[RunForecast]:
+    with database.read() as connection:
+        forecaster = _Forecaster(connection, contents)
+        return forecaster.runs(runs)
+
+
+class _Forecaster:
+    def __init__(self, connection: Connection, contents: Mapping[str, Contents]) -> None:
+        self._connection = connection
+        self._contents = contents
+        self._outlines = {name: cache(each.outline) for name, each in contents.items()}
+        self._stored: dict[str, RowMapping] = {}
+        self._planned: set[str] = set()
+
+    def runs(self, runs: Sequence[RunSettings]) -> list[RunForecast]:
+        recipes = [[(self._lookup(each), each) for each in trainings(run)] for run in runs]
+        self._load(lookup for listed in recipes for lookup, _ in listed)
+        return [self._run(run, listed) for run, listed in zip(runs, recipes, strict=True)]
+
+    def _run(self, run: RunSettings, recipes: list[tuple[str, Recipe]]) -> RunForecast:
+        made = [
+            TrainingForecast(recipe, self._reuses(lookup), self._model_id(lookup))
+            for lookup, recipe in recipes
+        ]
+        reuses = [each.reused for each in made]
+        winner = self._winner(recipes)
+        if run.model.selection == LEAVE_ONE_OUT:
+            # Until the folds are there, all that is known of their winner is that it is theirs.
+            final = winner or digest([run.model.held_out, [lookup for lookup, _ in recipes]])
+            self._load([winner] if winner else [])
+            reuses.append(self._reuses(final))
+        model_id = self._model_id(winner) if winner else None
+        measured = self._measured(run, model_id) if model_id else []
+        children = made if is_sweep(run) else []
+        return RunForecast(run, children, reuses.count(False), sum(reuses), model_id, measured)
+
+    def _winner(self, recipes: list[tuple[str, Recipe]]) -> str | None:
+        if not all(lookup in self._stored for lookup, _ in recipes):
+            return None
+        rows = [(recipe, self._stored[lookup]) for lookup, recipe in recipes]
+        candidates = ranked(
+            (recipe, None if row.get("failure") else read_curve(row["curve"]))
+            for recipe, row in rows
+        )
+        return self._lookup(candidates[0].recipe) if candidates else None
+
+    def _measured(self, run: RunSettings, model_id: str) -> list[str]:
+        dataset = run.model.dataset
+        lookups = {
+            keys.evaluation_lookup(model_id, run, domain, self._outlines[dataset]): domain
+            for domain in self._contents[dataset].domains
+        }
+        query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
+        stored = set(self._connection.scalars(query))
+        return [domain for lookup, domain in lookups.items() if lookup in stored]
+
+    def _reuses(self, lookup: str) -> bool:
+        known = lookup in self._stored or lookup in self._planned
+        self._planned.add(lookup)
+        return known
+
+    def _model_id(self, lookup: str) -> str | None:
+        row = self._stored.get(lookup)
+        return row["id"] if row is not None and "artifact" in row else None
+
+    def _lookup(self, recipe: Recipe) -> str:
+        return keys.training_lookup(recipe, self._outlines[recipe.dataset])
+
+    def _load(self, lookups: Iterable[str]) -> None:
+        wanted = list(set(lookups))
+        for start in range(0, len(wanted), _KEYS_PER_QUERY):
+            for table in (curves, models):  # a later success outranks a divergence
+                self._stored |= self._rows(table, wanted[start : start + _KEYS_PER_QUERY])
+
+    def _rows(self, table: Table, lookups: list[str]) -> dict[str, RowMapping]:
+        query = select(table).where(table.c.lookup.in_(lookups)).order_by(table.c.created_at)
+        return {row["lookup"]: row for row in self._connection.execute(query).mappings()}

@@ -1,0 +1,46 @@
+"""A sweep's children: the trainings, run in parallel, from which their parent chooses."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select, update
+
+from shiftproof.core.catalogue.recipes import Recipe
+from shiftproof.store.database import Database
+from shiftproof.store.experiments import RECIPE
+from shiftproof.store.runs import Claim, fenced
+from shiftproof.store.tables import Status, ended, now, runs
+
+
+class Child(NamedTuple):
+    id: str
+    recipe: Recipe
+    status: Status
+    attempt: int
+    error: str | None
+    reused: bool
+
+
+def children(database: Database, claim: Claim) -> list[Child]:
+    """Of the claimed run or, if that is a child, of its parent."""
+    own = runs.alias("own")
+    parent = select(func.coalesce(own.c.parent_id, own.c.id)).where(own.c.id == claim.run_id)
+    query = select(runs).where(runs.c.parent_id == parent.scalar_subquery()).order_by(runs.c.serial)
+    with database.read() as connection:
+        rows = connection.execute(query).all()
+    return [
+        Child(r.id, RECIPE.validate_python(r.settings), r.status, r.attempt, r.error, r.reused)
+        for r in rows
+    ]
+
+
+def settle(database: Database, claim: Claim, found: Mapping[str, Mapping[str, Any]]) -> None:
+    """End the queued children whose training is stored, so that none needs a process."""
+    with fenced(database, claim) as connection:
+        for run_id, values in found.items():
+            # Waiting for a row while holding this run's could deadlock with a cancellation.
+            free = select(runs.c.serial).where(runs.c.id == run_id, runs.c.status == Status.QUEUED)
+            chosen = runs.c.serial == free.with_for_update(skip_locked=True).scalar_subquery()
+            state = ended(Status.FAILED if values["error"] else Status.SUCCEEDED)
+            state |= {"started_at": now(), "attempt": runs.c.attempt + 1, "progress": 1}
+            connection.execute(update(runs).where(chosen).values(**state, **values, reused=True))

@@ -1,0 +1,100 @@
+"""Choose the model that a run measures."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shiftproof.core.analysis.selection import Curve, ranked
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.search import ORACLE, is_sweep
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.progress import Progress, unreported
+from shiftproof.store import sweeps
+from shiftproof.store.tables import Status
+from shiftproof.worker.job import Job, patiently
+from shiftproof.worker.models import Model, Trainer
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: Model
+    # Why each draw that failed did so.
+    failures: dict[int, str]
+
+
+class Chooser:
+    def __init__(self, job: Job, run: RunSettings, trainer: Trainer) -> None:
+        self._job = job
+        self._run = run
+        self._trainer = trainer
+        self._failures: dict[int, str] = {}
+        self._children = []
+        if is_sweep(run):
+            self._children = patiently(lambda: sweeps.children(job.database, job.claim))
+        self._candidates = ranked((child.recipe, self._curve(child)) for child in self._children)
+        # Best first. A later one is needed only if `leave_one_out`'s last training diverges.
+        self._recipes = [each.recipe for each in self._candidates] if is_sweep(run) else [run.model]
+
+    def cost(self) -> float:
+        return sum(map(self._trainer.cost, self._recipes[:1]))
+
+    def choose(self, progress: Progress) -> Choice:
+        for recipe in self._recipes:
+            found = self._trainer.model(recipe, progress)
+            if isinstance(found, Model):
+                self._note(model_id=found.id, curve_id=None, choice=self._record(recipe))
+                return Choice(found, self._failures)
+            self._note(curve_id=found.curve_id)
+            self._failures[recipe.draw] = str(found.error)
+        draw, cause = min(self._failures.items())
+        many = self._run.draws > 1
+        raise ShiftproofError(f"Every draw failed. Draw {draw}: {cause}" if many else cause)
+
+    def _curve(self, child: sweeps.Child) -> Curve | None:
+        error = child.error
+        if child.status == Status.SUCCEEDED:
+            # It is trained here only if the data has changed since the child ran.
+            outcome = self._trainer.outcome(child.recipe, unreported)
+            if not (error := outcome.error):
+                return outcome.curve
+        self._failures.setdefault(child.recipe.draw, str(error))
+        return None
+
+    def _record(self, chosen: Recipe) -> dict[str, Any]:
+        ranking = [
+            {"draw": each.recipe.draw, "step": each.step, "score": each.score}
+            for each in self._candidates
+        ]
+        return {"draw": chosen.draw, "ranking": ranking}
+
+    def _note(self, **values: Any) -> None:
+        reused = not self._trainer.trained_any and all(child.reused for child in self._children)
+        self._job.note(**values, reused=reused)
+
+
+def selection_details(run: RunSettings, choice: Choice) -> dict[str, Any]:
+    recipe, checkpoint = choice.model.recipe, choice.model.checkpoint
+    return {
+        "selection_metric": recipe.selection_metric,
+        "draws": run.draws,
+        "selected_draw": recipe.draw,
+        "selected_step": checkpoint.step,
+        "classifier_updates": checkpoint.updates,
+        "weights": recipe.weights,
+        "batch_size": recipe.batch_size,
+        "hparams": recipe.hparams,
+    }
+
+
+def selection_warnings(run: RunSettings, choice: Choice) -> list[str]:
+    warnings = []
+    if run.model.selection == ORACLE:
+        warnings.append(
+            "oracle: selection may look at 20 % of the held-out domain, so the target's figures "
+            "are not those of an unseen domain"
+        )
+    if failed := sorted(choice.failures):
+        warnings.append(
+            f"failed_draws: {len(failed)} of {run.draws} draws failed and could not be chosen "
+            f"(draw {', '.join(map(str, failed))})"
+        )
+    return warnings
