@@ -1,7 +1,7 @@
 """The datasets: their published contents, their defaults, and where they come from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shiftproof.core.catalogue.names import Registry, match
 
@@ -72,6 +72,30 @@ _DIGITS = tuple("0123456789")
 _LAYOUT = "shiftproof.core.catalogue.layout"
 _FOLDERS = "shiftproof.core.datasets.folders:FolderDataset"
 
+_ROTATED_MNIST = DatasetEntry(
+    name="rotated_mnist",
+    description="MNIST at six angles",
+    domains=dealt(70_000, _ANGLES),
+    classes=_DIGITS,
+    survey=f"{_LAYOUT}:mnist",
+    implementation="shiftproof.core.datasets.rotated:RotatedMnist",
+    folder="MNIST/raw",
+    downloads=(
+        _mnist_file("train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
+        _mnist_file("train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
+        _mnist_file("t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
+        _mnist_file("t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
+    ),
+    digits=True,
+    channels=1,
+    image_size=28,
+    backbone="mnist_cnn",
+    epsilon=0.1,
+    batch_size=64,
+    batch_powers=(3, 9),
+    checkpoint_every=100,
+)
+
 DATASETS = Registry(
     "dataset",
     DatasetEntry(
@@ -90,28 +114,15 @@ DATASETS = Registry(
         checkpoint_every=100,
         steps=500,
     ),
-    DatasetEntry(
-        name="rotated_mnist",
-        description="MNIST at six angles",
-        domains=dealt(70_000, _ANGLES),
-        classes=_DIGITS,
-        survey=f"{_LAYOUT}:mnist",
-        implementation="shiftproof.core.datasets.rotated:RotatedMnist",
-        folder="MNIST/raw",
-        downloads=(
-            _mnist_file("train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-            _mnist_file("train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
-            _mnist_file("t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
-            _mnist_file("t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
-        ),
-        digits=True,
-        channels=1,
-        image_size=28,
-        backbone="mnist_cnn",
-        epsilon=0.1,
-        batch_size=64,
-        batch_powers=(3, 9),
-        checkpoint_every=100,
+    _ROTATED_MNIST,
+    replace(
+        _ROTATED_MNIST,
+        name="colored_mnist",
+        description="MNIST in two classes, with a colour that predicts the label only in places",
+        domains=dealt(70_000, ("+90%", "+80%", "-90%")),
+        classes=("5 to 9", "0 to 4"),
+        implementation="shiftproof.core.datasets.colored:ColoredMnist",
+        channels=2,
     ),
     DatasetEntry(
         name="vlcs",

@@ -85,7 +85,7 @@ def test_what_is_not_there_is_a_404_problem(api, path):
     ("changes", "field", "message"),
     [
         ({"dataset": "pcas"}, "dataset", "Did you mean 'pacs'"),
-        ({"dataset": None}, "dataset", "rotated_digits, rotated_mnist, vlcs, pacs"),
+        ({"dataset": None}, "dataset", "rotated_mnist, colored_mnist, vlcs, pacs"),
         ({"dataset": "pacs", "held_out": "S"}, "dataset", "`shiftproof data fetch pacs`"),
         ({"dataset": "pacs", "held_out": "skech"}, "held_out", "Did you mean 'sketch'"),
         ({"held_out": -30}, "held_out", "0, 15, 30, 45, 60, 75"),

@@ -1,0 +1,61 @@
+"""What the digit datasets share: the digits are shuffled by the seed and dealt to the domains."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from shiftproof.core.catalogue.layout import damaged, read_idx
+from shiftproof.core.datasets.base import Dataset, Domain
+from shiftproof.core.hashing import derive_seed, digest_bytes
+
+Bytes = NDArray[np.uint8]
+SIDE = 28
+
+
+class HeldDomain(Domain):
+    """A domain that is small enough to hold in memory, as 8-bit pixels."""
+
+    def __init__(self, name: str, pixels: Bytes, labels: Bytes) -> None:
+        self.name = name
+        self.labels = torch.from_numpy(labels.astype(np.int64))
+        self.fingerprint = digest_bytes(pixels.tobytes() + labels.tobytes())
+        self._pixels = torch.from_numpy(pixels)
+
+    def read(self, indices: Tensor) -> Tensor:
+        return self._pixels[indices] / 255
+
+
+class Digits(Dataset):
+    """The digits are MNIST's, unless a subclass reads others."""
+
+    def _read_digits(self) -> tuple[Bytes, Bytes]:
+        """Every digit, as N×28×28 pixels, and the labels."""
+        parts = []
+        for path in self.contents.shared_files:
+            content = read_idx(self.entry, path)
+            header, item = (16, SIDE * SIDE) if "images" in path.name else (8, 1)
+            if len(content) != header + item * int.from_bytes(content[4:8]):
+                raise damaged(self.entry, path)
+            parts.append(np.frombuffer(content, np.uint8, offset=header))
+        return np.concatenate(parts[0::2]).reshape(-1, SIDE, SIDE), np.concatenate(parts[1::2])
+
+    @cached_property
+    def _digits(self) -> tuple[Bytes, Bytes]:
+        return self._read_digits()
+
+    def fingerprint(self) -> str:
+        return digest_bytes(b"".join(part.tobytes() for part in self._digits))
+
+    def _dealt_to(self, name: str) -> tuple[Bytes, Bytes]:
+        pixels, labels = self._digits
+        names = list(self.entry.domains)
+        order = np.random.RandomState(derive_seed(self.seed, "deal")).permutation(len(labels))
+        hand = order[names.index(name) :: len(names)]
+        return pixels[hand], labels[hand]
+
+    def _sized(self, image: Image.Image) -> Bytes:
+        return np.asarray(image.resize((self.image_size,) * 2, Image.Resampling.BILINEAR))
