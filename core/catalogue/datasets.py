@@ -1,75 +1,27 @@
-"""The datasets: their published contents, their defaults, and where they come from."""
+"""The datasets: their published contents and their defaults."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from shiftproof.core.catalogue.names import Registry, match
+from shiftproof.core.catalogue import downloads
+from shiftproof.core.catalogue.dataset_entry import DatasetEntry, dealt
+from shiftproof.core.catalogue.names import Registry
 
-
-@dataclass(frozen=True)
-class Download:
-    filename: str
-    # Tried in turn.
-    urls: tuple[str, ...]
-    md5: str | None = None
-    archive: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class DatasetEntry:
-    name: str
-    description: str
-    # Each domain's published number of images. The order fixes the splits.
-    domains: Mapping[str, int]
-    classes: tuple[str, ...]
-    # A function from this entry and the data root to its `Contents`. It must not need torch.
-    survey: str
-    # A subclass of `Dataset`.
-    implementation: str
-    # Its place under the data root, in DomainBed's layout.
-    folder: str = ""
-    downloads: tuple[Download, ...] = ()
-    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-
-    digits: bool = False
-    channels: int = 3
-    image_size: int = 224
-    backbone: str = "resnet50"
-    epsilon: float = 4 / 255
-    batch_size: int = 32
-    # A search draws the batch size as 2 to a power between these.
-    batch_powers: tuple[float, float] = (3, 5.5)
-    checkpoint_every: int = 300
-    # Replaces the algorithm's published number.
-    steps: int | None = None
-
-    def domain(self, name: str) -> str:
-        choices = {domain: self.aliases.get(domain, ()) for domain in self.domains}
-        return match(f"{self.name} domain", name, choices)
-
-
-def dealt(total: int, domains: tuple[str, ...]) -> dict[str, int]:
-    """The domains' sizes when `total` images are dealt to them in turn."""
-    return {name: len(range(first, total, len(domains))) for first, name in enumerate(domains)}
-
-
-def _mnist_file(name: str, md5: str) -> Download:
-    mirrors = (
-        "https://ossci-datasets.s3.amazonaws.com/mnist",
-        "https://storage.googleapis.com/cvdf-datasets/mnist",
-    )
-    return Download(name, tuple(f"{mirror}/{name}" for mirror in mirrors), md5)
-
-
-def _drive_archive(name: str, file_id: str) -> Download:
-    # Without confirm=t, Google Drive answers a request for a large file with a web page.
-    url = f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t"
-    return Download(name, (url,), archive=True)
-
+__all__ = ["DATASETS", "DatasetEntry"]
 
 _ANGLES = ("0", "15", "30", "45", "60", "75")
 _DIGITS = tuple("0123456789")
-_LAYOUT = "shiftproof.core.catalogue.layout"
+_OBJECTS = """
+    Alarm_Clock Backpack Batteries Bed Bike Bottle Bucket Calculator Calendar Candles Chair
+    Clipboards Computer Couch Curtains Desk_Lamp Drill Eraser Exit_Sign Fan File_Cabinet Flipflops
+    Flowers Folder Fork Glasses Hammer Helmet Kettle Keyboard Knives Lamp_Shade Laptop Marker
+    Monitor Mop Mouse Mug Notebook Oven Pan Paper_Clip Pen Pencil Postit_Notes Printer Push_Pin
+    Radio Refrigerator Ruler Scissors Screwdriver Shelf Sink Sneakers Soda Speaker Spoon TV Table
+    Telephone ToothBrush Toys Trash_Can Webcam
+"""
+_ANIMALS = "bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel"
+_LOCATIONS = {"100": 4741, "38": 9736, "43": 3970, "46": 5883}
+_HOSPITALS = {"0": 59_436, "1": 34_904, "2": 85_054, "3": 129_838, "4": 146_722}
+_SURVEYS = "shiftproof.core.catalogue.surveys"
 _FOLDERS = "shiftproof.core.datasets.folders:FolderDataset"
 
 _ROTATED_MNIST = DatasetEntry(
@@ -77,15 +29,12 @@ _ROTATED_MNIST = DatasetEntry(
     description="MNIST at six angles",
     domains=dealt(70_000, _ANGLES),
     classes=_DIGITS,
-    survey=f"{_LAYOUT}:mnist",
+    survey=f"{_SURVEYS}.mnist:survey",
+    audit=f"{_SURVEYS}.mnist:audit",
     implementation="shiftproof.core.datasets.rotated:RotatedMnist",
     folder="MNIST/raw",
-    downloads=(
-        _mnist_file("train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-        _mnist_file("train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
-        _mnist_file("t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
-        _mnist_file("t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
-    ),
+    downloads=downloads.MNIST,
+    assembly="copied",
     digits=True,
     channels=1,
     image_size=28,
@@ -103,7 +52,7 @@ DATASETS = Registry(
         description="scikit-learn's bundled digits at six angles; needs no download",
         domains=dealt(1797, _ANGLES),
         classes=_DIGITS,
-        survey=f"{_LAYOUT}:bundled",
+        survey="shiftproof.core.catalogue.layout:bundled",
         implementation="shiftproof.core.datasets.rotated:RotatedDigits",
         digits=True,
         channels=1,
@@ -130,10 +79,16 @@ DATASETS = Registry(
         domains={"Caltech101": 1415, "LabelMe": 2656, "SUN09": 3282, "VOC2007": 3376},
         aliases={"Caltech101": ("C",), "LabelMe": ("L",), "SUN09": ("S",), "VOC2007": ("V",)},
         classes=("bird", "car", "chair", "dog", "person"),
-        survey=f"{_LAYOUT}:folders",
+        class_counts={
+            "Caltech101": (237, 123, 118, 67, 870),
+            "LabelMe": (80, 1209, 88, 42, 1237),
+            "SUN09": (20, 932, 1036, 30, 1264),
+            "VOC2007": (330, 699, 428, 420, 1499),
+        },
+        survey=f"{_SURVEYS}.folders:survey",
         implementation=_FOLDERS,
         folder="VLCS",
-        downloads=(_drive_archive("VLCS.tar.gz", "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8"),),
+        downloads=downloads.VLCS,
     ),
     DatasetEntry(
         name="pacs",
@@ -141,9 +96,48 @@ DATASETS = Registry(
         domains={"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929},
         aliases={"art_painting": ("A",), "cartoon": ("C",), "photo": ("P",), "sketch": ("S",)},
         classes=("dog", "elephant", "giraffe", "guitar", "horse", "house", "person"),
-        survey=f"{_LAYOUT}:folders",
+        survey=f"{_SURVEYS}.folders:survey",
         implementation=_FOLDERS,
         folder="PACS",
-        downloads=(_drive_archive("PACS.zip", "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd"),),
+        downloads=downloads.PACS,
+    ),
+    DatasetEntry(
+        name="office_home",
+        description="65 everyday objects as art, clip art, product shots and photographs",
+        domains={"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357},
+        aliases={"Art": ("A",), "Clipart": ("C",), "Product": ("P",), "Real World": ("R",)},
+        classes=tuple(_OBJECTS.split()),
+        survey=f"{_SURVEYS}.folders:survey",
+        implementation=_FOLDERS,
+        folder="office_home",
+        downloads=downloads.OFFICE_HOME,
+    ),
+    DatasetEntry(
+        name="terra_incognita",
+        description="Nine animals, or none, seen by camera traps in four places",
+        domains={f"location_{number}": size for number, size in _LOCATIONS.items()},
+        aliases={f"location_{number}": (f"L{number}", number) for number in _LOCATIONS},
+        classes=tuple(_ANIMALS.split()),
+        counts_confirmed=False,
+        other_versions={"DomainBed's paper": (4879, 9767, 4020, 6122)},
+        survey=f"{_SURVEYS}.folders:survey",
+        implementation=_FOLDERS,
+        folder="terra_incognita",
+        downloads=downloads.CAMERA_TRAPS,
+        assembly="annotated",
+    ),
+    DatasetEntry(
+        name="camelyon17",
+        description="Patches of lymph node tissue, with or without tumour, from five hospitals",
+        domains={f"hospital_{number}": size for number, size in _HOSPITALS.items()},
+        aliases={f"hospital_{number}": (number,) for number in _HOSPITALS},
+        classes=("normal", "tumor"),
+        counts_confirmed=False,
+        survey=f"{_SURVEYS}.camelyon:survey",
+        audit=f"{_SURVEYS}.camelyon:audit",
+        implementation="shiftproof.core.datasets.camelyon:Camelyon",
+        folder="camelyon17_v1.0",
+        downloads=downloads.CAMELYON17,
+        checkpoint_every=100,
     ),
 )

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from shiftproof.core.catalogue.layout import damaged, read_idx
+from shiftproof.core.catalogue.surveys.mnist import SIDE, read_items
 from shiftproof.core.datasets.base import Dataset, Domain
 from shiftproof.core.hashing import derive_seed, digest_bytes
 
 Bytes = NDArray[np.uint8]
-SIDE = 28
 
 
 class HeldDomain(Domain):
@@ -34,13 +33,8 @@ class Digits(Dataset):
 
     def _read_digits(self) -> tuple[Bytes, Bytes]:
         """Every digit, as N×28×28 pixels, and the labels."""
-        parts = []
-        for path in self.contents.shared_files:
-            content = read_idx(self.entry, path)
-            header, item = (16, SIDE * SIDE) if "images" in path.name else (8, 1)
-            if len(content) != header + item * int.from_bytes(content[4:8]):
-                raise damaged(self.entry, path)
-            parts.append(np.frombuffer(content, np.uint8, offset=header))
+        files = self.contents.shared_files
+        parts = [np.frombuffer(read_items(self.entry, path), np.uint8) for path in files]
         return np.concatenate(parts[0::2]).reshape(-1, SIDE, SIDE), np.concatenate(parts[1::2])
 
     @cached_property

@@ -1,8 +1,10 @@
 """Datasets laid out as <domain>/<class>/<image>."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -11,18 +13,26 @@ from torchvision import transforms
 from shiftproof.core.catalogue.layout import check_size
 from shiftproof.core.datasets.base import Dataset, Domain
 from shiftproof.core.datasets.images import decode
-from shiftproof.core.datasets.index import examine_files
+from shiftproof.core.datasets.index import Verdict, examine_files
 from shiftproof.core.hashing import digest
 
 _FILES_NAMED = 10
 
 
-class FolderDomain(Domain):
+class FileDomain(Domain):
+    """Images in files. Paths are text, as half a million `Path`s take seconds to make."""
+
     decodes_files = True
 
-    def __init__(self, name: str, files: Sequence[tuple[Path, int]], size: int, cache: Path):
+    def __init__(
+        self,
+        name: str,
+        files: Sequence[tuple[str, int]],
+        verdicts: Sequence[Verdict],
+        size: int,
+        resize_before_crop: bool,
+    ) -> None:
         paths = [path for path, _ in files]
-        verdicts = examine_files(paths, cache)
         kept = [at for at, verdict in enumerate(verdicts) if verdict.state != "unreadable"]
         self.name = name
         self.labels = torch.tensor([files[at][1] for at in kept])
@@ -32,10 +42,13 @@ class FolderDomain(Domain):
             for state, fate in (("truncated", "kept"), ("unreadable", "left out"))
             if (affected := [paths[at] for at, each in enumerate(verdicts) if each.state == state])
         )
-        self._paths = [paths[at] for at in kept]
-        self._plain = transforms.Compose([transforms.Resize((size, size)), transforms.ToTensor()])
+        # In one block, which loader processes share. They would each copy a list as they read it.
+        self._paths = np.array([os.fsencode(paths[at]) for at in kept])
+        resize = transforms.Resize((size, size))
+        self._plain = transforms.Compose([resize, transforms.ToTensor()])
         self._augmented = transforms.Compose(
             [
+                *([resize] if resize_before_crop else []),
                 transforms.RandomResizedCrop(size, scale=(0.7, 1.0)),
                 transforms.RandomHorizontalFlip(),
                 transforms.ColorJitter(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.3),
@@ -53,12 +66,21 @@ class FolderDomain(Domain):
             return self._transformed(indices, self._augmented)
 
     def _transformed(self, indices: Tensor, transform: Callable[[Image.Image], Tensor]) -> Tensor:
-        return torch.stack([transform(decode(self._paths[at])) for at in indices.tolist()])
+        paths = (Path(os.fsdecode(self._paths[at])) for at in indices.tolist())
+        return torch.stack([transform(decode(path)) for path in paths])
 
 
 class FolderDataset(Dataset):
+    resize_before_crop = False
+
+    def _files(self, name: str) -> Sequence[tuple[str, int]]:
+        return [(str(path), label) for path, label in self.contents.files[name]]
+
     def _load(self, name: str) -> Domain:
-        domain = FolderDomain(name, self.contents.files[name], self.image_size, self.cache)
+        files = self._files(name)
+        record = self.cache / "index" / f"{digest([str(self.contents.location), name])}.json"
+        verdicts = examine_files([path for path, _ in files], record)
+        domain = FileDomain(name, files, verdicts, self.image_size, self.resize_before_crop)
         check_size(self.entry, name, len(domain.labels))
         return domain
 
@@ -66,6 +88,6 @@ class FolderDataset(Dataset):
         return digest([self.domain(name).fingerprint for name in self.entry.domains])
 
 
-def _listed(paths: Sequence[Path]) -> str:
-    names = ", ".join(repr(f"{path.parent.name}/{path.name}") for path in paths[:_FILES_NAMED])
+def _listed(paths: Sequence[str]) -> str:
+    names = ", ".join(repr("/".join(Path(path).parts[-2:])) for path in paths[:_FILES_NAMED])
     return names + (", …" if len(paths) > _FILES_NAMED else "")

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from shiftproof.core.datasets.images import decode
-from shiftproof.core.hashing import digest, digest_bytes
+from shiftproof.core.hashing import digest_bytes
 
 
 class Verdict(NamedTuple):
@@ -17,15 +18,16 @@ class Verdict(NamedTuple):
     content_hash: str
 
 
-def examine_files(paths: Sequence[Path], cache: Path) -> list[Verdict]:
-    record = cache / "index" / f"{digest(str(paths[0].parents[1]))}.json"
+def examine_files(paths: Sequence[str], record: Path) -> list[Verdict]:
+    """`record` is the file that remembers this list's verdicts."""
     try:
         known = {stamp: Verdict(*kept) for stamp, kept in json.loads(record.read_text()).items()}
     except (OSError, ValueError):
         known = {}
     stamps = [_stamp(path) for path in paths]
     verdicts = {
-        stamp: known.get(stamp) or _examine(path) for stamp, path in zip(stamps, paths, strict=True)
+        stamp: known.get(stamp) or _examine(Path(path))
+        for stamp, path in zip(stamps, paths, strict=True)
     }
     if verdicts != known:
         with suppress(OSError):  # without the record, the next run only takes longer
@@ -36,11 +38,11 @@ def examine_files(paths: Sequence[Path], cache: Path) -> list[Verdict]:
     return [verdicts[stamp] for stamp in stamps]
 
 
-def _stamp(path: Path) -> str:
+def _stamp(path: str) -> str:
     try:
-        status = path.stat()
-    except OSError:  # a dangling link
-        return str(path)
+        status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
+    except OSError:  # a missing file, or a dangling link
+        return path
     # ctime also moves when a copy keeps the size and the modification time.
     return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 

@@ -30,7 +30,15 @@ def test_every_weights_tag_is_one_of_timms():
 
 
 @pytest.mark.parametrize(
-    ("name", "total"), [("pacs", 9991), ("vlcs", 10_729), ("rotated_mnist", 70_000)]
+    ("name", "total"),
+    [
+        ("pacs", 9991),
+        ("vlcs", 10_729),
+        ("rotated_mnist", 70_000),
+        ("office_home", 15_588),
+        ("terra_incognita", 24_330),
+        ("camelyon17", 455_954),
+    ],
 )
 def test_domain_sizes_add_up_to_the_published_total(name, total):
     assert sum(DATASETS[name].domains.values()) == total
@@ -45,6 +53,11 @@ def test_domain_sizes_add_up_to_the_published_total(name, total):
         ("VLCS", "C", "Caltech101"),
         ("vlcs", " sun09 ", "SUN09"),
         ("RotatedMNIST", "30°", "30"),
+        ("OfficeHome", "real_world", "Real World"),
+        ("office-home", "C", "Clipart"),
+        ("TerraIncognita", "L100", "location_100"),
+        ("terra_incognita", "38", "location_38"),
+        ("Camelyon17", "0", "hospital_0"),
     ],
 )
 def test_names_match_in_any_spelling(dataset, typed, canonical):

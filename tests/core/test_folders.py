@@ -43,6 +43,28 @@ def test_a_missing_class_shifts_no_label(vlcs, reopen):
     assert "LabelMe has no images of car" in warning(dataset, "missing_class")
 
 
+def test_sources_with_one_class_between_them_are_refused(tmp_path):
+    vlcs = write_folders(tmp_path, classes=["dog"], per_class=5)
+    shutil.copytree(vlcs / "SUN09/dog", vlcs / "SUN09/car")
+    contents = survey(DATASETS["vlcs"], tmp_path)
+    assert contents.holding_out("LabelMe").classes == ("car", "dog")
+    with pytest.raises(InputError, match=r"SUN09 held out.*only the class dog.*Hold out another"):
+        contents.holding_out("SUN09")
+
+
+@pytest.mark.parametrize("spelling", ["Real World", "Real_World", "RealWorld"])
+def test_office_home_is_read_as_its_copies_spell_it(tmp_path, reopen, spelling):
+    home = write_folders(tmp_path / "data", "office_home", classes=["Table", "TV"])
+    (home / "Real World").rename(home / spelling)
+    for loose in ("ImageInfo.csv", "imagelist.txt", "Art/cover.jpg"):
+        (home / loose).write_text("loose")
+    contents = reopen(name="office_home", held_out="Art").contents
+    assert list(contents.domains.items()) == [
+        (name, 8) for name in ("Art", "Clipart", "Product", "Real World")
+    ]
+    assert contents.classes == ("TV", "Table")  # capitals first, as DomainBed numbers them
+
+
 def test_clutter_and_letter_case_change_nothing(vlcs, reopen):
     before = reopen().fingerprint()
     for clutter in ("SUN09/.ipynb_checkpoints", "SUN09/__MACOSX", "splits/dog"):

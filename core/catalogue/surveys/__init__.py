@@ -1,0 +1,1 @@
+"""One module for each layout on disk. None decodes an image."""

@@ -1,0 +1,23 @@
+"""Camelyon17: a hospital's examples are its rows of metadata.csv, in their order."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from shiftproof.core.catalogue.surveys.camelyon import patches
+from shiftproof.core.datasets.folders import FolderDataset
+
+
+class Camelyon(FolderDataset):
+    resize_before_crop = True
+
+    @cached_property
+    def _listed(self) -> dict[str, list[tuple[str, int]]]:
+        (metadata,) = self.contents.shared_files
+        location = str(metadata.parent)
+        listed: dict[str, list[tuple[str, int]]] = {name: [] for name in self.entry.domains}
+        for hospital, folder, name, label in patches(metadata):
+            listed[hospital].append((f"{location}/{folder}/{name}", label))
+        return listed
+
+    def _files(self, name: str) -> Sequence[tuple[str, int]]:
+        return self._listed[name]
