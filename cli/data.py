@@ -1,4 +1,4 @@
-"""`data`: see which datasets there are, and get them."""
+"""`data`: see which datasets there are, get them, and check them."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,16 @@ from typing import Annotated
 import typer
 
 from shiftproof.cli.terminal import out, printable, say
+from shiftproof.cli.verify import one_line, report, whereabouts
+from shiftproof.core.catalogue.comparison import compare
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.settings import load_settings
 
-app = typer.Typer(no_args_is_help=True, help="List and fetch datasets.")
+app = typer.Typer(no_args_is_help=True, help="List, fetch and verify datasets.")
+
+Name = Annotated[str, typer.Argument(help=f"One of: {', '.join(DATASETS.names)}.")]
 
 
 @app.command("list")
@@ -30,17 +36,37 @@ def list_datasets() -> None:
 
 @app.command()
 def fetch(
-    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(DATASETS.names)}.")],
-    archive: Annotated[
-        Path | None,
+    name: Name,
+    sources: Annotated[
+        list[Path] | None,
         typer.Option(
-            "--from", exists=True, dir_okay=False, help="A zip or tar file that you got by hand."
+            "--from",
+            exists=True,
+            help="A file or folder that you got by hand, in place of the download. Repeatable.",
         ),
     ] = None,
 ) -> None:
     """Download a dataset into this machine's SHIFTPROOF_DATA."""
     from shiftproof.cli.install import install
 
-    contents = install(DATASETS[name], load_settings().data, archive)
-    where = f"in {contents.location}" if contents.location else "built in"
-    say(f"{DATASETS[name].name} is {where}, with {sum(contents.domains.values()):,} images.")
+    entry = DATASETS[name]
+    contents = install(entry, load_settings().data, sources or ())
+    say(whereabouts(entry, contents))
+    differences = [finding for finding in compare(entry, contents) if finding.differs]
+    for line in report(entry, contents, differences):
+        say(line)
+
+
+@app.command()
+def verify(name: Name) -> None:
+    """Compare this machine's copy with the published domains, classes and counts."""
+    entry = DATASETS[name]
+    try:
+        contents = survey(entry, load_settings().data)
+    except InputError as error:  # the answer to a sound question, so not the status of bad input
+        raise ShiftproofError(one_line(str(error))) from error
+    findings = list(compare(entry, contents))
+    for line in (whereabouts(entry, contents), *report(entry, contents, findings)):
+        out.print(line, soft_wrap=True)
+    if any(finding.differs for finding in findings):
+        raise typer.Exit(1)

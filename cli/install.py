@@ -1,67 +1,103 @@
 """Put a dataset in its place under the data root: all of it, or nothing."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from shiftproof.cli.archives import unpack
-from shiftproof.cli.download import DownloadError, download
+from shiftproof.cli.answers import DownloadError
+from shiftproof.cli.archives import DamagedArchiveError
+from shiftproof.cli.assemble import assemble, cause, locate
+from shiftproof.cli.download import download
+from shiftproof.cli.terminal import say
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, survey
 from shiftproof.core.errors import InputError
 
 
-def install(entry: DatasetEntry, root: Path, archive: Path | None = None) -> Contents:
-    with suppress(InputError):
-        return survey(entry, root)
-    place = root / entry.folder
-    if place.is_dir() and any(place.iterdir()):  # the user's files, and not ours to delete
-        raise InputError(
-            f"{place} holds an incomplete or damaged copy. Move it away, and run the command again."
-        )
+def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Contents:
+    """From `sources`, which are files or folders, and without them by downloading."""
+    if present := _present(entry, root):
+        return present
     # Hidden, so that nothing in it is taken for a dataset. Partial downloads wait here.
-    downloads = root / ".downloads" / entry.name
-    downloads.mkdir(parents=True, exist_ok=True)
-    with FileLock(downloads.with_suffix(".lock")), TemporaryDirectory(dir=downloads) as scratch:
-        staged = Path(scratch) / place.relative_to(root).parts[0]
-        staged.mkdir()
-        if archive is None:
-            _stage_downloads(entry, downloads, staged)
+    work = root / ".downloads" / Path(entry.folder).parts[0]
+    try:
+        work.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{root} cannot be written ({error.strerror}). Set SHIFTPROOF_DATA to another folder."
+        ) from error
+    with FileLock(f"{work}.lock"):
+        if present := _present(entry, root):  # another command may have held the lock
+            return present
+        work.mkdir(exist_ok=True)
+        if sources:
+            _put_in_place(entry, sources, work, root)
         else:
-            unpack(archive, staged)
-        location = _located(entry, staged)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        location.replace(place)
-    shutil.rmtree(downloads)
+            _fetch(entry, work, root)
+        shutil.rmtree(work)
     return survey(entry, root)
 
 
-def _stage_downloads(entry: DatasetEntry, downloads: Path, staged: Path) -> None:
-    for wanted in entry.downloads:
-        try:
-            path = download(wanted, downloads)
-        except DownloadError as error:
-            raise DownloadError(
-                f"{error} Run the command again to resume, or get the dataset in a browser and "
-                f"run `shiftproof data fetch {entry.name} --from ARCHIVE`."
-            ) from None
-        try:
-            (unpack if wanted.archive else shutil.copy)(path, staged)
-        except InputError:
-            path.unlink()  # or the next try would trust it
-            raise
+def _present(entry: DatasetEntry, root: Path) -> Contents | None:
+    try:
+        contents = survey(entry, root)
+    except InputError as error:
+        place = root / entry.folder
+        if place.is_dir() and any(place.iterdir()):  # the user's files, and not ours to delete
+            raise InputError(
+                f"{place} holds an incomplete or damaged copy. Move it away, and run the command "
+                "again."
+            ) from error
+        return None
+    say(f"{entry.name} is here already, so nothing was fetched.")
+    return contents
+
+
+def _fetch(entry: DatasetEntry, work: Path, root: Path) -> None:
+    try:
+        files = [download(wanted, work) for wanted in entry.downloads]
+    except DownloadError as error:
+        by_hand = " ".join(f"--from {wanted.filename}" for wanted in entry.downloads)
+        raise DownloadError(
+            f"{error}\nRun the command again later, or get the dataset in a browser and run "
+            f"`shiftproof data fetch {entry.name} {by_hand}`."
+        ) from None
+    try:
+        _put_in_place(entry, files, work, root)
+    except DamagedArchiveError as error:
+        error.archive.unlink()  # or the next try would trust it
+        raise DownloadError(
+            f"{error.archive.name} arrived cut off or fails its checksum, and was deleted. "
+            "Run the command again."
+        ) from error
+    except InputError as error:  # it came whole, and may have taken hours
+        raise DownloadError(f"{error} The download is kept until you delete {work}.") from error
+
+
+def _put_in_place(entry: DatasetEntry, sources: Sequence[Path], work: Path, root: Path) -> None:
+    # Named as the dataset's folder is, so that the survey looks into a wrapping folder.
+    staged, place = work / work.name, root / entry.folder
+    with suppress(FileNotFoundError):
+        shutil.rmtree(staged)  # left by a command that was killed
+    staged.mkdir()
+    try:
+        assemble(entry, sources, staged)
+        location = _located(entry, staged)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        location.replace(place)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
 
 
 def _located(entry: DatasetEntry, staged: Path) -> Path:
     try:
-        location = survey(entry, staged).location
+        return locate(entry, staged)
     except InputError as error:
+        problem = cause(entry, error).replace(f"{staged}/", "").replace(str(staged), "it")
         raise InputError(
-            f"The archive does not hold {entry.name} in its published layout, so nothing was "
-            f"installed. Its domains are {', '.join(entry.domains)}; see docs/datasets.md."
+            f"The archive does not hold {entry.name} as it is published, so nothing was "
+            f"installed: {problem}"
         ) from error
-    assert location is not None
-    return location

@@ -1,46 +1,41 @@
-"""Fetching, from a server on loopback that stands in for the datasets' hosts."""
+"""Installing a dataset, from a server on loopback or from files that the user has."""
 
+import gzip
 import hashlib
 import io
 import shutil
 import tarfile
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 from shiftproof.cli.install import install
-from shiftproof.core.catalogue.datasets import DATASETS, Download
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.downloads import Download
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.errors import InputError, ShiftproofError
+from support.hosts import hosting
+from support.layouts import (
+    annotation_files,
+    camelyon_files,
+    camera_trap_files,
+    packed,
+    read_files,
+    write_files,
+)
 from support.samples import mnist_files, write_folders
-
-
-class Host(BaseHTTPRequestHandler):
-    def do_GET(self):
-        content = self.server.files.get(self.path[1:])
-        if content is None:
-            self.send_error(404)
-            return
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        self.server.starts.append(start)
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Type", "text/html" if content[:6] == b"<html>" else "a/b")
-        self.send_header("Content-Length", str(len(content) - start))
-        self.end_headers()
-        self.wfile.write(content[start : self.server.cut])
 
 
 @pytest.fixture
 def host():
-    with HTTPServer(("127.0.0.1", 0), Host) as server:
-        server.files, server.starts, server.cut = {}, [], None
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with hosting() as server:
         yield server
-        server.shutdown()
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "data"
 
 
 @pytest.fixture
@@ -50,15 +45,17 @@ def archive(tmp_path):
     return Path(shutil.make_archive(str(tmp_path / "PACS"), "zip", tmp_path, "kfold"))
 
 
-def hosted_pacs(host, content):
-    host.files["PACS.zip"] = content
-    wanted = Download("PACS.zip", (f"{host.url}/PACS.zip",), archive=True)
-    return replace(DATASETS["pacs"], downloads=(wanted,))
+def given(tmp_path, files):
+    return [write_files(tmp_path / "given", files) / name for name in files]
+
+
+def left_in(root):
+    return [name for name in read_files(root) if not name.endswith(".lock")]
 
 
 def test_mnist_comes_from_the_mirror_whose_checksum_is_right(host, tmp_path):
     files = mnist_files()
-    host.files = files | {"wrong": b"something else"}
+    host.files = files | {"wrong": gzip.compress(b"something else")}
     downloads = tuple(
         Download(
             name,
@@ -67,68 +64,177 @@ def test_mnist_comes_from_the_mirror_whose_checksum_is_right(host, tmp_path):
         )
         for name, content in files.items()
     )
-    contents = install(replace(DATASETS["rotated_mnist"], downloads=downloads), tmp_path)
-    assert contents.location == tmp_path / "MNIST/raw"
-    assert {path.name: path.read_bytes() for path in contents.location.iterdir()} == files
+    install(replace(DATASETS["rotated_mnist"], downloads=downloads), tmp_path)
+    assert read_files(tmp_path / "MNIST/raw") == files
 
 
-def test_a_cut_off_download_leaves_no_dataset_and_resumes(host, archive, tmp_path):
-    entry, root = hosted_pacs(host, archive.read_bytes()), tmp_path / "data"
-    host.cut = 5000
-    with pytest.raises(ShiftproofError, match="again to resume"):
+def test_mnist_is_taken_as_a_browser_saved_it(real_data, tmp_path, root):
+    files = read_files(real_data / "MNIST/raw")
+    saved = given(tmp_path, {name.replace(".gz", " (1).gz"): files[name] for name in files})
+    with pytest.raises(InputError, match=r"also needs .*ubyte.gz"):
+        install(DATASETS["colored_mnist"], root, saved[1:])
+    install(DATASETS["colored_mnist"], root, saved)
+    assert read_files(root / "MNIST/raw") == files
+
+
+def test_mnist_files_that_are_wrong_or_cut_off_are_refused(tmp_path, root):
+    with pytest.raises(InputError, match=r"MD5 of .* not the published"):
+        install(DATASETS["rotated_mnist"], root, given(tmp_path, mnist_files()))
+    cut = {name[:-3]: gzip.decompress(content)[:-1] for name, content in mnist_files().items()}
+    with pytest.raises(InputError, match="cut off"):
+        install(DATASETS["rotated_mnist"], root, [write_files(tmp_path / "cut", cut)])
+    assert left_in(root) == []
+
+
+def test_a_cut_off_download_leaves_no_dataset_and_resumes(host, archive, root):
+    entry, host.cut = host.entry("pacs", {"PACS.zip": archive.read_bytes()}), 20_000
+    with pytest.raises(ShiftproofError, match=r"(?s)cut off.*--from PACS.zip"):
         install(entry, root)
     with pytest.raises(InputError, match="not on disk"):
         survey(entry, root)
     host.cut = None
     assert install(entry, root).location == root / "PACS"
     install(entry, root)
-    assert host.starts == [0, 5000]
+    assert host.asked == [0, 20_000]
+    assert read_files(root / "PACS") == read_files(archive.with_name("kfold"))
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
-    [(b"<html>Quota", "web page.*--from ARCHIVE"), (None, "dead.*404"), (b"PK", "not a whole")],
+    "spoil",
+    [
+        pytest.param(lambda content: content[:-8] + bytes(4) + content[-4:], id="crc"),
+        pytest.param(lambda content: content[:-4], id="trailer"),
+        pytest.param(lambda content: content[: len(content) // 2], id="half"),
+    ],
 )
-def test_a_bad_download_is_named_and_not_kept(host, archive, tmp_path, content, message):
-    with pytest.raises(ShiftproofError, match=message):
-        install(hosted_pacs(host, content), tmp_path / "data")
-    contents = install(hosted_pacs(host, archive.read_bytes()), tmp_path / "data")
-    assert contents.classes == ("dog", "house")
+def test_a_damaged_download_is_not_kept(host, root, spoil):
+    files = camelyon_files()
+    with pytest.raises(ShiftproofError, match="cut off or fails its checksum"):
+        install(host.entry("camelyon17", {"c.tar.gz": spoil(packed(files))}), root)
+    install(host.entry("camelyon17", {"c.tar.gz": packed(files)}), root)
+    assert read_files(root / "camelyon17_v1.0") == files
+
+
+def test_a_full_disk_does_not_cost_the_download(host, archive, root, monkeypatch):
+    entry, usage = host.entry("pacs", {"PACS.zip": archive.read_bytes()}), shutil.disk_usage
+    with monkeypatch.context() as patch:
+        full = usage(archive)._replace(free=0)
+        patch.setattr(shutil, "disk_usage", lambda at: full if "kfold" in at.parts else usage(at))
+        with pytest.raises(ShiftproofError, match="Make room"):
+            install(entry, root)
+    install(entry, root)
+    assert host.asked == [0]
+
+
+def test_what_a_killed_command_unpacked_is_not_installed(archive, root):
+    write_files(root / ".downloads/PACS/PACS", {"kfold/photo/dog/half.jpg": b""})
+    assert install(DATASETS["pacs"], root, [archive]).domains["photo"] == 8
 
 
 def test_the_command_takes_an_archive_got_by_hand(commands, archive):
-    assert "with 32 images" in commands.run("data", "fetch", "PACS", "--from", archive).stderr
+    said = commands.run("data", "fetch", "PACS", "--from", archive).stderr
+    assert "with 32 images" in said
+    assert "pacs differs from the published dataset" in said
     assert "pacs (available)" in commands.run("data", "list").stdout
 
 
-def tar_of(*members):
-    content = io.BytesIO()
+@pytest.mark.parametrize("folder", ["kfold", ".", "downloads"])
+def test_a_folder_gives_its_dataset_and_nothing_else(archive, tmp_path, root, folder):
+    files = read_files(tmp_path / "kfold")
+    write_files(tmp_path / "downloads", {"PACS.zip": archive.read_bytes(), "other.zip": b""})
+    (tmp_path / "kfold/photo/dog/circle").symlink_to("..")
+    install(DATASETS["pacs"], root, [tmp_path / folder])
+    assert read_files(root / "PACS") == files == read_files(tmp_path / "kfold")
+
+
+def link_in_a_tar():
+    content, member = io.BytesIO(), tarfile.TarInfo("link")
+    member.type = tarfile.SYMTYPE
     with tarfile.open(fileobj=content, mode="w") as tar:
-        for name, kind in members:
-            member = tarfile.TarInfo(name)
-            member.type = kind
-            tar.addfile(member)
+        tar.addfile(member)
     return content.getvalue()
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        pytest.param(tar_of(("../../escaped", tarfile.REGTYPE)), "outside", id="escape"),
-        pytest.param(tar_of(("link", tarfile.SYMTYPE)), "a link", id="link"),
-        pytest.param(tar_of(("a", tarfile.REGTYPE))[:512], "cut off", id="cut"),
-        pytest.param(tar_of(("a", tarfile.REGTYPE)), "does not hold pacs", id="other"),
+        pytest.param(packed({"../../escaped": b""}), "outside", id="escape"),
+        pytest.param(link_in_a_tar(), "a link", id="link"),
+        pytest.param(packed({"a": b"", "a/b": b""}), "also a folder", id="clash"),
+        pytest.param(packed({"a": b""}, "w")[:512], "cut off", id="cut"),
+        pytest.param(b"", "cut off", id="empty"),
+        pytest.param(b"<html>Quota exceeded", "web page", id="page"),
+        pytest.param(packed({"a": b""}), "does not hold pacs", id="other"),
+        pytest.param(packed({"kfold/photo/a": b""}), "kfold lacks .* sketch", id="partial"),
     ],
 )
-def test_a_bad_archive_installs_nothing(tmp_path, content, message):
-    (tmp_path / "given").write_bytes(content)
+def test_a_bad_archive_installs_nothing(tmp_path, root, content, message):
     with pytest.raises(InputError, match=message):
-        install(DATASETS["pacs"], tmp_path / "data", tmp_path / "given")
-    files = [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"]
-    assert files == [tmp_path / "given"]
+        install(DATASETS["pacs"], root, given(tmp_path, {"file": content}))
+    assert left_in(tmp_path) == ["given/file"]
 
 
-def test_a_users_partial_copy_is_not_replaced(archive, tmp_path):
-    (tmp_path / "data/PACS/photo").mkdir(parents=True)
+def test_a_users_partial_copy_is_not_replaced(archive, root):
+    (root / "PACS/photo").mkdir(parents=True)
     with pytest.raises(InputError, match="Move it away"):
-        install(DATASETS["pacs"], tmp_path / "data", archive)
+        install(DATASETS["pacs"], root, [archive])
+
+
+def terra_archives(images, documents):
+    return {"images.tar.gz": packed(images), "notes.tar.gz": packed(annotation_files(documents))}
+
+
+@pytest.mark.parametrize("way", ["download", "archives", "unpacked", "built"])
+def test_terra_incognita_is_built_from_the_camera_traps(host, tmp_path, root, way):
+    images, documents = camera_trap_files()
+    expected = {
+        f"location_{at}/{animal}/{at}-{frame}.jpg": images[
+            f"eccv_18_all_images_sm/{at}-{frame}.jpg"
+        ]
+        for at in (100, 38, 43, 46)
+        for animal, frames in (("cat", (0, 1, 2)), ("dog", (2, 3, 4)))
+        for frame in frames
+    }
+    archives = terra_archives(images, documents)
+    sources = {
+        "download": [],
+        "archives": given(tmp_path, archives),
+        "unpacked": [write_files(tmp_path / "raw", images | annotation_files(documents))],
+        "built": given(tmp_path, {"built.tar.gz": packed(expected)}),
+    }
+    install(host.entry("terra_incognita", archives), root, sources[way])
+    assert read_files(root / "terra_incognita") == expected
+    assert len(left_in(root)) == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"images": None}, "train_annotations.json has no list of images"),
+        ({"images": [{"id": 1, "file_name": [], "location": 38}]}, r"file_name.* images\[0\]"),
+        ({"annotations": [{"image_id": 1, "category_id": 5}]}, "unlisted category '5'"),
+        ({"categories": [{"id": 16, "name": "bird"}]}, "category '16' a second name"),
+    ],
+)
+def test_faulty_annotations_are_refused(tmp_path, root, change, message):
+    images, documents = camera_trap_files()
+    documents["train"] |= change
+    sources = given(tmp_path, terra_archives(images, documents))
+    with pytest.raises(InputError, match=message):
+        install(DATASETS["terra_incognita"], root, sources)
+    assert left_in(root) == []
+
+
+def test_annotations_cannot_choose_where_a_file_goes(tmp_path, root, capsys):
+    images, documents = camera_trap_files()
+    documents["train"]["images"][0]["file_name"] = "../../../../../100-0.jpg"
+    install(DATASETS["terra_incognita"], root, given(tmp_path, terra_archives(images, documents)))
+    assert list(tmp_path.rglob("100-0.jpg")) == []
+    assert "1 annotated images are missing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("only", "lack"), [(0, "no train_annotations"), (1, "none of the")])
+def test_one_of_the_two_archives_is_not_enough(tmp_path, root, only, lack):
+    sources = given(tmp_path, terra_archives(*camera_trap_files()))
+    with pytest.raises(InputError, match=f"{lack}.*two archives"):
+        install(DATASETS["terra_incognita"], root, [sources[only]])
