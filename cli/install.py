@@ -52,7 +52,8 @@ def _present(entry: DatasetEntry, root: Path) -> Contents | None:
                 "again."
             ) from error
         return None
-    say(f"{entry.name} is here already, so nothing was fetched.")
+    if contents.location:
+        say("Nothing was fetched. To replace the copy that is here, move its folder away first.")
     return contents
 
 
