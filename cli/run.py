@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from shiftproof.cli.specs import read_spec
+from shiftproof.cli.sweeps import choices, forecast
 from shiftproof.cli.tables import print_results
 from shiftproof.cli.terminal import say
 from shiftproof.cli.watch import label, watch
@@ -21,6 +22,9 @@ def run(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the result rows as a JSON list.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the runs, and what they would reuse.")
+    ] = False,
 ) -> None:
     """Run a spec and print its results. Ctrl-C cancels it.
 
@@ -30,6 +34,11 @@ def run(
     from shiftproof.cli.workers import LocalWorkers, interrupt_on_termination
 
     settings, document = load_settings(), read_spec(spec)
+    if dry_run:
+        with connect(settings) as client:
+            planned = client.dry_run(document)
+        print(json.dumps(planned, indent=1) if as_json else "\n".join(forecast(planned)))
+        return
     workers = None
     if settings.url is None:
         workers = LocalWorkers(settings, settings.home / "worker.log")
@@ -57,6 +66,8 @@ def run(
         print(json.dumps(rows, indent=1))
     else:
         print_results(rows)
+    for line in choices(experiment):
+        say(line)
     for each in experiment["runs"]:
         if each["status"] != "succeeded":
             say(

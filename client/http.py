@@ -41,6 +41,10 @@ class Client:
         """Queue a spec, and return its experiment."""
         return self._call("POST", "/experiments", json=spec)
 
+    def dry_run(self, spec: Mapping[str, Any]) -> Document:
+        """The runs that a spec would make, and what they would reuse. Nothing is queued."""
+        return self._call("POST", "/experiments", json=spec, params={"dry_run": True})
+
     def experiment(self, experiment_id: str) -> Document:
         return self._call("GET", f"/experiments/{quote(experiment_id, safe='')}")
 

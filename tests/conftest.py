@@ -13,6 +13,7 @@ import hypothesis
 import pytest
 import torch
 from fastapi.testclient import TestClient
+from sqlalchemy import select
 
 from shiftproof.api.app import create_app
 from shiftproof.store import runs
@@ -57,6 +58,7 @@ def pretrained():
     try:
         for name in ("resnet18", "resnet50"):
             hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
+        hf_hub_download("google/vit-base-patch16-224", "model.safetensors")
     except Exception as error:
         lacking(f"pretrained weights from huggingface.co ({type(error).__name__})")
     return "a1_in1k"
@@ -115,6 +117,16 @@ def complete(api, settings, database):
         return experiment, found.json()["items"]
 
     return post_and_work
+
+
+@pytest.fixture
+def artifact(settings, database):
+    def read(table, identity):
+        with database.read() as connection:
+            name = connection.scalar(select(table.c.artifact).where(table.c.id == identity))
+        return Artifacts(settings.artifacts_url).get(name)
+
+    return read
 
 
 @pytest.fixture

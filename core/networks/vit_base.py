@@ -60,7 +60,8 @@ def _renamed(saved: dict[str, Tensor], blueprint: Blueprint) -> Iterator[tuple[s
     grid = [blueprint.image_size // PATCH] * 2
     patches = "embeddings.patch_embeddings.projection"
     yield "cls_token", saved["embeddings.cls_token"]
-    yield "pos_embed", resample_abs_pos_embed(saved["embeddings.position_embeddings"], grid)
+    positions = saved["embeddings.position_embeddings"]
+    yield "pos_embed", resample_abs_pos_embed(positions, grid, antialias=False)
     yield (
         "patch_embed.proj.weight",
         adapt_input_conv(blueprint.channels, saved[f"{patches}.weight"]),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.backbones import BACKBONES, timm_architectures
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.names import match
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
@@ -24,8 +24,17 @@ def test_every_entry_points_to_code(registry):
         assert callable(resolve_name(entry.implementation))
 
 
+def test_timms_models_are_known_without_importing_it():
+    assert set(timm_architectures()) == set(timm.list_models())
+
+
 def test_every_weights_tag_is_one_of_timms():
-    listed = {f"{entry.name}.{tag}" for entry in BACKBONES for tag in entry.weights}
+    listed = {
+        f"{entry.name}.{tag}"
+        for entry in BACKBONES
+        if entry.offers_weights
+        for tag in entry.weights
+    }
     assert listed <= set(timm.list_pretrained())
 
 

@@ -22,9 +22,13 @@ def test_small_cnn_takes_any_size_in_a_few_million_multiplications(size):
     assert counter.get_total_flops() / 2 < 6e6
 
 
-@pytest.mark.parametrize("backbone", BACKBONES.names)
-@pytest.mark.parametrize("channels", [1, 3])
-def test_stored_weights_give_the_same_logits(backbone, channels):
+# One with a layer after its declared width, and one that is built for a single size.
+OTHERS = ["timm:mobilenetv3_small_050", "timm:vit_tiny_patch16_224"]
+
+
+@pytest.mark.parametrize("backbone", [*BACKBONES.names, *OTHERS])
+def test_stored_weights_give_the_same_logits(backbone):
+    channels = 2
     network, images = (
         Classifier(Blueprint(backbone, channels, 32, 5)),
         torch.rand(4, channels, 32, 32),
@@ -33,15 +37,45 @@ def test_stored_weights_give_the_same_logits(backbone, channels):
     assert torch.equal(Classifier.from_bytes(network.to_bytes())(images), network.eval()(images))
 
 
-@pytest.mark.parametrize("backbone", ["resnet18", "resnet50"])
+@pytest.mark.parametrize("backbone", ["resnet18", "resnet50", "timm:resnet18"])
 def test_pretrained_features_are_timms_on_normalised_pixels(backbone, pretrained):
     network = Classifier(Blueprint(backbone, 3, 64, 7, pretrained)).train()
-    reference = timm.create_model(f"{backbone}.{pretrained}", pretrained=True, num_classes=0).eval()
+    reference = timm.create_model(f"{backbone[-8:]}.{pretrained}", True, num_classes=0).eval()
     images = torch.rand(2, 3, 64, 64)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
     # Equal in training mode too, since BatchNorm is frozen.
     torch.testing.assert_close(network.featurizer(images), reference((images - mean) / std))
     assert all(parameter.requires_grad for parameter in network.parameters())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", [224, 96])
+def test_vit_base_gives_the_features_of_googles_own_model(pretrained, side):
+    from transformers import ViTModel
+
+    reference = ViTModel.from_pretrained("google/vit-base-patch16-224", add_pooling_layer=False)
+    images = torch.rand(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+    expected = reference(2 * images - 1, interpolate_pos_encoding=True).last_hidden_state[:, 0]
+    found = Classifier(Blueprint("vit_base", 3, side, 7, "google")).featurizer(images)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_timm_model_gets_the_normalisation_of_its_own_weights():
+    normalise = Classifier(Blueprint(OTHERS[1], 3, 32, 2)).featurizer[0]
+    assert normalise(torch.eye(2).expand(1, 3, 2, 2)).unique().tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "side", "tag", "message"),
+    [
+        ("timm:resnet18", 32, "a9", "no weights resnet18.a9.*a1_in1k"),
+        ("timm:resnetblur18", 32, "default", "no pretrained weights.*null"),
+        ("timm:vit_tiny_patch16_224", 8, None, "train.image_size to its own, 224"),
+    ],
+)
+def test_a_timm_model_that_cannot_be_built_says_what_to_change(backbone, side, tag, message):
+    with pytest.raises(ShiftproofError, match=message):
+        Classifier(Blueprint(backbone, 3, side, 2, tag))
 
 
 def test_no_pixel_moves_further_than_epsilon_behind_normalisation(pretrained):

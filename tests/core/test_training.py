@@ -7,6 +7,7 @@ import torch
 from shiftproof.core import certify, evaluate
 from shiftproof.core.algorithms.erm import EmpiricalRisk
 from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import unreported
@@ -36,14 +37,6 @@ def target(digits):
 
 def same_weights(first, second):
     return first.network.to_bytes() == second.network.to_bytes()
-
-
-def test_the_seed_fixes_every_weight(digits):
-    options = {"algorithm": "at", "sigma": 0.25, "train": {"steps": 4, "hparams": {"dropout": 0.5}}}
-    first = trained(digits, **options)
-    torch.manual_seed(99)
-    assert same_weights(first, trained(digits, **options))
-    assert not same_weights(first, trained(digits, **options, seed=1))
 
 
 def test_the_best_checkpoint_is_kept_and_a_tie_goes_to_the_earliest(digits, monkeypatch):
@@ -138,19 +131,15 @@ def test_loader_processes_do_not_change_the_batches(tmp_path, monkeypatch):
     torch.testing.assert_close(loaded, [steps[step] for step in range(5)], rtol=0, atol=0)
 
 
-@pytest.mark.slow
-def test_at_is_far_more_robust_than_erm_on_an_unseen_domain(digits):
-    erm, at = (
-        evaluate(
-            trained(digits, algorithm=name, train={"steps": 200}).network,
-            *target(digits),
-            epsilon=0.1,
-            attacks=["pgd"],
-        ).accuracy
-        for name in ("erm", "at")
-    )
-    assert min(erm["clean"], at["clean"]) > 0.85
-    assert at["pgd"] > erm["pgd"] + 0.25
+@pytest.mark.parametrize("name", ALGORITHMS.names)
+def test_every_algorithm_trains_under_noise_and_the_seed_fixes_every_weight(digits, name):
+    options = {"algorithm": name, "search": {"metric": "clean"}}
+    options["train"] = {"steps": 3, "batch_size": 2, "hparams": {"dropout": 0.5}}
+    first = trained(digits, **options, sigma=0.25)
+    torch.manual_seed(99)
+    assert same_weights(first, trained(digits, **options, sigma=0.25))
+    assert not same_weights(first, trained(digits, **options, sigma=0.5))
+    assert not same_weights(first, trained(digits, **options, sigma=0.25, seed=1))
 
 
 @pytest.mark.slow

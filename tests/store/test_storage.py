@@ -1,24 +1,44 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import insert, text
 
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.store import runs, schema, tables
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
 from shiftproof.store.schema import migrate, require_current
 from shiftproof.store.settings import Settings, load_settings
 from shiftproof.store.tables import metadata
+from support.samples import planned, quick_spec
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(database):
     migrate(database)
     with database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_run_queued_under_the_first_schema_survives_the_upgrade(settings):
+    run = asdict(planned(quick_spec()).runs[0])
+    del run["draws"], run["searched"], run["model"]["draw"], run["model"]["left_out"]
+    with closing(Database(settings.database_url)) as database:
+        with database.write() as connection:
+            config = schema._config()
+            config.attributes["connection"] = connection
+            command.upgrade(config, "0001")
+            connection.execute(insert(tables.experiments), {"id": "e", "spec": {}})
+            row = {"id": "r", "experiment_id": "e", "settings": run, "priority": 0}
+            connection.execute(insert(tables.runs), row)
+        migrate(database)
+        found = runs.assignment(database, runs.claim_next(database, 60))
+    assert found == ("e", planned(quick_spec()).runs[0])
 
 
 def test_an_older_or_newer_schema_is_refused_with_the_cure(settings):

@@ -7,12 +7,11 @@ from dataclasses import replace
 import pytest
 import safetensors.torch
 import torch
-from sqlalchemy import delete, select
+from sqlalchemy import delete
 
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store import tables
-from shiftproof.store.artifacts import Artifacts
 from shiftproof.worker import measuring, models
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
@@ -20,16 +19,6 @@ from support.samples import folder_spec, quick_spec, write_folders
 
 def figures(rows):
     return [row | {"experiment_id": None, "run_id": None} for row in rows]
-
-
-@pytest.fixture
-def artifact(settings, database):
-    def read(table, identity):
-        with database.read() as connection:
-            name = connection.scalar(select(table.c.artifact).where(table.c.id == identity))
-        return Artifacts(settings.artifacts_url).get(name)
-
-    return read
 
 
 @pytest.fixture
@@ -203,6 +192,15 @@ def test_another_radius_draws_no_more_noise(complete, monkeypatch):
     monkeypatch.setattr(measuring, "certify_examples", None)
     _, rows = complete(spec | {"certify": spec["certify"] | {"radii": [0.3]}})
     assert {row["radius"] for row in rows} == {0.3, None}
+
+
+@one_database
+def test_timms_default_weights_are_stored_under_their_own_name(complete, pretrained):
+    spec = quick_spec(backbone="timm:resnet18", train={"steps": 1}, evaluate={"attacks": []})
+    _, (first, *_) = complete(spec)
+    _, (second, *_) = complete(spec | {"train": spec["train"] | {"weights": pretrained}})
+    assert first["details"]["weights"] == pretrained
+    assert figures([first]) == figures([second])
 
 
 @pytest.mark.slow

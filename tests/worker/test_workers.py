@@ -36,16 +36,20 @@ def post(url, spec):
 
 
 @pytest.mark.slow
-def test_two_workers_share_a_spec_that_was_posted_while_redis_was_down(commands, deployed):
+def test_two_workers_share_a_sweep_that_was_posted_twice_while_redis_was_down(commands, deployed):
     url, port = deployed
-    experiment_id = post(url, folder_spec(algorithm=["erm", "at"], train={"steps": 5}))
+    spec = folder_spec(algorithm="at", train={"steps": 5}, search={"draws": 2})
+    experiment_ids = [post(url, spec), post(url, spec)]
     with redis_server(port):
         for _ in range(2):
             commands.start("worker")
-        experiment = ended(url, experiment_id)
-    first, second = experiment["runs"]
-    assert (experiment["status"], first["attempt"], second["attempt"]) == ("succeeded", 1, 1)
+        (run,), (twin,) = (ended(url, each)["runs"] for each in experiment_ids)
+    first, second = run["draws"]
+    assert {(each["status"], each["attempt"]) for each in (run, twin, first, second)} == {
+        ("succeeded", 1)
+    }
     assert second["started_at"] < first["finished_at"]
+    assert [draw["reused"] for draw in run["draws"] + twin["draws"]] == [False, False, True, True]
     assert len(httpx.get(f"{url}/results?dataset=vlcs").json()["items"]) == 2 * 4 * 4
 
 

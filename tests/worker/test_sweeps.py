@@ -1,0 +1,249 @@
+"""Searches and reuse, from the posted spec to the stored rows."""
+
+import shutil
+from statistics import fmean
+
+import pytest
+import torch
+
+from shiftproof.core.algorithms.base import Algorithm
+from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.networks.classifier import Classifier
+from shiftproof.store import tables
+from shiftproof.worker import measuring, models
+from support.needs import one_database
+from support.samples import folder_spec, quick_spec, write_folders
+
+SHORT = {"steps": 12, "checkpoint_every": 4}
+
+
+def search_spec(draws, make=quick_spec, selection="source_validation", **changes):
+    return make(search={"draws": draws, "selection": selection}, train=SHORT, **changes)
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Gains the recipe of each training."""
+    recipes, train = [], models.train
+    monkeypatch.setattr(
+        models, "train", lambda recipe, *rest: recipes.append(recipe) or train(recipe, *rest)
+    )
+    return recipes
+
+
+@pytest.fixture
+def curves(api):
+    return lambda experiment: api.get(f"/experiments/{experiment['id']}/curves").json()["items"]
+
+
+@pytest.fixture
+def diverge(monkeypatch):
+    """Makes the loss NaN at step 6 of the trainings whose recipe passes the test."""
+
+    def install(doomed):
+        current, train, update = [], models.train, Algorithm.update
+        monkeypatch.setattr(
+            models, "train", lambda recipe, *rest: current.append(recipe) or train(recipe, *rest)
+        )
+
+        def ruined(algorithm, batch):
+            if doomed(current[-1]) and batch.step == 6:
+                batch.images.fill_(torch.nan)
+            return update(algorithm, batch)
+
+        monkeypatch.setattr(Algorithm, "update", ruined)
+
+    return install
+
+
+def test_only_the_draw_with_the_best_checkpoint_is_measured(complete, api, curves, monkeypatch):
+    attacked, attack = set(), measuring.attack_examples
+    monkeypatch.setattr(
+        measuring, "attack_examples", lambda *given: attacked.add(given[0]) or attack(*given)
+    )
+    experiment, rows = complete(search_spec(4))
+    (run,) = experiment["runs"]
+    scores = {
+        (each["draw"], point["step"]): fmean(point["validation"].values())
+        for each in curves(experiment)
+        for point in each["curve"]
+    }
+    draw, step = max(scores, key=scores.get)
+    winner = run["draws"][draw]
+    assert (len(scores), len(attacked), run["progress"], run["attempt"]) == (16, 1, 1, 1)
+    assert [each["selected"] for each in run["draws"]] == [at == draw for at in range(4)]
+    assert (winner["step"], winner["score"]) == (step, pytest.approx(scores[draw, step]))
+    assert {row["model_id"] for row in rows} == {winner["model_id"]} == {run["model_id"]}
+    details = rows[0]["details"]
+    assert (details["selected_draw"], details["selected_step"]) == (draw, step)
+    model = api.get(f"/models/{winner['model_id']}").json()
+    assert details["hparams"] == winner["hparams"] == model["hparams"]
+    assert model["curve"] == curves(experiment)[draw]["curve"]
+    first = api.get("/models?limit=3").json()
+    rest = api.get(f"/models?cursor={first['next']}").json()["items"]
+    assert len({each["hparams"]["lr"] for each in first["items"] + rest}) == 4
+
+
+def test_a_wider_request_trains_only_what_is_new_as_the_dry_run_said(complete, api, trained):
+    def cost(spec):
+        trained.clear()
+        said = api.post("/experiments?dry_run=true", json=spec).json()
+        runs = complete(spec)[0]["runs"]
+        assert said["new_trainings"] == len(trained)
+        for expected, run in zip(said["runs"], runs, strict=True):
+            assert (run["status"], run["reused"]) == ("succeeded", expected["reused"])
+            assert expected["model_id"] in (None, run["model_id"])
+            for promised, draw in zip(expected["draws"], run["draws"], strict=True):
+                assert promised["reused"] == draw["reused"]
+        return len(trained), [len(run["measured"]) for run in said["runs"]]
+
+    assert cost(search_spec(1)) == (1, [0])
+    assert cost(search_spec(2)) == (1, [0])
+    assert cost(search_spec(2)) == (0, [6])
+    assert cost(search_spec(2, epsilon=[0.1, 0.05])) == (0, [6, 0])
+    assert cost(search_spec(3)) == (1, [0])
+    assert cost(search_spec(2, seed=1, epsilon=[0.1, 0.05])) == (2, [0, 0])
+
+
+@one_database
+def test_other_images_are_not_taken_for_the_same(complete, api, settings):
+    folder, spec = write_folders(settings.data), folder_spec(train={"steps": 1})
+    complete(spec)
+
+    def said():
+        (run,) = api.post("/experiments?dry_run=true", json=spec).json()["runs"]
+        return run["reused"], run["measured"]
+
+    (folder / "SUN09/dog/0.jpg").unlink()
+    assert said() == (True, ["Caltech101", "LabelMe", "VOC2007"])
+    (folder / "LabelMe/dog/0.jpg").unlink()
+    assert said() == (False, [])
+
+
+@one_database
+def test_a_stored_sweep_needs_one_process_for_all_its_draws(complete, monkeypatch):
+    complete(search_spec(4))
+    opened = []
+    monkeypatch.setattr(
+        "shiftproof.worker.pipeline.open_dataset",
+        lambda *given, **options: opened.append(1) or open_dataset(*given, **options),
+    )
+    (run,) = complete(search_spec(4))[0]["runs"]
+    assert len(opened) == 2
+    assert all(draw["reused"] and draw["model_id"] for draw in run["draws"])
+
+
+def test_a_draw_that_diverges_fails_alone_and_is_not_trained_again(
+    complete, curves, diverge, trained
+):
+    diverge(lambda recipe: recipe.draw == 0)
+    for expected in (3, 0):
+        trained.clear()
+        experiment, rows = complete(search_spec(3))
+        (run,) = experiment["runs"]
+        assert (experiment["status"], len(trained)) == ("succeeded", expected)
+        assert [draw["status"] for draw in run["draws"]] == ["failed", "succeeded", "succeeded"]
+        assert "became nan at step 6" in run["draws"][0]["error"]
+        assert run["selected_draw"] in (1, 2)
+        assert all(any("1 of 3 draws failed" in w for w in row["warnings"]) for row in rows)
+        assert [point["step"] for point in curves(experiment)[0]["curve"]] == [0, 4]
+
+
+def test_a_sweep_with_no_draw_left_fails_and_a_retry_trains_them_again(api, complete, diverge):
+    faulty = [True]
+    diverge(lambda recipe: faulty and recipe.seed == 0)
+    experiment, rows = complete(search_spec(2))
+    assert (experiment["status"], rows) == ("failed", [])
+    assert experiment["runs"][0]["error"].startswith("Every draw failed. Draw 0: The training loss")
+    faulty.clear()
+    assert api.post(f"/experiments/{experiment['id']}/retry").json()["status"] == "queued"
+    complete(quick_spec(seed=1, train={"steps": 1}))
+    (run,) = api.get(f"/experiments/{experiment['id']}").json()["runs"]
+    assert {each["status"] for each in (run, *run["draws"])} == {"succeeded"}
+
+
+@one_database
+def test_the_oracle_scores_the_targets_other_split_and_every_row_says_so(
+    complete, artifact, tmp_path
+):
+    experiment, rows = complete(search_spec(2, selection="oracle"))
+    dataset = open_dataset(
+        "rotated_digits", "30", root=tmp_path, cache=tmp_path, seed=0, image_size=28
+    )
+    split = dataset.splits("30")[1]
+    for draw in experiment["runs"][0]["draws"]:
+        network = Classifier.from_bytes(artifact(tables.models, draw["model_id"]))
+        right = network(split[torch.arange(len(split))]).argmax(dim=1) == split.labels
+        assert (draw["step"], draw["score"]) == (11, pytest.approx(float(right.float().mean())))
+    assert {(row["selection"], row["warnings"][-1][:7]) for row in rows} == {("oracle", "oracle:")}
+
+
+@one_database
+def test_leave_one_out_shares_folds_and_trains_only_each_winner(
+    complete, api, curves, settings, trained
+):
+    write_folders(settings.data)
+    spec = search_spec(2, folder_spec, "leave_one_out", held_out=["S", "V"])
+    assert api.post("/experiments?dry_run=true", json=spec).json()["new_trainings"] == 2 * 5 + 2
+    experiment, rows = complete(spec)
+    assert len(trained) == 2 * 5 + 2
+    for run in experiment["runs"]:
+        *folds, final = sorted(
+            (each for each in curves(experiment) if each["run_id"] == run["id"]),
+            key=lambda each: each["left_out"] is None,
+        )
+        scores = {}
+        for fold in folds:
+            for point in fold["curve"]:
+                assert list(point["unseen"]) == [fold["left_out"]] != [run["held_out"]]
+                scores.setdefault((fold["draw"], point["step"]), []).extend(
+                    point["unseen"].values()
+                )
+        best = max(scores, key=lambda candidate: fmean(scores[candidate]))
+        assert (final["draw"], final["selected_step"], final["model_id"]) == (
+            *best,
+            run["model_id"],
+        )
+    assert len({row["setting_id"] for row in rows}) == 4
+
+    said = api.post("/experiments?dry_run=true", json=spec).json()
+    assert [run["model_id"] for run in said["runs"]] == [r["model_id"] for r in experiment["runs"]]
+    assert all(run["reused"] for run in complete(spec)[0]["runs"])
+
+
+@one_database
+def test_leave_one_out_falls_back_on_the_next_draw(complete, diverge, settings, monkeypatch):
+    write_folders(settings.data)
+    steps = iter(range(10**6))
+    monkeypatch.setattr("shiftproof.core.training.loop.validate", lambda *_: next(steps))
+    diverge(lambda recipe: recipe.draw == 1 and recipe.left_out is None)
+    (run,) = complete(search_spec(2, folder_spec, "leave_one_out"))[0]["runs"]
+    assert run["draws"][-1]["score"] > run["draws"][0]["score"]
+    assert (run["status"], run["selected_draw"]) == ("succeeded", 0)
+
+
+@one_database
+@pytest.mark.parametrize("selection", ["source_validation", "leave_one_out"])
+def test_the_held_out_images_change_no_choice(complete, artifact, settings, tmp_path, selection):
+    def outcome():
+        spec = folder_spec(train={"steps": 5, "checkpoint_every": 2})
+        spec["search"] = {"draws": 2, "selection": selection, "metric": "robust"}
+        (run,) = complete(spec)[0]["runs"]
+        return [draw["score"] for draw in run["draws"]], artifact(tables.models, run["model_id"])
+
+    folder, others = write_folders(settings.data), write_folders(tmp_path, classes=["dog", "ant"])
+    before = outcome()
+    shutil.rmtree(folder / "SUN09")
+    shutil.copytree(others / "SUN09", folder / "SUN09")
+    assert outcome() == before
+
+
+@one_database
+def test_searches_are_averaged_over_seeds_but_not_with_other_searches(complete):
+    def settings_of(spec):
+        return {row["setting_id"] for row in complete(spec)[1] if row["metric"] == "clean"}
+
+    pinned = search_spec(2)
+    pinned["train"]["hparams"] = {"lr": 1e-3}
+    found = [settings_of(spec) for spec in (search_spec(2, seed=[0, 1]), search_spec(1), pinned)]
+    assert sum(map(len, found)) == len(set.union(*found)) == 3
