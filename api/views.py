@@ -44,6 +44,7 @@ class Cell(BaseModel):
 class Reuse(BaseModel):
     model_id: str | None
     reused: bool = Field(description="Nothing is trained for it: that has been done already")
+    error: str | None
 
 
 class State(Reuse):
@@ -52,7 +53,6 @@ class State(Reuse):
     stage: str | None = Field(description="What it is doing, while it runs")
     progress: float = Field(description="From 0 to 1, over the whole run")
     attempt: int = Field(description="1 on the first try, and 0 before it")
-    error: str | None
     started_at: datetime | None
     finished_at: datetime | None
 
@@ -111,13 +111,19 @@ class PlannedRun(Cell, Reuse):
     @classmethod
     def of(cls, run: RunForecast) -> Self:
         draws = [
-            PlannedDraw(**_draw(child.recipe), reused=child.reused, model_id=child.model_id)
+            PlannedDraw(
+                **_draw(child.recipe),
+                reused=child.reused,
+                model_id=child.model_id,
+                error=child.error,
+            )
             for child in run.children
         ]
         return cls(
             **_cell(run.settings),
             reused=not run.new,
             model_id=run.model_id,
+            error=run.error,
             draws=draws,
             measured=run.measured,
         )
@@ -126,7 +132,7 @@ class PlannedRun(Cell, Reuse):
 class DryRun(BaseModel):
     spec: Fields
     runs: list[PlannedRun]
-    new_trainings: int = Field(description="The most that it would make")
+    new_trainings: int
     reused_trainings: int
 
     @classmethod

@@ -27,6 +27,8 @@ def forecast(dry_run: Document) -> Iterator[str]:
         if run["draws"] and not run["reused"]:
             found = sum(draw["reused"] for draw in run["draws"])
             work = f"trains, and reuses {found} of its search's {len(run['draws'])} trainings"
+        if run["error"]:
+            work = f"would fail as it did before: {run['error']}"
         if run["measured"]:
             work += f"; already measured on {', '.join(run['measured'])}"
         yield f"{run['dataset']}, {label(run)}: {work}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.algorithms import ALGORITHMS, OTHER_NAMES
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.names import fold, match
@@ -39,7 +39,7 @@ def given_hparams(spec: Spec) -> dict[str, float]:
     given: dict[str, float] = {}
     for spelling, value in spec.train.hparams.items():
         with about("train.hparams"):
-            name = match("hyperparameter", spelling, list(known))
+            name = match("hyperparameter", spelling, {n: OTHER_NAMES.get(n, ()) for n in known})
             if name in given:
                 raise InputError(f"{name} is given twice. Keep one.")
         try:

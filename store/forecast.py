@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from sqlalchemy import Connection, RowMapping, Table, select
 
@@ -11,8 +10,8 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, trainings
 from shiftproof.core.hashing import digest
-from shiftproof.store import keys
 from shiftproof.store.database import Database
+from shiftproof.store.keys import Overview
 from shiftproof.store.tables import curves, evaluations, models
 
 _KEYS_PER_QUERY = 500
@@ -24,6 +23,8 @@ class TrainingForecast:
     # It is stored, or an earlier run of the same plan makes it.
     reused: bool
     model_id: str | None
+    # How it diverged before.
+    error: str | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class RunForecast:
     model_id: str | None
     # The environments whose measurement is stored.
     measured: list[str]
+    # Set if every draw is known to diverge.
+    error: str | None
 
 
 def forecast(
@@ -49,8 +52,7 @@ def forecast(
 class _Forecaster:
     def __init__(self, connection: Connection, contents: Mapping[str, Contents]) -> None:
         self._connection = connection
-        self._contents = contents
-        self._outlines = {name: cache(each.outline) for name, each in contents.items()}
+        self._overviews = {name: Overview(each) for name, each in contents.items()}
         self._stored: dict[str, RowMapping] = {}
         self._planned: set[str] = set()
 
@@ -61,7 +63,9 @@ class _Forecaster:
 
     def _run(self, run: RunSettings, recipes: list[tuple[str, Recipe]]) -> RunForecast:
         made = [
-            TrainingForecast(recipe, self._reuses(lookup), self._model_id(lookup))
+            TrainingForecast(
+                recipe, self._reuses(lookup), self._model_id(lookup), self._error(lookup)
+            )
             for lookup, recipe in recipes
         ]
         reuses = [each.reused for each in made]
@@ -74,7 +78,10 @@ class _Forecaster:
         model_id = self._model_id(winner) if winner else None
         measured = self._measured(run, model_id) if model_id else []
         children = made if is_sweep(run) else []
-        return RunForecast(run, children, reuses.count(False), sum(reuses), model_id, measured)
+        errors = {each.recipe.draw: each.error for each in made if each.error}
+        error = errors[0] if len(errors) == run.draws else None
+        counts = reuses.count(False), sum(reuses)
+        return RunForecast(run, children, *counts, model_id, measured, error)
 
     def _winner(self, recipes: list[tuple[str, Recipe]]) -> str | None:
         if not all(lookup in self._stored for lookup, _ in recipes):
@@ -87,11 +94,8 @@ class _Forecaster:
         return self._lookup(candidates[0].recipe) if candidates else None
 
     def _measured(self, run: RunSettings, model_id: str) -> list[str]:
-        dataset = run.model.dataset
-        lookups = {
-            keys.evaluation_lookup(model_id, run, domain, self._outlines[dataset]): domain
-            for domain in self._contents[dataset].domains
-        }
+        overview = self._overviews[run.model.dataset]
+        lookups = {overview.evaluation(model_id, run, domain): domain for domain in overview.sizes}
         query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
         stored = set(self._connection.scalars(query))
         return [domain for lookup, domain in lookups.items() if lookup in stored]
@@ -105,8 +109,12 @@ class _Forecaster:
         row = self._stored.get(lookup)
         return row["id"] if row is not None and "artifact" in row else None
 
+    def _error(self, lookup: str) -> str | None:
+        row = self._stored.get(lookup)
+        return None if row is None else row.get("failure")
+
     def _lookup(self, recipe: Recipe) -> str:
-        return keys.training_lookup(recipe, self._outlines[recipe.dataset])
+        return self._overviews[recipe.dataset].training(recipe)
 
     def _load(self, lookups: Iterable[str]) -> None:
         wanted = list(set(lookups))

@@ -3,9 +3,9 @@
 They order the queue and answer dry runs. Only a worker, which reads the images, decides on reuse.
 """
 
-from collections.abc import Callable
+from functools import cache
 
-from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
     TRAINING_VERSION,
@@ -14,9 +14,6 @@ from shiftproof.core.catalogue.recipes import (
 )
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.core.hashing import digest
-
-# `Contents.outline` of the recipe's dataset.
-Outline = Callable[[str], str]
 
 
 def training_key(recipe: Recipe) -> str:
@@ -28,13 +25,20 @@ def measuring_key(run: RunSettings) -> str:
     return digest([run.model.identifying(), run.question])
 
 
-def training_lookup(recipe: Recipe, outline: Outline) -> str:
-    reads_target = recipe.left_out is not None or recipe.selection == ORACLE
-    domains = DATASETS[recipe.dataset].domains
-    outlines = [outline(name) for name in domains if reads_target or name != recipe.held_out]
-    return digest([TRAINING_VERSION, recipe.identifying(), outlines])
+class Overview:
+    """A dataset's file names and sizes, and the `lookup` of stored work on it."""
 
+    def __init__(self, contents: Contents) -> None:
+        self.sizes = contents.domains
+        self._outline = cache(contents.outline)
 
-def evaluation_lookup(model_id: str, run: RunSettings, domain: str, outline: Outline) -> str:
-    sample = [domain, outline(domain), run.max_examples]
-    return digest([MEASURING_VERSION, model_id, sample, run.question])
+    def training(self, recipe: Recipe) -> str:
+        reads_target = recipe.left_out is not None or recipe.selection == ORACLE
+        read = [name for name in self.sizes if reads_target or name != recipe.held_out]
+        return digest([TRAINING_VERSION, recipe.identifying(), list(map(self._outline, read))])
+
+    def evaluation(self, model_id: str, run: RunSettings, domain: str) -> str:
+        size = self.sizes[domain]
+        scored = size - size // 5 if domain == run.model.held_out else size // 5
+        sample = [domain, self._outline(domain), min(run.max_examples or scored, scored)]
+        return digest([MEASURING_VERSION, model_id, sample, run.question])

@@ -19,6 +19,8 @@ class Child(NamedTuple):
     attempt: int
     error: str | None
     reused: bool
+    # It failed, and not by diverging: another try might succeed.
+    lost: bool
 
 
 def children(database: Database, claim: Claim) -> list[Child]:
@@ -29,8 +31,12 @@ def children(database: Database, claim: Claim) -> list[Child]:
     with database.read() as connection:
         rows = connection.execute(query).all()
     return [
-        Child(r.id, RECIPE.validate_python(r.settings), r.status, r.attempt, r.error, r.reused)
-        for r in rows
+        Child(
+            *(row.id, RECIPE.validate_python(row.settings), row.status, row.attempt, row.error),
+            reused=row.reused,
+            lost=row.status == Status.FAILED and row.curve_id is None,
+        )
+        for row in rows
     ]
 
 

@@ -19,6 +19,8 @@ class Choice:
     model: Model
     # Why each draw that failed did so.
     failures: dict[int, str]
+    # Those of them that did not diverge, but met a fault such as a want of memory.
+    lost: list[int]
 
 
 class Chooser:
@@ -42,7 +44,8 @@ class Chooser:
             found = self._trainer.model(recipe, progress)
             if isinstance(found, Model):
                 self._note(model_id=found.id, curve_id=None, choice=self._record(recipe))
-                return Choice(found, self._failures)
+                lost = {child.recipe.draw for child in self._children if child.lost}
+                return Choice(found, self._failures, sorted(lost))
             self._note(curve_id=found.curve_id)
             self._failures[recipe.draw] = str(found.error)
         draw, cause = min(self._failures.items())
@@ -93,8 +96,14 @@ def selection_warnings(run: RunSettings, choice: Choice) -> list[str]:
             "are not those of an unseen domain"
         )
     if failed := sorted(choice.failures):
+        cure = "; post the spec again to try those that did not diverge" if choice.lost else ""
         warnings.append(
             f"failed_draws: {len(failed)} of {run.draws} draws failed and could not be chosen "
-            f"(draw {', '.join(map(str, failed))})"
+            f"(draw {', '.join(map(str, failed))}){cure}"
+        )
+    if choice.model.checkpoint.updates == 0:
+        warnings.append(
+            "untrained: the discriminator took every step before the selected checkpoint, so the "
+            "classifier is as it began; raise train.steps"
         )
     return warnings

@@ -13,7 +13,7 @@ from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed, digest
 from shiftproof.core.progress import Progress
 from shiftproof.core.subject import GRADIENT_COST
-from shiftproof.store.keys import Outline, evaluation_lookup
+from shiftproof.store.keys import Overview
 from shiftproof.store.tables import evaluations
 from shiftproof.worker.job import Job
 from shiftproof.worker.models import Model
@@ -38,7 +38,7 @@ def measuring_cost(run: RunSettings, classes: int) -> float:
 
 
 def measure(
-    job: Job, run: RunSettings, model: Model, split: Split, outline: Outline, progress: Progress
+    job: Job, run: RunSettings, model: Model, split: Split, overview: Overview, progress: Progress
 ) -> Evaluation:
     domain, settings = split.domain, run.measure
     sample = [domain.name, domain.fingerprint, len(split)]
@@ -48,7 +48,7 @@ def measure(
     if stored is None:
         outcomes, found = _measure(job, run, model, split, progress)
         row = {"id": identity, "model_id": model.id, "environment": domain.name}
-        row["lookup"] = evaluation_lookup(model.id, run, domain.name, outline)
+        row["lookup"] = overview.evaluation(model.id, run, domain.name)
         examples = {"index": split.indices.clone(), "label": split.labels}
         content = safetensors.torch.save(examples | outcomes)
         stored = job.keep(evaluations, row | found | {"device": model.device.type}, content)

@@ -1,7 +1,7 @@
 """A run's trainings: each from the store if it was done before, and otherwise done now."""
 
 from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,8 @@ from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress
 from shiftproof.core.training.loop import DivergedError, train, training_cost
 from shiftproof.core.training.material import Material
-from shiftproof.store import keys, shelf
+from shiftproof.store import shelf
+from shiftproof.store.keys import Overview
 from shiftproof.store.tables import curves, models
 from shiftproof.worker.devices import choose_device
 from shiftproof.worker.job import Job, Stored, patiently
@@ -50,6 +51,12 @@ class Outcome(NamedTuple):
             return cls(read_curve(row["curve"]), model_id=row["id"])
         return cls(read_curve(row["curve"]), curve_id=row["id"], error=row["failure"])
 
+    @classmethod
+    def recalled(cls, row: RowMapping) -> "Outcome":
+        outcome = cls.of(row)
+        note = "This is remembered from an earlier run."
+        return outcome._replace(error=outcome.error and f"{outcome.error} {note}")
+
     @property
     def columns(self) -> dict[str, Any]:
         """What the run's row says of it."""
@@ -60,13 +67,13 @@ class Trainer:
     def __init__(self, job: Job, dataset: Dataset) -> None:
         self._job = job
         self._dataset = dataset
-        self.outline = cache(dataset.contents.outline)
+        self.overview = Overview(dataset.contents)
         self.trained_any = False
 
     def known(self, recipe: Recipe) -> Outcome | None:
         table = models if recipe.left_out is None else curves
         row = self._find(table, self._identity(recipe)) or self._divergence(recipe)
-        return None if row is None else Outcome.of(row)
+        return None if row is None else Outcome.recalled(row)
 
     def cost(self, recipe: Recipe) -> float:
         return 0 if self.known(recipe) else training_cost(recipe, self._material(recipe))
@@ -81,7 +88,7 @@ class Trainer:
         """The model with its weights, or the outcome of a training that diverged."""
         identity, stored = self._job.recall(models, self._identity(recipe))
         if stored is None and (row := self._divergence(recipe)):
-            return Outcome.of(row)
+            return Outcome.recalled(row)
         row, weights = stored or self._train(recipe, identity, progress)
         if (outcome := Outcome.of(row)).error:
             return outcome
@@ -96,7 +103,7 @@ class Trainer:
     def _train(self, recipe: Recipe, identity: str, progress: Progress) -> Stored:
         self._job.begin("training")
         self.trained_any = True
-        row = {"id": identity, "lookup": keys.training_lookup(recipe, self.outline)}
+        row = {"id": identity, "lookup": self.overview.training(recipe)}
         try:
             trained = train(_pinned(recipe), self._material(recipe), choose_device(), progress)
         except DivergedError as error:
@@ -110,7 +117,7 @@ class Trainer:
             "selected_step": trained.selected.step,
             "curve": list(map(asdict, trained.curve)),
         }
-        return self._job.keep(models, row | model, trained.network.to_bytes())
+        return self._job.keep(models, row | model, trained.network.to_checked_bytes())
 
     def _keep_curve(self, row: dict[str, str], curve: Curve) -> Stored:
         job, whole = self._job, {**row, "curve": list(map(asdict, curve))}

@@ -22,13 +22,14 @@ def perform(job: Job) -> None:
 
 def _train_child(job: Job, recipe: Recipe) -> None:
     trainer = Trainer(job, _read(job, recipe))
-    siblings = patiently(lambda: sweeps.children(job.database, job.claim))
-    found = {
-        sibling.id: outcome.columns
-        for sibling in siblings
-        if not sibling.attempt and (outcome := trainer.known(sibling.recipe))
-    }
-    patiently(lambda: sweeps.settle(job.database, job.claim, found))
+    if trainer.known(recipe):  # then its siblings may well be, too
+        siblings = patiently(lambda: sweeps.children(job.database, job.claim))
+        found = {
+            sibling.id: outcome.columns
+            for sibling in siblings
+            if not sibling.attempt and (outcome := trainer.known(sibling.recipe))
+        }
+        patiently(lambda: sweeps.settle(job.database, job.claim, found))
 
     own = trainer.outcome(recipe, job.advance)
     job.note(model_id=own.model_id, curve_id=own.curve_id, reused=not trainer.trained_any)
@@ -52,7 +53,7 @@ def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
 
     choice = chooser.choose(training)
     evaluations = [
-        measure(job, run, choice.model, split, trainer.outline, progress)
+        measure(job, run, choice.model, split, trainer.overview, progress)
         for split, progress in zip(scored, measuring, strict=True)
     ]
 

@@ -33,9 +33,9 @@ def result_rows(
         "train_epsilon": recipe.epsilon,
     }
     selection = selection_details(run, choice)
-    # A sweep's setting is its search, whichever draw won it.
+    # A sweep's setting is its search, whichever draw won it. One that lost draws is another.
     shared = {"seed": None, "held_out": None, "weights": choice.model.recipe.weights}
-    search = [run.draws, run.searched] if run.draws > 1 else []
+    search = [run.draws, run.searched, choice.lost] if run.draws > 1 else []
     setting = digest(
         [
             TRAINING_VERSION,

@@ -1,4 +1,4 @@
-"""The training algorithms. Hyperparameters have DomainBed's names where it has them."""
+"""The training algorithms and their hyperparameters."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +20,13 @@ _COMMON = (
     _real("weight_decay", "Coupled decay of every parameter", 0, 1, 0, _tens(-6, -2), (0, None)),
     _real("dropout", "Dropout on the features", 0, 0.99, 0, _DROPOUT_RATES, (0, None)),
 )
+# DomainBed's names, where ours differ.
+OTHER_NAMES = {
+    "lr": ("lr_g",),
+    "weight_decay": ("weight_decay_g",),
+    "dropout": ("resnet_dropout",),
+    "dann_lambda": ("lambda",),
+}
 
 
 @dataclass(frozen=True)

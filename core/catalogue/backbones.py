@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from shiftproof.core.catalogue.names import Registry, match, nearest, quoted
+from shiftproof.core.catalogue.names import Registry, match, nearest, quoted, unknown
 from shiftproof.core.errors import InputError
 
 TIMM_PREFIX = "timm:"
@@ -33,7 +33,7 @@ class BackboneEntry:
 
     def tag(self, asked: str) -> str:
         if self.weights == (DEFAULT_TAG,):
-            return _timm_word("tag", asked)
+            return _timm_tag(self.name.removeprefix(TIMM_PREFIX), asked)
         return match(f"{self.name} tag", asked, self.weights)
 
 
@@ -77,7 +77,7 @@ def find_backbone(name: str) -> BackboneEntry:
         )
     if not dot:
         return BackboneEntry(TIMM_PREFIX + architecture, _TIMM, (DEFAULT_TAG,))
-    tag = _timm_word("tag", tag)
+    tag = _timm_tag(architecture, tag)
     return BackboneEntry(f"{TIMM_PREFIX}{architecture}.{tag}", _TIMM, (tag,))
 
 
@@ -91,11 +91,27 @@ def _timm_word(kind: str, typed: str) -> str:
     return word
 
 
+def _timm_tag(architecture: str, typed: str) -> str:
+    tag, written = _timm_word("tag", typed), _timm_tags()
+    own = sorted(other for name, other in written if name == architecture)
+    # A few models get their tags in a loop, so only one that is written nowhere is surely wrong.
+    if own and tag not in (DEFAULT_TAG, *(other for _, other in written)):
+        raise unknown(f"{architecture} tag", tag, own)
+    return tag
+
+
 @cache
 def timm_architectures() -> list[str]:
-    """Read from timm's source, since importing it loads torch. Empty where it is not installed."""
+    return re.findall(r"^@register_model\s+def (\w+)", _timm_source(), re.MULTILINE)
+
+
+@cache
+def _timm_tags() -> list[tuple[str, str]]:
+    return re.findall(r"""^\s+['"](\w+)\.(\w+)['"]\s*:""", _timm_source(), re.MULTILINE)
+
+
+def _timm_source() -> str:
+    """Read as text, since importing timm loads torch. Empty where it is not installed."""
     spec = find_spec("timm")
-    if spec is None or spec.origin is None:
-        return []
-    sources = (path.read_text("utf-8") for path in Path(spec.origin).parent.glob("models/*.py"))
-    return re.findall(r"^@register_model\s+def (\w+)", "\n".join(sources), re.MULTILINE)
+    paths = Path(spec.origin).parent.glob("models/*.py") if spec and spec.origin else ()
+    return "\n".join(path.read_text("utf-8") for path in paths)

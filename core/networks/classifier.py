@@ -1,14 +1,16 @@
 """A backbone with a linear head, and its stored form."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pkgutil import resolve_name
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
-from shiftproof.core.catalogue.backbones import find_backbone
+from shiftproof.core.catalogue.backbones import TIMM_PREFIX, find_backbone
+from shiftproof.core.errors import ShiftproofError
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Classifier(nn.Module):
         """A safetensors file that carries its own blueprint."""
         blueprint = asdict(self.blueprint)
         del blueprint["download"]
+        if self.blueprint.backbone.startswith(TIMM_PREFIX):
+            # timm builds some models with other constants when it loads their weights.
+            blueprint["eps"] = [layer.eps for layer in self._norm_layers()]
         tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
         return safetensors.torch.save(tensors, {"shiftproof": json.dumps(blueprint)})
 
@@ -70,7 +75,27 @@ class Classifier(nn.Module):
         tensors = safetensors.torch.load(content)
         # The library reads metadata from paths only. The header is JSON, after its own length.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        blueprint = Blueprint(**json.loads(header["__metadata__"]["shiftproof"]))
-        network = cls(replace(blueprint, download=False))
+        blueprint = json.loads(header["__metadata__"]["shiftproof"])
+        constants = blueprint.pop("eps", [])
+        network = cls(Blueprint(**blueprint, download=False))
+        for layer, eps in zip(network._norm_layers(), constants, strict=False):
+            layer.eps = eps
         network.load_state_dict(tensors)
         return network.eval()
+
+    def to_checked_bytes(self) -> bytes:
+        """As `to_bytes`, once the file is seen to give this network back."""
+        content, shape = self.to_bytes(), self.blueprint
+        size = (2, shape.channels, shape.image_size, shape.image_size)
+        images = torch.rand(size, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            own, restored = self.cpu().eval()(images), self.from_bytes(content)(images)
+        if not torch.allclose(own, restored, rtol=1e-4, atol=1e-5, equal_nan=True):
+            raise ShiftproofError(
+                f"{shape.backbone} answers differently when it is built again from its stored "
+                "weights, so no figure would describe the trained model. Choose another backbone."
+            )
+        return content
+
+    def _norm_layers(self) -> list[Any]:
+        return [each for each in self.modules() if isinstance(getattr(each, "eps", None), float)]

@@ -48,16 +48,19 @@ def _create(blueprint: Blueprint) -> nn.Module:
     architecture, tag = _architecture(blueprint.backbone), None
     if blueprint.weights is not None and blueprint.download:
         tag = published_tag(blueprint.backbone, blueprint.weights)
+    elif blueprint.weights in _tags(architecture):  # a few models take their shape from it
+        tag = blueprint.weights
+    pretrained = tag is not None and blueprint.download
     config = timm.get_pretrained_cfg(architecture)
     sized = {"img_size": blueprint.image_size} if config and config.fixed_input_size else {}
     options = {"num_classes": 0, "in_chans": blueprint.channels, **sized}
     name = f"{architecture}.{tag}" if tag else architecture
     try:
-        return timm.create_model(name, pretrained=tag is not None, **options)  # type: ignore[arg-type]
+        return timm.create_model(name, pretrained, **options)  # type: ignore[arg-type]
     except AssertionError as error:
         raise _wrong_size(blueprint, error) from error
     except Exception as error:  # the hub, its HTTP client and the file's reader each have their own
-        if tag is None:
+        if not pretrained:
             raise
         others = ", ".join(other for other in _tags(architecture) if other != tag) or "it has none"
         raise ShiftproofError(

@@ -125,6 +125,12 @@ def test_what_is_not_there_is_a_404_problem(api, path):
         ),
         ({"algorithm": "irm", "train": {"batch_size": 1}}, "train.batch_size", "2 or more"),
         ({"backbone": "timm:resnet_50x"}, "backbone", "Did you mean 'resnet50"),
+        ({"backbone": "timm:resnet18.a1_in1"}, "backbone", "Did you mean 'a1_in1k'"),
+        (
+            {"algorithm": "dann", "train": {"hparams": {"lr": 1, "lr_g": 1}}},
+            "train.hparams",
+            "twice",
+        ),
         ({"backbone": "timm:hf-hub:me/model"}, "backbone", "no timm model"),
         ({"backbone": "timm:resnet18.../w"}, "backbone", "no timm tag"),
         ({"backbone": "timm:resnet18", "train": {"weights": "/w"}}, "train.weights", "no timm tag"),

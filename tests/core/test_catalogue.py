@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.backbones import BACKBONES, timm_architectures
+from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone, timm_architectures
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.names import match
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
@@ -26,6 +26,8 @@ def test_every_entry_points_to_code(registry):
 
 def test_timms_models_are_known_without_importing_it():
     assert set(timm_architectures()) == set(timm.list_models())
+    for name in timm.list_pretrained():
+        assert find_backbone(f"timm:{name}").weights == (name.partition(".")[2],)
 
 
 def test_every_weights_tag_is_one_of_timms():

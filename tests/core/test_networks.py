@@ -60,6 +60,15 @@ def test_vit_base_gives_the_features_of_googles_own_model(pretrained, side):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_constants_that_are_not_weights_come_back_or_the_file_is_refused():
+    network = Classifier(Blueprint("timm:test_resnet", 3, 16, 2))
+    network.featurizer[1].bn1.eps = 0.5
+    assert Classifier.from_bytes(network.to_checked_bytes()).featurizer[1].bn1.eps == 0.5
+    network.featurizer[1].act1 = torch.nn.Tanh()
+    with pytest.raises(ShiftproofError, match="answers differently"):
+        network.to_checked_bytes()
+
+
 def test_a_timm_model_gets_the_normalisation_of_its_own_weights():
     normalise = Classifier(Blueprint(OTHERS[1], 3, 32, 2)).featurizer[0]
     assert normalise(torch.eye(2).expand(1, 3, 2, 2)).unique().tolist() == [-1, 1]

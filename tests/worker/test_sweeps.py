@@ -108,7 +108,7 @@ def test_a_wider_request_trains_only_what_is_new_as_the_dry_run_said(complete, a
 @one_database
 def test_other_images_are_not_taken_for_the_same(complete, api, settings):
     folder, spec = write_folders(settings.data), folder_spec(train={"steps": 1})
-    complete(spec)
+    complete(spec | {"evaluate": spec["evaluate"] | {"max_examples": 16}})
 
     def said():
         (run,) = api.post("/experiments?dry_run=true", json=spec).json()["runs"]
@@ -155,11 +155,32 @@ def test_a_sweep_with_no_draw_left_fails_and_a_retry_trains_them_again(api, comp
     experiment, rows = complete(search_spec(2))
     assert (experiment["status"], rows) == ("failed", [])
     assert experiment["runs"][0]["error"].startswith("Every draw failed. Draw 0: The training loss")
+    (said,) = api.post("/experiments?dry_run=true", json=search_spec(2)).json()["runs"]
+    assert "nan at step 6" in said["error"]
     faulty.clear()
     assert api.post(f"/experiments/{experiment['id']}/retry").json()["status"] == "queued"
     complete(quick_spec(seed=1, train={"steps": 1}))
     (run,) = api.get(f"/experiments/{experiment['id']}").json()["runs"]
     assert {each["status"] for each in (run, *run["draws"])} == {"succeeded"}
+
+
+@one_database
+def test_a_search_that_lost_a_draw_is_not_pooled_with_the_whole_one(complete, trained, monkeypatch):
+    train = models.train
+    with monkeypatch.context() as patch:
+        patch.setattr(models, "train", lambda one, *rest: 1 / 0 if one.draw else train(one, *rest))
+        short = complete(search_spec(2))[1][0]
+    whole = complete(search_spec(2))[1][0]
+    assert "post the spec again" in short["warnings"][-1]
+    assert short["setting_id"] != whole["setting_id"]
+    assert [recipe.draw for recipe in trained] == [0, 1]
+
+
+@one_database
+def test_a_classifier_that_never_had_a_turn_is_flagged(complete):
+    train = {"steps": 3, "hparams": {"d_steps_per_g_step": 7}}
+    _, rows = complete(quick_spec(algorithm="dann", train=train))
+    assert rows[0]["warnings"][-1].startswith("untrained")
 
 
 @one_database
