@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 
 from shiftproof.api import problems
-from shiftproof.api.routes import catalogue, experiments, health, models, results
+from shiftproof.api.routes import catalogue, certificates, experiments, health, models, results
 from shiftproof.api.services import Services
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
@@ -34,7 +34,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.services = services
     problems.install(app)
-    for module in (experiments, results, models, catalogue, health):
+    for module in (experiments, results, certificates, models, catalogue, health):
         app.include_router(module.router)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
     return app

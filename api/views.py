@@ -186,7 +186,7 @@ def _cell(run: RunSettings) -> Fields:
             "metric": run.model.selection_metric,
             "searched": run.searched,
         },
-        "evaluate": None if certified else _pick(measure, "attacks") | sample,
+        "evaluate": None if certified else _pick(measure, "attacks epsilons") | sample,
         "certify": _pick(measure, "samples alpha radii method") | sample if certified else None,
     }
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from shiftproof.cli import data, parts, run, serve
+from shiftproof.cli import bench, data, parts, run, serve
 from shiftproof.cli.terminal import say
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
@@ -17,7 +17,7 @@ FAILED = 1
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run.run, serve.serve, parts.api, parts.worker, parts.migrate):
+for command in (run.run, serve.serve, parts.api, parts.worker, parts.migrate, bench.bench):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

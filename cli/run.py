@@ -9,7 +9,7 @@ import typer
 
 from shiftproof.cli.specs import read_spec
 from shiftproof.cli.sweeps import choices, forecast
-from shiftproof.cli.tables import print_results
+from shiftproof.cli.tables import print_envelopes, print_results
 from shiftproof.cli.terminal import say
 from shiftproof.cli.watch import label, watch
 from shiftproof.client import ServiceError
@@ -61,11 +61,13 @@ def run(
                 say("Cancelled. Finished models and evaluations are kept for the next time.")
             raise
         rows = client.results(experiment_id=experiment["id"])
+        families = [] if as_json else client.certificates(experiment["id"])
 
     if as_json:
         print(json.dumps(rows, indent=1))
     else:
         print_results(rows)
+        print_envelopes(families)
     for line in choices(experiment):
         say(line)
     for each in experiment["runs"]:

@@ -13,7 +13,8 @@ from shiftproof.client.http import Document
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-_ATTACKED = "Accuracy under attack, %: upper bounds on robustness"
+_ATTACKED = "Accuracy under attack, %: upper bounds on robustness, for the base classifier"
+_ENVELOPE = "Envelope of certified accuracy, %: the best smoothed classifier at each radius"
 _CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
 
 
@@ -24,41 +25,80 @@ def radius_text(epsilon: float) -> str:
 
 
 def print_results(rows: list[Document]) -> None:
-    runs = _grouped(rows, lambda row: row["run_id"]).values()
+    runs = [
+        part
+        for run in _grouped(rows, lambda row: row["run_id"]).values()
+        for part in _by_radius(run)
+    ]
     for title, comparable in sorted(_grouped(runs, _title).items()):
-        table = _table(comparable)
-        out.print(f"\n{title}", style="bold", soft_wrap=True)
-        # A table squeezed to the window would cut digits off.
-        table.width = out.measure(table, options=out.options.update_width(10**6)).maximum
-        out.print(table, crop=False, width=table.width)
+        print_table(title, _table(comparable))
     if rows:
         out.print("Under each target figure: its 95 % interval over the n examples.", style="dim")
     _print_warnings(rows)
 
 
+def _by_radius(run: list[Document]) -> list[list[Document]]:
+    """The run's rows for each ε, each with those that have none."""
+    radii = sorted({row["epsilon"] for row in run} - {None})
+    return [[row for row in run if row["epsilon"] in (None, radius)] for radius in radii] or [run]
+
+
+def print_envelopes(families: list[Document]) -> None:
+    for family in families:
+        if len(family["target"]["curves"]) < 2:
+            continue
+        table = new_table()
+        for heading in ("radius", "target", "σ", "sources", "σ"):
+            table.add_column(heading, justify="right")
+        for at, radius in enumerate(family["radii"]):
+            best = [
+                (f"{100 * side['envelope'][at]:.1f}", f"{side['envelope_sigma'][at]:g}")
+                for side in (family["target"], family["source"])
+            ]
+            table.add_row(f"{radius:.4g}", *best[0], *best[1])
+        model = f"{_where(family)}, {family['algorithm']}"
+        if family["train_epsilon"] is not None:
+            model += f" ε {radius_text(family['train_epsilon'])}"
+        print_table(f"{model}\n{_ENVELOPE}\n{family['smoothing']}; radii: {family['unit']}", table)
+
+
+def new_table(*headings: str) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+
+
+def _where(row: Document) -> str:
+    return f"{row['dataset']}, held out {row['held_out']}, {row['backbone']}, seed {row['seed']}"
+
+
+def print_table(title: str, table: Table) -> None:
+    out.print(f"\n{title}", style="bold", soft_wrap=True)
+    # A table squeezed to the window would cut digits off.
+    table.width = out.measure(table, options=out.options.update_width(10**6)).maximum
+    out.print(table, crop=False, width=table.width)
+
+
 def _title(run: list[Document]) -> str:
     last = run[-1]
-    where = (
-        f"{last['dataset']}, held out {last['held_out']}, {last['backbone']}, seed {last['seed']}"
-    )
+    where = _where(last)
     if last["sigma"] is not None:
         details = last["details"]
-        noise = f"{last['smoothing']} σ {last['sigma']:g}, {details['samples']:,} samples"
-        return f"{where}\n{_CERTIFIED}\n{noise}, α {details['alpha']:g}"
+        noise = f"{last['smoothing']} σ {last['sigma']:g}, {details['method']}"
+        noise += f", {details['samples']:,} samples"
+        return f"{where}\n{_CERTIFIED}\n{noise}, α {details['alpha']:g}; radii: {details['unit']}"
     if last["epsilon"] is None:
         return f"{where}\nAccuracy, %"
     return f"{where}\n{_ATTACKED}\n{last['norm']} ε {radius_text(last['epsilon'])}"
 
 
 def _table(runs: list[list[Document]]) -> Table:
-    table = Table("algorithm", "domain", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+    table = new_table("algorithm", "domain")
     headings = list(dict.fromkeys(_heading(row) for row in runs[0]))
     for heading in ("n", *headings):
         table.add_column(heading, justify="right")
     algorithms = [run[0]["algorithm"] for run in runs]
     for run in runs:
         name = run[0]["algorithm"]
-        if algorithms.count(name) > 1:
+        if algorithms.count(name) > 1 and run[0]["train_epsilon"] is not None:
             name += f" ε {radius_text(run[0]['train_epsilon'])}"
         for environment, rows in _grouped(run, lambda row: row["environment"]).items():
             cells = (name, f"{rows[0]['role']} {environment}", str(rows[0]["n"]))
@@ -73,7 +113,7 @@ def _table(runs: list[list[Document]]) -> Table:
 
 def _heading(row: Document) -> str:
     if row["metric"] == "certified":
-        return f"{row['radius']:g}"
+        return f"{row['radius']:.4g}"
     return str(row["metric"]) + (" variant" if row["details"].get("variant") else "")
 
 
@@ -89,7 +129,7 @@ def _interval(row: Document) -> str:
 
 def _print_warnings(rows: list[Document]) -> None:
     def place(row: Document) -> str:
-        twin = "" if row["sigma"] is None else f" σ {row['sigma']:g}"
+        twin = "" if row["sigma"] is None else f" {row['smoothing']} σ {row['sigma']:g}"
         return f"{row['algorithm']}{twin} on {row['environment']}"
 
     everywhere = set(map(place, rows))

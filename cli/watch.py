@@ -22,7 +22,7 @@ def label(run: Document) -> str:
     if run["epsilon"] is not None:
         parts.append(f"ε {radius_text(run['epsilon'])}")
     if run["sigma"] is not None:
-        parts.append(f"σ {run['sigma']:g}")
+        parts.append(f"{run['smoothing']} σ {run['sigma']:g}")
     if run["seed"]:
         parts.append(f"seed {run['seed']}")
     return ", ".join(parts)

@@ -55,6 +55,10 @@ class Client:
         """Every row that matches. A filter takes one value or a list."""
         return self._all("/results", filters)
 
+    def certificates(self, experiment_id: str) -> list[Document]:
+        """Its certified-accuracy curves, with their envelopes over σ."""
+        return self._all(f"/experiments/{quote(experiment_id, safe='')}/certificates", {})
+
     def datasets(self) -> list[Document]:
         return self._all("/datasets", {})
 

@@ -9,10 +9,13 @@ from torch import Tensor
 
 Result = TypeVar("Result")
 
-LARGEST_CHUNK = 500
-# 32 colour images of 224×224 on a CPU, and 128 on a GPU.
+# The most images in a chunk. Those that are smaller than a digit go in larger ones.
+_CPU_IMAGES, _GPU_IMAGES = 500, 8192
+_DIGIT, _MOST_GROWTH = 28 * 28, 20
+# But never more than 32 colour images of 224×224 on a CPU.
 _CPU_VALUES = 32 * 3 * 224 * 224
-_GPU_VALUES = 4 * _CPU_VALUES
+# A ViT's gradient keeps about 1,000 bytes for each input value. The rest is left for neighbours.
+_GPU_BYTES_PER_VALUE = 2500
 
 
 class Images(Protocol):
@@ -29,9 +32,13 @@ class Chunker:
 
     @classmethod
     def fitting(cls, images: Images, device: torch.device) -> Self:
-        """Sized by the image, not by free memory: random draws, and so figures, depend on it."""
-        budget = _CPU_VALUES if device.type == "cpu" else _GPU_VALUES
-        return cls(max(1, min(LARGEST_CHUNK, budget // images[torch.tensor([0])].numel())))
+        """By the device's whole memory, not what is free: random draws and figures depend on it."""
+        most, values = _CPU_IMAGES, _CPU_VALUES
+        if device.type == "cuda":
+            memory = torch.cuda.get_device_properties(device).total_memory
+            most, values = _GPU_IMAGES, memory // _GPU_BYTES_PER_VALUE
+        each = images[torch.tensor([0])].numel()
+        return cls(max(1, min(most * max(1, min(_DIGIT // each, _MOST_GROWTH)), values // each)))
 
     def map(self, work: Callable[[Tensor], Result], positions: Tensor) -> Iterator[Result]:
         """`work` on each chunk. One that runs out of memory is halved and tried again."""
@@ -39,10 +46,27 @@ class Chunker:
             chunk = positions[: self.size]
             try:
                 result = work(chunk)
-            except torch.OutOfMemoryError:
-                if len(chunk) == 1:
+            except (RuntimeError, MemoryError) as error:
+                if len(chunk) == 1 or not _out_of_memory(error):
                     raise
                 self.size = len(chunk) // 2
             else:
                 positions = positions[len(chunk) :]
                 yield result
+
+    def apply(self, work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> list[Tensor]:
+        """As `work(*batches)`, but in chunks."""
+
+        def on(chunk: Tensor) -> tuple[Tensor, ...]:
+            first = int(chunk[0])
+            return work(*(batch[first : first + len(chunk)] for batch in batches))
+
+        parts = list(self.map(on, torch.arange(len(batches[0]))))
+        return list(parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True)))
+
+
+def _out_of_memory(error: Exception) -> bool:
+    # On a CPU, torch has no class for it.
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        "can't allocate memory" in str(error)
+    )

@@ -16,9 +16,7 @@ from shiftproof.core.certification.certifier import certify_examples
 from shiftproof.core.certification.fixed import ABSTAIN
 from shiftproof.core.errors import InputError
 from shiftproof.core.subject import examined
-
-# Resizing leaves pure black and pure white this far outside [0, 1].
-_ROUNDING = 1e-5
+from shiftproof.core.trust import in_range
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,8 +63,8 @@ def evaluate(
 ) -> AttackReport:
     """Attack `model`, which maps images in [0, 1] to logits, on the device where it is.
 
-    `pgd` includes FGSM and `autoattack` includes `pgd`, whichever are listed. Raises
-    `ValueError` for an argument that cannot be used.
+    `pgd` includes FGSM, and `fast` and `autoattack` each include `pgd`, whichever are listed.
+    Raises `ValueError` for an argument that cannot be used.
     """
     norm = match("norm", norm, NORMS)
     with _argument("epsilon"):
@@ -111,8 +109,9 @@ def certify(
 ) -> CertificateReport:
     """Certify the smoothed version of `model`, on the device where it is.
 
-    The default radii run from 0 to 3σ, as far as the samples can reach. Raises `ValueError` for
-    an argument that cannot be used, such as a radius beyond that reach.
+    `sequential` stops sampling an image once its answer at these radii is settled, so its radius
+    may be smaller than `fixed` would find. Raises `ValueError` for an argument that cannot be
+    used, such as a radius beyond the samples' reach.
     """
     entry = smoothings.SMOOTHINGS[smoothing]
     method = match("method", method, smoothings.METHODS)
@@ -153,12 +152,7 @@ def _checked(model: object, images: Tensor, labels: Tensor) -> tuple[Tensor, Ten
         raise InputError(f"images must be one or more, as N×C×H×W, not {tuple(images.shape)}.")
     if not images.is_floating_point():
         raise InputError(f"images must be floats in [0, 1], not {images.dtype}. Divide by 255.")
-    low, high = float(images.min()), float(images.max())
-    if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
-        raise InputError(
-            f"images must lie in [0, 1], but run from {low:g} to {high:g}. Pass them before "
-            "normalisation, and make that the model's first layer."
-        )
+    in_range(images)
     if labels.shape != images.shape[:1] or labels.is_floating_point() or labels.min() < 0:
         raise InputError(
             f"labels must be {len(images)} class numbers from 0 up, one for each image, not "

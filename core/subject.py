@@ -1,5 +1,6 @@
 """A model under examination: frozen, in full precision, and left as it was found."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shiftproof.core.chunks import Chunker
 from shiftproof.core.errors import InputError
 
 # A forward and backward pass, in forward passes. Only progress estimates use it.
@@ -43,9 +45,13 @@ class Subject:
             )
         self.device = tensors[0].device if tensors else torch.device("cpu")
         self.random = False
+        self.probabilities = False
+        self.tally: Counter[str] = Counter()
         self.warnings: list[str] = []
         # Told the size of each batch that passes through.
         self.on_pass: Callable[[int], None] = lambda count: None
+        # Whoever has the images fits it to them.
+        self.chunker = Chunker(500)
         self._model = model
         self._dtype = dtypes[0] if dtypes else torch.float32
 
@@ -64,9 +70,13 @@ class Subject:
         return logits.to(torch.float32, copy=True)
 
     @torch.no_grad()
+    def logits(self, images: Tensor) -> Tensor:
+        """For any number of images."""
+        return self.chunker.apply(lambda chunk: (self(chunk),), images)[0]
+
     def right(self, images: Tensor, labels: Tensor) -> Tensor:
         passes = VOTES if self.random else 1
-        votes = torch.stack([is_right(self(images), labels) for _ in range(passes)])
+        votes = torch.stack([is_right(self.logits(images), labels) for _ in range(passes)])
         return 2 * votes.sum(dim=0) > passes
 
     def warn(self, warning: str) -> None:

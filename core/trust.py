@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from shiftproof.core.chunks import Chunker, Images
+from shiftproof.core.chunks import Images
+from shiftproof.core.errors import InputError
 from shiftproof.core.subject import VOTES, Subject, require_finite
 
 # AutoAttack's own thresholds.
 _RANDOMNESS = 1e-4
 _BLACK_BOX_SHARE = 0.002
 _PROBED = 16
+# Resizing leaves pure black and pure white this far outside [0, 1].
+_ROUNDING = 1e-5
 
 
 class FirstLook(NamedTuple):
@@ -22,17 +25,18 @@ class FirstLook(NamedTuple):
 
 
 @torch.no_grad()
-def first_look(subject: Subject, images: Images, labels: Tensor, chunker: Chunker) -> FirstLook:
+def first_look(subject: Subject, images: Images, labels: Tensor) -> FirstLook:
     """Score the clean images, and check what the model's outputs give away."""
-    everyone = torch.arange(len(images))
+    everyone, chunker = torch.arange(len(images)), subject.chunker
 
     def logits_of(positions: Tensor) -> Tensor:
-        chunks = chunker.map(lambda chunk: subject(images[chunk].to(subject.device)), positions)
+        chunks = chunker.map(lambda at: subject(in_range(images[at]).to(subject.device)), positions)
         return require_finite(torch.cat(list(chunks))).cpu()
 
     logits = logits_of(everyone)
     predictions, classes = logits.argmax(dim=1), logits.shape[1]
     if (logits >= 0).all() and ((logits.sum(dim=1) - 1).abs() < 1e-5).all():
+        subject.probabilities = True
         subject.warn(
             "probabilities: the model returns probabilities, which weaken gradient attacks; "
             "pass it without its softmax"
@@ -53,6 +57,17 @@ def first_look(subject: Subject, images: Images, labels: Tensor, chunker: Chunke
     return FirstLook(torch.cat(list(votes)).cpu(), predictions, classes)
 
 
+def in_range(images: Tensor) -> Tensor:
+    """An error, not a warning: an attack would clip such images, and ε would be in other units."""
+    low, high = float(images.min()), float(images.max())
+    if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
+        raise InputError(
+            f"images must lie in [0, 1], but run from {low:g} to {high:g}. Pass them before "
+            "normalisation, and make that the model's first layer."
+        )
+    return images
+
+
 def check_collapse(subject: Subject, predictions: Tensor, labels: Tensor) -> None:
     if len(predictions.unique()) == 1 and len(labels.unique()) > 1:
         subject.warn(
@@ -65,9 +80,7 @@ def majority_count(labels: Tensor) -> int:
     return int(labels.bincount().max())
 
 
-def check_gradients(
-    subject: Subject, images: Images, labels: Tensor, positions: Tensor, chunker: Chunker
-) -> None:
+def check_gradients(subject: Subject, images: Images, labels: Tensor, positions: Tensor) -> None:
     @torch.enable_grad()
     def count_useless(chunk: Tensor) -> int:
         inputs = images[chunk].to(subject.device).requires_grad_()
@@ -75,7 +88,7 @@ def check_gradients(
         gradient = torch.autograd.grad(loss, inputs)[0].flatten(1)
         return int(((gradient == 0).all(dim=1) | gradient.isnan().any(dim=1)).sum())
 
-    if useless := sum(chunker.map(count_useless, positions)):
+    if useless := sum(subject.chunker.map(count_useless, positions)):
         subject.warn(
             f"zero_gradients: the cross-entropy gradient is zero or NaN on "
             f"{useless / len(positions):.1%} of the attacked images, so gradient attacks may "
@@ -83,12 +96,20 @@ def check_gradients(
         )
 
 
-def check_black_box(subject: Subject, stage: str, broken: int, total: int) -> None:
+def check_black_box(subject: Subject, attack: str, broken: int, total: int) -> None:
     if broken / total > _BLACK_BOX_SHARE:
         subject.warn(
-            f"black_box_wins: {stage} alone broke {broken} of {total} images after the gradient "
-            "attacks had failed; the gradients may be masked, and the true figure lower"
+            f"black_box_wins: in {attack}, the black-box search alone broke {broken} of {total} "
+            "images after the gradient attacks had failed; the gradients may be masked, and the "
+            "true figure lower"
         )
+
+
+def report_misleading_gradients(subject: Subject) -> None:
+    subject.warn(
+        "misleading_gradients: a longer or a black-box search got markedly further than the first "
+        "gradient attacks, so fast fell back on its full budget; confirm the figure with autoattack"
+    )
 
 
 def check_noise_tolerance(subject: Subject, base_right: Tensor, smoothed_right: Tensor) -> None:

@@ -95,7 +95,8 @@ class _Forecaster:
 
     def _measured(self, run: RunSettings, model_id: str) -> list[str]:
         overview = self._overviews[run.model.dataset]
-        lookups = {overview.evaluation(model_id, run, domain): domain for domain in overview.sizes}
+        last = run.questions[-1]
+        lookups = {overview.evaluation(model_id, run, name, last): name for name in overview.sizes}
         query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
         stored = set(self._connection.scalars(query))
         return [domain for lookup, domain in lookups.items() if lookup in stored]

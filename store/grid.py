@@ -46,6 +46,8 @@ class Grid:
         self.backbones = spec.backbone or [dataset.backbone]
         with about("epsilon"):
             self.epsilons = self._epsilons()
+        with about("evaluate.epsilons"):
+            self._further = self._further_epsilons()
         given = choices.given_hparams(spec)
         self._hparams = {
             name: {
@@ -96,7 +98,7 @@ class Grid:
             sample = spec.certify.max_examples
             return RunSettings(recipe, certificate, sample, spec.search.draws, searched)
         epsilon = self.epsilons[0] if cell.epsilon is None else cell.epsilon
-        attack = AttackSettings(tuple(spec.evaluate.attacks), epsilon, spec.norm)
+        attack = AttackSettings(tuple(spec.evaluate.attacks), epsilon, spec.norm, self._further)
         return RunSettings(recipe, attack, spec.evaluate.max_examples, spec.search.draws, searched)
 
     def _recipe(self, cell: Cell, weights: str | None) -> Recipe:
@@ -140,6 +142,12 @@ class Grid:
             raise InputError(f"{self.spec.norm} has no default radius. Give one, such as 0.5.")
         given = self.spec.epsilon or [self.dataset.epsilon]
         return [check_epsilon(epsilon, self.spec.norm) for epsilon in given]
+
+    def _further_epsilons(self) -> tuple[float, ...]:
+        asked = self.spec.evaluate
+        if asked.epsilons and not asked.attacks:
+            raise InputError("there is no attack to run at these radii. List one in attacks.")
+        return tuple(sorted({check_epsilon(epsilon, self.spec.norm) for epsilon in asked.epsilons}))
 
     def _checked_certificate(self, smoothing: str, sigma: float) -> CertificateSettings:
         entry, asked = SMOOTHINGS[smoothing], self.spec.certify

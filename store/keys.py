@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
     TRAINING_VERSION,
+    Question,
     Recipe,
     RunSettings,
 )
@@ -22,7 +23,7 @@ def training_key(recipe: Recipe) -> str:
 
 def measuring_key(run: RunSettings) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
-    return digest([run.model.identifying(), run.question])
+    return digest([run.model.identifying(), run.questions[0].identifying()])
 
 
 class Overview:
@@ -37,8 +38,8 @@ class Overview:
         read = [name for name in self.sizes if reads_target or name != recipe.held_out]
         return digest([TRAINING_VERSION, recipe.identifying(), list(map(self._outline, read))])
 
-    def evaluation(self, model_id: str, run: RunSettings, domain: str) -> str:
+    def evaluation(self, model_id: str, run: RunSettings, domain: str, question: Question) -> str:
         size = self.sizes[domain]
         scored = size - size // 5 if domain == run.model.held_out else size // 5
         sample = [domain, self._outline(domain), min(run.max_examples or scored, scored)]
-        return digest([MEASURING_VERSION, model_id, sample, run.question])
+        return digest([MEASURING_VERSION, model_id, sample, question.identifying()])

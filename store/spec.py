@@ -62,6 +62,9 @@ class Evaluate(Section):
         Listed[Annotated[str, choice("attack", ATTACKS.names)]],
         AfterValidator(lambda names: list(in_order(names))),
     ] = list(DEFAULT_ATTACKS)
+    epsilons: Annotated[Listed[Real], Field(max_length=100)] = Field(
+        [], description="Further radii at which to attack the same model"
+    )
     max_examples: MaxExamples | None = Field(None, description="Per environment; null for all")
 
 

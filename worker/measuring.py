@@ -1,5 +1,7 @@
 """Attack or certify a model in one environment, unless that has been done before."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import safetensors.torch
@@ -7,21 +9,29 @@ from torch import Tensor
 
 from shiftproof.core.analysis.figures import Figure, attack_figures, certificate_figures
 from shiftproof.core.attacks.cascade import attack_cost, attack_examples
-from shiftproof.core.catalogue.recipes import MEASURING_VERSION, AttackSettings, RunSettings
+from shiftproof.core.catalogue.recipes import (
+    MEASURING_VERSION,
+    AttackSettings,
+    Question,
+    RunSettings,
+)
 from shiftproof.core.certification.certifier import certificate_cost, certify_examples
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed, digest
-from shiftproof.core.progress import Progress
+from shiftproof.core.progress import Progress, divide
 from shiftproof.core.subject import GRADIENT_COST
 from shiftproof.store.keys import Overview
 from shiftproof.store.tables import evaluations
 from shiftproof.worker.job import Job
 from shiftproof.worker.models import Model
 
+Outcomes = dict[str, Tensor]
+
 
 class Evaluation(NamedTuple):
     id: str
     environment: str
+    question: Question
     figures: list[Figure]
     warnings: list[str]
     device: str
@@ -34,45 +44,65 @@ def measuring_cost(run: RunSettings, classes: int) -> float:
     # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
     # undefended model has next to none.
     surviving = 0.003 if run.model.epsilon is None else 0.7
-    return 1 + 2 * GRADIENT_COST + surviving * attack_cost(run.measure, classes)
+    each = 1 + 2 * GRADIENT_COST + surviving * attack_cost(run.measure, classes)
+    return each * len(run.questions)
 
 
-def measure(
-    job: Job, run: RunSettings, model: Model, split: Split, overview: Overview, progress: Progress
-) -> Evaluation:
-    domain, settings = split.domain, run.measure
-    sample = [domain.name, domain.fingerprint, len(split)]
-    identity, stored = job.recall(
-        evaluations, digest([MEASURING_VERSION, model.id, sample, run.question])
-    )
-    if stored is None:
-        outcomes, found = _measure(job, run, model, split, progress)
-        row = {"id": identity, "model_id": model.id, "environment": domain.name}
-        row["lookup"] = overview.evaluation(model.id, run, domain.name)
-        examples = {"index": split.indices.clone(), "label": split.labels}
-        content = safetensors.torch.save(examples | outcomes)
-        stored = job.keep(evaluations, row | found | {"device": model.device.type}, content)
-    progress(1.0)
+@dataclass(frozen=True)
+class Examiner:
+    job: Job
+    run: RunSettings
+    model: Model
+    overview: Overview
 
-    outcomes = safetensors.torch.load(stored.content)
-    if isinstance(settings, AttackSettings):
-        figures = attack_figures(outcomes, settings, stored.row["details"])
-    else:
-        figures = certificate_figures(outcomes, settings)
-    return Evaluation(identity, domain.name, figures, stored.row["warnings"], stored.row["device"])
+    def measure(self, split: Split, progress: Progress) -> Iterator[Evaluation]:
+        """One evaluation for each radius of attack, the smallest first, or one of certificates."""
+        job, domain, questions = self.job, split.domain, self.run.questions
+        # What it rests on: the sample and, from the second radius, the evaluation before.
+        basis: object = [domain.name, domain.fingerprint, len(split)]
+        earlier = None
+        for question, part in zip(questions, divide(progress, [1] * len(questions)), strict=True):
+            identity = digest([MEASURING_VERSION, self.model.id, basis, question.identifying()])
+            identity, stored = job.recall(evaluations, identity)
+            if stored is None:
+                outcomes, found = self._ask(question, split, earlier, part)
+                row = {
+                    "id": identity,
+                    "model_id": self.model.id,
+                    "environment": domain.name,
+                    "lookup": self.overview.evaluation(
+                        self.model.id, self.run, domain.name, question
+                    ),
+                    "device": self.model.device.type,
+                }
+                examples = {"index": split.indices.clone(), "label": split.labels}
+                stored = job.keep(
+                    evaluations, row | found, safetensors.torch.save(examples | outcomes)
+                )
+            part(1.0)
 
+            basis, earlier, kept = identity, safetensors.torch.load(stored.content), stored.row
+            if isinstance(question, AttackSettings):
+                figures = attack_figures(earlier, question, kept["details"])
+            else:
+                figures = certificate_figures(earlier, question)
+            yield Evaluation(
+                identity, domain.name, question, figures, kept["warnings"], kept["device"]
+            )
 
-def _measure(
-    job: Job, run: RunSettings, model: Model, split: Split, progress: Progress
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Each example's outcomes, and what is known of them all."""
-    labels, settings = split.labels, run.measure
-    seed = derive_seed(run.model.seed, split.domain.name)
-    if isinstance(settings, AttackSettings):
-        job.begin(f"attacking {split.domain.name}")
-        attacked = attack_examples(model.network, split, labels, settings, seed, progress)
-        return attacked.robust, {"warnings": attacked.warnings, "details": attacked.details}
-    job.begin(f"certifying {split.domain.name}")
-    certified = certify_examples(model.network, split, labels, settings, seed, progress)
-    outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
-    return outcomes, {"warnings": certified.warnings, "details": {}}
+    def _ask(
+        self, question: Question, split: Split, earlier: Outcomes | None, progress: Progress
+    ) -> tuple[Outcomes, dict[str, Any]]:
+        """Each example's outcomes, and what is known of them all."""
+        given = (self.model.network, split, split.labels)
+        seed = derive_seed(self.run.model.seed, split.domain.name)
+        if isinstance(question, AttackSettings):
+            self.job.begin(f"attacking {split.domain.name}")
+            attacked = attack_examples(*given, question, seed, progress, earlier=earlier)
+            return attacked.robust, {"warnings": attacked.warnings, "details": attacked.details}
+        self.job.begin(f"certifying {split.domain.name}")
+        certified = certify_examples(*given, question, seed, progress)
+        outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
+        # The API reads no artifact, and draws curves from these.
+        radii = sorted(certified.radius[certified.radius >= 0].tolist())
+        return outcomes, {"warnings": certified.warnings, "details": {"radii": radii}}

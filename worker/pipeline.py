@@ -7,7 +7,7 @@ from shiftproof.core.progress import divide
 from shiftproof.store import runs, sweeps
 from shiftproof.worker.choosing import Chooser
 from shiftproof.worker.job import Job, patiently
-from shiftproof.worker.measuring import measure, measuring_cost
+from shiftproof.worker.measuring import Examiner, measuring_cost
 from shiftproof.worker.models import Trainer
 from shiftproof.worker.rows import result_rows
 
@@ -52,9 +52,11 @@ def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
     )
 
     choice = chooser.choose(training)
+    examiner = Examiner(job, run, choice.model, trainer.overview)
     evaluations = [
-        measure(job, run, choice.model, split, trainer.overview, progress)
+        evaluation
         for split, progress in zip(scored, measuring, strict=True)
+        for evaluation in examiner.measure(split, progress)
     ]
 
     origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}

@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
     TRAINING_VERSION,
     AttackSettings,
+    Question,
     RunSettings,
 )
 from shiftproof.core.datasets.base import Dataset
@@ -51,7 +52,7 @@ def result_rows(
     for evaluation in evaluations:
         environment = evaluation.environment
         for figure in evaluation.figures:
-            question = _question(run, figure.metric)
+            question = _bearing(evaluation.question, figure.metric)
             yield {
                 **of_model,
                 **{name: question.get(name) for name in ("epsilon", "norm", "sigma", "smoothing")},
@@ -65,8 +66,8 @@ def result_rows(
             }
 
 
-def _question(run: RunSettings, metric: str) -> dict[str, Any]:
-    """The settings that bear on this metric. Which others were asked for with it does not."""
-    if not isinstance(run.measure, AttackSettings):
-        return run.question
-    return asdict(run.measure) | {"attacks": None} if metric in ATTACKS.names else {}
+def _bearing(question: Question, metric: str) -> dict[str, Any]:
+    """The settings that bear on this metric. Which other attacks were asked for does not."""
+    if not isinstance(question, AttackSettings):
+        return question.identifying()
+    return question.identifying() | {"attacks": None} if metric in ATTACKS.names else {}

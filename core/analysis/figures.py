@@ -7,7 +7,7 @@ from torch import Tensor
 
 from shiftproof.core.analysis.intervals import interval
 from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
-from shiftproof.core.catalogue.smoothings import SMOOTHINGS
+from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
 from shiftproof.core.certification.fixed import ABSTAIN, SELECTION_SAMPLES
 from shiftproof.core.trust import majority_count
 
@@ -35,10 +35,13 @@ def attack_figures(
     def surviving(name: str, known: dict[str, object]) -> Figure:
         return replace(_share(name, int(outcomes[name].sum()), len(labels)), details=base | known)
 
+    attacked = [surviving(name, {"bound": "upper"} | details[name]) for name in settings.attacks]
+    if settings.epsilons:  # the smallest radius has given the others
+        return attacked
     return [
         surviving("clean", {}),
         _share("majority", majority_count(labels), len(labels)),
-        *(surviving(name, {"bound": "upper"} | details[name]) for name in settings.attacks),
+        *attacked,
     ]
 
 
@@ -50,7 +53,8 @@ def certificate_figures(outcomes: Outcomes, settings: CertificateSettings) -> li
         "classifier": "smoothed",
         "method": settings.method,
         "samples": settings.samples,
-        "selection_samples": SELECTION_SAMPLES,
+        "selection_samples": SELECTION_SAMPLES if settings.method == FIXED else 0,
+        "mean_samples": float(outcomes["samples"].double().mean()),
         "alpha": settings.alpha,
         "unit": smoothing.unit,
         "ceiling": ceiling,
@@ -61,6 +65,8 @@ def certificate_figures(outcomes: Outcomes, settings: CertificateSettings) -> li
         replace(_share("certified", int((radius >= r).sum()), n), radius=r, details=lower)
         for r in settings.radii
     ]
+    if settings.method != FIXED:  # an early stop leaves the radius, and the class, unsettled
+        return certified
     abstained = _share("abstained", int((outcomes["prediction"] == ABSTAIN).sum()), n)
     # Radii lie between 0 and the ceiling, and vary most if each is at one end. That case's
     # interval is therefore a cautious one, and never has zero width.

@@ -20,13 +20,15 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.subject import Subject
 
 _ITERATIONS = 100
-_QUERIES = 5000
-_MAX_TARGETS = 9
+QUERIES = 5000
+MAX_TARGETS = 9
+# Under ℓ2, Square starts from tiles of a fifth of the side.
+_SMALLEST_SIDE = 5
 
 
 def stages(classes: int) -> list[Stage]:
     # The preset asks for nine targets, and fails on an index when there are fewer.
-    targets = min(_MAX_TARGETS, classes - 1)
+    targets = min(MAX_TARGETS, classes - 1)
 
     def stage(name: str, passes: int, substitute: bool = False) -> Stage:
         run = partial(_run, name, targets)
@@ -38,7 +40,15 @@ def stages(classes: int) -> list[Stage]:
         suite.append(stage("apgd-t", _ITERATIONS * targets))
     elif classes == 3:
         suite.append(stage("apgd-dlr", _ITERATIONS, substitute=True))
-    return [*suite, stage("fab-t", 2 * _ITERATIONS * targets), stage("square", _QUERIES)]
+    return [*suite, stage("fab-t", 2 * _ITERATIONS * targets), stage("square", QUERIES)]
+
+
+def fits_square(images: Tensor) -> bool:
+    return images.ndim == 4 and min(images.shape[2:]) >= _SMALLEST_SIDE
+
+
+def square(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+    return _run("square", 1, subject, images, labels, threat)
 
 
 def _run(

@@ -1,13 +1,15 @@
 """Run attacks one after another, each on the survivors, and judge what they return."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
 
 from shiftproof.core import trust
-from shiftproof.core.attacks.stage import Stage
+from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.attacks import with_included
 from shiftproof.core.catalogue.recipes import AttackSettings
@@ -15,6 +17,9 @@ from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.progress import Progress, divide, unreported
 from shiftproof.core.subject import Subject, examined, seeded
+
+# A pooled stage holds this many chunks of images at once, to refill its batch from.
+_CHUNKS_PER_POOL = 8
 
 
 @dataclass(frozen=True)
@@ -34,31 +39,42 @@ def attack_examples(
     seed: int,
     progress: Progress = unreported,
     adversarial: Tensor | None = None,
+    earlier: Mapping[str, Tensor] | None = None,
 ) -> AttackOutcome:
-    """Each fooling image is written to its place in `adversarial`, if that is given."""
+    """Each fooling image is written to its place in `adversarial`, if that is given.
+
+    `earlier` is `robust` at a smaller radius. What fell there lies in this ball too.
+    """
     with examined(model, derive_seed("attack", seed)) as subject:
-        chunker = Chunker.fitting(images, subject.device)
-        look = trust.first_look(subject, images, labels, chunker)
+        subject.chunker = Chunker.fitting(images, subject.device)
+        look = trust.first_look(subject, images, labels)
         trust.check_collapse(subject, look.predictions, labels)
+        wanted = look.right
+        if earlier is not None:
+            wanted = wanted & reduce(torch.logical_or, map(earlier.__getitem__, settings.attacks))
         if settings.attacks:
-            trust.check_gradients(subject, images, labels, look.right.nonzero()[:, 0], chunker)
+            trust.check_gradients(subject, images, labels, wanted.nonzero()[:, 0])
 
         threat = Threat(settings.epsilon, settings.norm)
-        cascade = _Cascade(subject, images, labels, threat, seed, chunker, adversarial)
+        cascade = _Cascade(subject, images, labels, threat, seed, adversarial)
         plan = _plan(settings, look.classes)
         stretches = iter(
             divide(progress, [stage.cost for _, _, stages in plan for stage in stages])
         )
         robust, details = {"clean": look.right}, {}
         for name, follows, stages in plan:
-            robust[name] = robust[follows].clone()
+            robust[name] = robust[follows] & (earlier or {}).get(name, wanted)
+            subject.tally.clear()
             for stage in stages:
                 cascade.run(stage, robust[name], next(stretches))
+            trust.check_black_box(subject, name, subject.tally[BLACK_BOX], len(labels))
             details[name] = {
                 "suite": [stage.name for stage in stages],
                 "variant": any(stage.substitute for stage in stages),
-                "chunk_size": chunker.size,
+                "chunk_size": subject.chunker.size,
             }
+            if name == "fast":
+                details[name][FULL_BUDGET] = subject.tally[FULL_BUDGET]
     return AttackOutcome(
         {name: robust[name] for name in ("clean", *settings.attacks)},
         subject.warnings,
@@ -85,26 +101,27 @@ class _Cascade:
     labels: Tensor
     threat: Threat
     seed: int
-    chunker: Chunker
     adversarial: Tensor | None
 
     def run(self, stage: Stage, standing: Tensor, progress: Progress) -> None:
         """Clear `standing` for each example that the stage breaks."""
         survivors = standing.nonzero()[:, 0] if self.threat.epsilon > 0 else torch.arange(0)
+        chunker = self.subject.chunker
+        if stage.pooled:
+            chunker = Chunker(_CHUNKS_PER_POOL * chunker.size)
         finished = passes = 0
 
         def count(batch: int) -> None:
             nonlocal passes
             passes += batch
-            progress((finished + min(passes / stage.passes, self.chunker.size)) / len(survivors))
+            progress((finished + min(passes / stage.passes, chunker.size)) / len(survivors))
 
         self.subject.on_pass = count
-        for chunk, fooled in self.chunker.map(lambda at: (at, self._attack(stage, at)), survivors):
+        for chunk, fooled in chunker.map(lambda at: (at, self._attack(stage, at)), survivors):
             standing[chunk[fooled]] = False
             finished, passes = finished + len(chunk), 0
         if stage.black_box:
-            broken = int((~standing[survivors]).sum())
-            trust.check_black_box(self.subject, stage.name, broken, len(standing))
+            self.subject.tally[BLACK_BOX] += int((~standing[survivors]).sum())
         progress(1.0)
 
     def _attack(self, stage: Stage, chunk: Tensor) -> Tensor:

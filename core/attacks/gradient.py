@@ -1,4 +1,4 @@
-"""The direction in which cross-entropy rises."""
+"""The direction in which cross-entropy, or one class's lead over the label, rises."""
 
 from collections.abc import Callable
 
@@ -7,16 +7,23 @@ from torch import Tensor
 
 Forward = Callable[[Tensor], Tensor]
 
+ANY_CLASS = -1
+
 
 @torch.enable_grad()
-def logits_and_gradient(forward: Forward, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient is that of the log-odds against the label.
+def logits_and_gradient(
+    forward: Forward, images: Tensor, labels: Tensor, targets: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The gradient is that of the log-odds against the label, of the target or of any class.
 
-    It is the cross-entropy gradient times a positive number for each image, so an attack takes
-    the same steps. Unlike that one, it does not round to zero when the model is very sure.
+    For any class it is the cross-entropy gradient times a positive number for each image, so an
+    attack takes the same steps. Unlike that one, it does not round to zero on a very sure model.
     """
     images = images.detach().requires_grad_()
     logits = forward(images)
-    others = logits.scatter(1, labels[:, None], -torch.inf)
-    log_odds = others.logsumexp(dim=1) - logits.gather(1, labels[:, None])[:, 0]
+    rival = logits.scatter(1, labels[:, None], -torch.inf).logsumexp(dim=1)
+    if targets is not None:
+        aimed = logits.gather(1, targets.clamp_min(0)[:, None])[:, 0]
+        rival = torch.where(targets == ANY_CLASS, rival, aimed)
+    log_odds = rival - logits.gather(1, labels[:, None])[:, 0]
     return logits.detach(), torch.autograd.grad(log_odds.sum(), images)[0]

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.attacks.gradient import Forward, logits_and_gradient
+from shiftproof.core.attacks.pool import Pool, Schedule
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject, is_right
+from shiftproof.core.subject import Subject
 
 STEPS = 20
 STEP_SHARE = 0.25
@@ -30,21 +31,11 @@ def ascend(
 
 def pgd(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     """The first iterate that fools the model, or else the last."""
-    current = threat.random_start(images)
-    active = torch.arange(len(images), device=images.device)
-    for _ in range(STEPS):
-        logits, gradient = logits_and_gradient(subject, current[active], labels[active])
-        if subject.random:
-            standing = subject.right(current[active], labels[active])
-        else:
-            standing = is_right(logits, labels[active])
-        active = active[standing]
-        if not len(active):
-            break
-        moved = current[active] + threat.step(gradient[standing], STEP_SHARE)
-        current[active] = threat.project(moved, images[active])
-    return current
+    pool = Pool(subject, images, labels, threat)
+    everyone = torch.arange(len(images), device=images.device)
+    pool.climb(everyone, None, Schedule(STEPS, STEP_SHARE, STEP_SHARE))
+    return pool.found
 
 
 def stages(classes: int) -> list[Stage]:
-    return [Stage(f"pgd-{STEPS}", pgd, passes=STEPS)]
+    return [Stage(f"pgd-{STEPS}", pgd, passes=STEPS, pooled=True)]

@@ -8,6 +8,10 @@ from torch import Tensor
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.subject import GRADIENT_COST, Subject
 
+# What an attack counts in `Subject.tally`: the examples that only a black-box search broke, and
+# those on which it fell back on its full budget.
+BLACK_BOX, FULL_BUDGET = "black_box", "full_budget"
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -20,6 +24,8 @@ class Stage:
     black_box: bool = False
     # It stands in for part of a published suite.
     substitute: bool = False
+    # It takes more images than fit in one pass, and shows the model `subject.chunker` at a time.
+    pooled: bool = False
 
     @property
     def cost(self) -> int:

@@ -20,7 +20,7 @@ class Threat:
         shortened = originals + change * (self.epsilon / length)
         return torch.where(length > self.epsilon, shortened, candidates).clamp(0, 1)
 
-    def step(self, gradient: Tensor, share: float) -> Tensor:
+    def step(self, gradient: Tensor, share: float | Tensor) -> Tensor:
         """The steepest move of length `share` × ε."""
         gradient = gradient.nan_to_num()
         return share * self.epsilon * (gradient.sign() if self.norm == "linf" else _unit(gradient))

@@ -25,6 +25,7 @@ ATTACKS = Registry(
     "attack",
     AttackEntry("fgsm", "clean", "shiftproof.core.attacks.fgsm:stages"),
     AttackEntry("pgd", "fgsm", "shiftproof.core.attacks.pgd:stages"),
+    AttackEntry("fast", "pgd", "shiftproof.core.attacks.fast:stages"),
     AttackEntry("autoattack", "pgd", "shiftproof.core.attacks.autoattack:stages"),
 )
 

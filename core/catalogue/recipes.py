@@ -1,12 +1,14 @@
 """One run's settings, checked and with nothing left to a default."""
 
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Any
+
+from shiftproof.core.catalogue.smoothings import FIXED
 
 # Part of every stored identity. Raise one when a change to the code alters the weights or the
 # figures that the same settings give, so that older work is not reused in place of new.
 TRAINING_VERSION = 1
-MEASURING_VERSION = 1
+MEASURING_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class AttackSettings:
     attacks: tuple[str, ...]
     epsilon: float
     norm: str
+    # Further radii. In one of a run's `questions`, the smaller ones that come before it.
+    epsilons: tuple[float, ...] = ()
+
+    def identifying(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,13 @@ class CertificateSettings:
     radii: tuple[float, ...]
     method: str
 
+    def identifying(self) -> dict[str, Any]:
+        """A fixed number of samples gives each image's radius, whichever radii are read off."""
+        return asdict(self) | ({"radii": None} if self.method == FIXED else {})
+
+
+Question = AttackSettings | CertificateSettings
+
 
 @dataclass(frozen=True)
 class RunSettings:
@@ -71,13 +85,17 @@ class RunSettings:
 
     # In a search, the recipe of draw 0.
     model: Recipe
-    measure: AttackSettings | CertificateSettings
+    measure: Question
     max_examples: int | None
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
     searched: tuple[str, ...] = ()
 
     @property
-    def question(self) -> dict[str, Any]:
-        """A fixed number of samples gives each image's radius, whichever radii are read off."""
-        return asdict(self.measure) | {"radii": None}
+    def questions(self) -> list[Question]:
+        """One for each radius of attack, ascending."""
+        asked = self.measure
+        if not isinstance(asked, AttackSettings):
+            return [asked]
+        radii = sorted({asked.epsilon, *asked.epsilons})
+        return [replace(asked, epsilon=r, epsilons=tuple(radii[:at])) for at, r in enumerate(radii)]

@@ -1,5 +1,6 @@
 """The kinds of smoothing noise, and what a number of samples can certify with each."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context
@@ -9,8 +10,8 @@ from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.names import Registry
 from shiftproof.core.errors import InputError
 
-METHODS = ("fixed",)
-DEFAULT_METHOD = "fixed"
+SEQUENTIAL, FIXED = METHODS = ("sequential", "fixed")
+DEFAULT_METHOD = SEQUENTIAL
 DEFAULT_SAMPLES = 100_000
 DEFAULT_ALPHA = 0.001
 MAX_SAMPLES = 100_000_000
@@ -20,7 +21,9 @@ MAX_RADII = 1000
 @dataclass(frozen=True)
 class SmoothingEntry:
     name: str
+    # Of the radius, and what σ stands for.
     unit: str
+    sigma_means: str
     max_sigma: float
     # The radius, in multiples of σ, that a lower bound on the top class's probability certifies.
     # It stands beside the sampler because it is sound for that distribution alone.
@@ -34,8 +37,8 @@ class SmoothingEntry:
         sigma = numbers.real(value)
         if not 0 < sigma <= self.max_sigma:
             raise InputError(
-                f"{sigma:g} is out of range. The unit of σ is {self.unit}: use a number above 0 "
-                f"and up to {self.max_sigma:g}, such as 0.25 or '64/255'."
+                f"{sigma:g} is out of range. Under {self.name} smoothing, σ is {self.sigma_means}: "
+                f"use a number above 0 and up to {self.max_sigma:g}, such as 0.25."
             )
         return sigma
 
@@ -72,15 +75,46 @@ class SmoothingEntry:
         return radii
 
 
+_GAUSSIAN_REACHES = (0, 0.5, 1, 1.5, 2, 2.5, 3)
+_UNIFORM_REACHES = (0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
+
 SMOOTHINGS = Registry(
     "smoothing",
     SmoothingEntry(
         "pixel",
         unit="l2 distance between images with pixels from 0 to 1",
+        sigma_means="the noise's standard deviation, with pixels from 0 to 1",
         max_sigma=4,
         reach=NormalDist().inv_cdf,
-        default_reaches=(0, 0.5, 1, 1.5, 2, 2.5, 3),
+        default_reaches=_GAUSSIAN_REACHES,
         implementation="shiftproof.core.certification.pixel:PixelNoise",
+    ),
+    SmoothingEntry(
+        "rotation",
+        unit="radians",
+        sigma_means="the largest turn, as a share of 180°",
+        max_sigma=1,
+        reach=lambda bound: math.pi * (2 * bound - 1),
+        default_reaches=tuple(math.pi * share for share in _UNIFORM_REACHES),
+        implementation="shiftproof.core.certification.deformations:Rotation",
+    ),
+    SmoothingEntry(
+        "translation",
+        unit="l2 length of the shift, in halves of the image's side",
+        sigma_means="the shift's standard deviation, in halves of the image's side",
+        max_sigma=2,
+        reach=NormalDist().inv_cdf,
+        default_reaches=_GAUSSIAN_REACHES,
+        implementation="shiftproof.core.certification.deformations:Translation",
+    ),
+    SmoothingEntry(
+        "scaling",
+        unit="distance of the scale factor from 1",
+        sigma_means="the scale factor's largest distance from 1",
+        max_sigma=0.999,
+        reach=lambda bound: 2 * bound - 1,
+        default_reaches=_UNIFORM_REACHES,
+        implementation="shiftproof.core.certification.deformations:Scaling",
     ),
 )
 

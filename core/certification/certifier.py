@@ -1,5 +1,7 @@
 """Certify each example of a set, on the smoothed classifier."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,9 +10,10 @@ from torch import Tensor, nn
 
 from shiftproof.core import trust
 from shiftproof.core.catalogue.recipes import CertificateSettings
-from shiftproof.core.catalogue.smoothings import SMOOTHINGS
-from shiftproof.core.certification.fixed import ABSTAIN, SELECTION_SAMPLES, certify_fixed
+from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
+from shiftproof.core.certification.fixed import SELECTION_SAMPLES, Verdict, certify_fixed
 from shiftproof.core.certification.noise import make_noise
+from shiftproof.core.certification.sequential import Sequential
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.progress import Progress, unreported
@@ -39,11 +42,13 @@ def certify_examples(
 ) -> CertificateOutcome:
     noise = make_noise(settings.smoothing, settings.sigma)
     reach = SMOOTHINGS[settings.smoothing].reach
+    method = _method(settings)
     with examined(model, derive_seed("certify", seed)) as subject, torch.no_grad():
-        chunker = Chunker.fitting(images, subject.device)
-        look = trust.first_look(subject, images, labels, chunker)
+        chunker = subject.chunker = Chunker.fitting(images, subject.device)
+        look = trust.first_look(subject, images, labels)
         # The other checks concern attacks. A certificate rests on votes, whatever casts them.
         subject.warnings.clear()
+        verdicts: list[Verdict] = []
         drawn = 0
 
         def vote(image: Tensor, chunk: Tensor) -> Tensor:
@@ -51,7 +56,7 @@ def certify_examples(
             copies = image.expand(len(chunk), *image.shape[1:])
             logits = require_finite(subject(noise.draw(copies)(copies)))
             drawn += len(chunk)
-            progress(drawn / (len(images) * certificate_cost(settings)))
+            progress((len(verdicts) + drawn / (SELECTION_SAMPLES + settings.samples)) / len(images))
             return logits.argmax(dim=1).bincount(minlength=look.classes).cpu()
 
         def votes(image: Tensor, count: int) -> Tensor:
@@ -61,22 +66,20 @@ def certify_examples(
                 tally += sum(chunker.map(partial(vote, image), draws))
             return tally
 
-        verdicts = []
-        for position in range(len(images)):
-            image = images[torch.tensor([position])].to(subject.device)
+        for position, label in enumerate(labels.tolist()):
+            image, drawn = images[torch.tensor([position])].to(subject.device), 0
             with seeded(derive_seed("certify", seed, position), subject.device):
-                verdicts.append(
-                    certify_fixed(partial(votes, image), settings.samples, settings.alpha)
-                )
+                verdicts.append(method(partial(votes, image), label))
+        progress(1.0)
 
     prediction = torch.tensor([verdict.prediction for verdict in verdicts])
     radii = [
         settings.sigma * reach(verdict.bound) if verdict.prediction == label else UNCERTIFIED
         for verdict, label in zip(verdicts, labels.tolist(), strict=True)
     ]
-    answered = prediction != ABSTAIN
-    trust.check_collapse(subject, prediction[answered], labels)
-    trust.check_noise_tolerance(subject, look.right, prediction == labels)
+    plurality = torch.tensor([verdict.plurality for verdict in verdicts])
+    trust.check_collapse(subject, plurality, labels)
+    trust.check_noise_tolerance(subject, look.right, plurality == labels)
     return CertificateOutcome(
         torch.tensor(radii, dtype=torch.float64),
         prediction,
@@ -85,6 +88,14 @@ def certify_examples(
     )
 
 
-def certificate_cost(settings: CertificateSettings) -> int:
-    """In forward passes, for one image."""
-    return SELECTION_SAMPLES + settings.samples
+def _method(settings: CertificateSettings) -> Callable[[Callable[[int], Tensor], int], Verdict]:
+    if settings.method == FIXED:
+        return lambda votes, _: certify_fixed(votes, settings.samples, settings.alpha)
+    return Sequential(settings)
+
+
+def certificate_cost(settings: CertificateSettings) -> float:
+    """Roughly, in forward passes, for one image."""
+    if settings.method == FIXED:
+        return SELECTION_SAMPLES + settings.samples
+    return min(settings.samples, 30 * math.sqrt(settings.samples))

@@ -16,6 +16,8 @@ class Verdict(NamedTuple):
     # A lower bound on the probability of the prediction under noise.
     bound: float
     samples: int
+    # The class with the most votes, even where that is too few for an answer.
+    plurality: int
 
 
 def certify_fixed(votes: Callable[[int], Tensor], samples: int, alpha: float) -> Verdict:
@@ -23,4 +25,4 @@ def certify_fixed(votes: Callable[[int], Tensor], samples: int, alpha: float) ->
     guess = int(votes(SELECTION_SAMPLES).argmax())
     # The bound holds only on draws that had no part in the guess.
     bound = lower_bound(int(votes(samples)[guess]), samples, alpha)
-    return Verdict(guess if bound >= 0.5 else ABSTAIN, bound, SELECTION_SAMPLES + samples)
+    return Verdict(guess if bound >= 0.5 else ABSTAIN, bound, SELECTION_SAMPLES + samples, guess)

@@ -18,7 +18,7 @@ def test_a_radius_is_shown_as_it_would_be_typed(epsilon, text):
 
 @one_database
 def test_a_narrow_window_cuts_no_figure(complete, monkeypatch):
-    _, rows = complete(quick_spec(sigma=0.25))
+    _, rows = complete(quick_spec(sigma=0.25, certify={"method": "fixed"}))
     rows[0]["warnings"] = ["odd: [red]\x1b[2J"]
     screen = io.StringIO()
     monkeypatch.setattr(tables, "out", Console(file=screen, width=30, markup=False))

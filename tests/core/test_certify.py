@@ -1,3 +1,4 @@
+from functools import partial
 from statistics import NormalDist
 
 import pytest
@@ -5,20 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from torch import nn
 
-from shiftproof.core import certify
+from shiftproof import core
 from shiftproof.core.analysis.figures import certificate_figures
 from shiftproof.core.analysis.intervals import interval
 from shiftproof.core.catalogue.recipes import CertificateSettings
 from shiftproof.core.certification.fixed import ABSTAIN, certify_fixed
-from support.samples import Wrapped, boundary_distance, linear_problem
+from support.samples import Wrapped, at_distance, boundary_distance, linear_problem
 
-
-def at_distance(distance, count):
-    """A two-class linear model, and copies of an image this far from its boundary."""
-    model = Wrapped(nn.Flatten(), after=lambda x: torch.cat([x, 1 - x], dim=1))
-    return model, torch.full((count, 1, 1, 1), 0.5 + distance), torch.zeros(count, dtype=torch.long)
+certify = partial(core.certify, method="fixed")
 
 
 @pytest.mark.parametrize(
@@ -34,7 +30,7 @@ def at_distance(distance, count):
 def test_the_bound_rests_on_fresh_draws_alone(count, samples, bound, prediction):
     tallies = {100: [10, 90], samples: [samples - count, count]}
     verdict = certify_fixed(lambda draws: torch.tensor(tallies.pop(draws)), samples, 0.001)
-    assert verdict == (prediction, pytest.approx(bound, abs=1e-6), samples + 100)
+    assert verdict == (prediction, pytest.approx(bound, abs=1e-6), samples + 100, 1)
 
 
 @given(st.integers(1, 5000), st.floats(0, 1))
@@ -138,6 +134,7 @@ def test_figures_count_all_examples():
     outcomes = {
         "radius": radius,
         "prediction": torch.tensor([0, 0, 1, ABSTAIN, 0]),
+        "samples": torch.full([5], 1100),
         "label": torch.tensor([0, 0, 1, 1, 1]),
     }
     settings = CertificateSettings(0.25, "pixel", 1000, 0.001, (0, 0.25, 0.5), "fixed")

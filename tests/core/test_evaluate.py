@@ -1,9 +1,7 @@
 import copy
-import gzip
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,8 +10,12 @@ from torch.nn.functional import cross_entropy
 
 from shiftproof.core import certify, evaluate
 from shiftproof.core.attacks import fgsm, pgd
+from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.benchmarks import zoo
+from shiftproof.core.benchmarks.bench import Bench
+from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.subject import examined, full_precision
 from support.samples import Wrapped, boundary_distance, linear_problem
 
@@ -65,20 +67,10 @@ def test_pgd_takes_the_textbook_steps_on_cross_entropy():
     torch.testing.assert_close(ours, expected)
 
 
-def test_a_published_model_gets_its_published_figures(real_data):
-    model = nn.Sequential(
-        *(nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10)),
-    )
-    weights = real_data / "models/wong2018_convex_linf0.1.safetensors"
-    model.load_state_dict(safetensors.torch.load_file(weights))
-    raw = real_data / "MNIST/raw"
-    pixels, labels = (
-        np.frombuffer(gzip.decompress((raw / f"t10k-{name}-ubyte.gz").read_bytes())[skip:], "u1")
-        for name, skip in (("images-idx3", 16), ("labels-idx1", 8))
-    )
-    images = torch.tensor(pixels).view(-1, 1, 28, 28) / 255
-    report = evaluate(model, images, torch.tensor(labels), epsilon=0.1, attacks=["pgd"])
+def test_a_published_model_gets_its_published_figures(real_data, tmp_path):
+    bench = Bench(real_data, tmp_path, False, (), print)
+    *problem, epsilon, _ = zoo.published(bench, "wong2018_convex_linf0.1", 10_000)
+    report = evaluate(*problem, epsilon=epsilon, attacks=["pgd"])
     # Wong and Kolter (2018): 98.20 clean, 95.9 under PGD, and proved at least 94.2.
     assert report.accuracy["clean"] == 0.982
     assert 0.942 <= report.accuracy["pgd"] == pytest.approx(0.959, abs=0.005)
@@ -149,6 +141,12 @@ def test_a_constant_answer_is_flagged_with_the_majority_rate():
     labels = (torch.arange(60) >= 45).long()
     report = evaluate(model, images, labels, epsilon=0.1, attacks=["fgsm"])
     assert any(text.startswith("one_class") and "75.0%" in text for text in report.warnings)
+
+
+def test_a_datasets_images_are_checked_as_a_callers_are():
+    model, images, labels = linear_problem()
+    with pytest.raises(ValueError, match="must lie in"):
+        attack_examples(model, 3 * images, labels, AttackSettings(("fgsm",), 0.1, "linf"), 0)
 
 
 def test_nan_logits_are_refused_and_never_score():

@@ -143,6 +143,23 @@ def test_every_algorithm_trains_under_noise_and_the_seed_fixes_every_weight(digi
 
 
 @pytest.mark.slow
+def test_training_under_rotation_earns_certificates_against_it(digits):
+    images, labels = (part[:40] for part in target(digits))
+    noise = {"sigma": 0.7, "smoothing": "rotation"}
+    plain, turned = (
+        certify(
+            trained(digits, train={"steps": 250}, **options).network,
+            *(images, labels),
+            **noise,
+            radii=0.7,
+            samples=300,
+        ).accuracy[0.7]
+        for options in ({}, noise)
+    )
+    assert turned > plain + 0.25
+
+
+@pytest.mark.slow
 def test_noise_training_earns_certificates(digits):
     images, labels = (part[:40] for part in target(digits))
     plain, noisy = (
@@ -158,13 +175,22 @@ def test_noise_training_earns_certificates(digits):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("name", ALGORITHMS.names)
+def test_every_algorithm_learns_on_a_gpu(digits, name):
+    options = {"algorithm": name, "sigma": 0.1, "smoothing": "rotation", "train": {"steps": 400}}
+    network = trained(digits, device=torch.device("cuda"), **options).network
+    assert evaluate(network, *target(digits), epsilon=0, attacks=[]).accuracy["clean"] > 0.5
+
+
+@pytest.mark.gpu
 def test_a_gpu_trains_and_measures_as_the_cpu_does(digits):
     options = {"algorithm": "at", "sigma": 0.25, "train": {"steps": 200}}
     on_gpu = trained(digits, device=torch.device("cuda"), **options).network
     images, labels = (part[:100] for part in target(digits))
     figures = [
-        evaluate(network, images, labels, epsilon=0.1).accuracy
+        evaluate(network, images, labels, epsilon=0.1, attacks=["fast", "autoattack"]).accuracy
         | certify(network, images, labels, sigma=0.25, samples=1000).accuracy
+        | certify(network, images, labels, sigma=0.1, smoothing="rotation", radii=0.1).accuracy
         for network in (on_gpu, copy.deepcopy(on_gpu).cpu())
     ]
     assert figures[0]["clean"] > 0.8

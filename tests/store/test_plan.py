@@ -72,12 +72,16 @@ def test_the_published_defaults_are_filled_in():
             },
         },
         "search": {"draws": 1, "selection": "source_validation", "metric": "robust"},
-        "evaluate": {"attacks": ["fgsm", "pgd", "autoattack"], "max_examples": None},
+        "evaluate": {
+            "attacks": ["fgsm", "pgd", "autoattack"],
+            "epsilons": [],
+            "max_examples": None,
+        },
         "certify": {
             "samples": 100_000,
             "alpha": 0.001,
             "radii": [0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75],
-            "method": "fixed",
+            "method": "sequential",
             "max_examples": 500,
         },
         "name": None,

@@ -27,6 +27,7 @@ def test_the_migrations_build_the_tables_that_the_code_uses(database):
 
 def test_a_run_queued_under_the_first_schema_survives_the_upgrade(settings):
     run = asdict(planned(quick_spec()).runs[0])
+    del run["measure"]["epsilons"]
     del run["draws"], run["searched"], run["model"]["draw"], run["model"]["left_out"]
     with closing(Database(settings.database_url)) as database:
         with database.write() as connection:

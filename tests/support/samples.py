@@ -95,3 +95,9 @@ class Wrapped(nn.Module):
 
     def forward(self, images):
         return self.after(self.model(self.before(images)))
+
+
+def at_distance(distance, count):
+    """A two-class linear model, and copies of an image this far from its boundary."""
+    model = Wrapped(nn.Flatten(), after=lambda x: torch.cat([x, 1 - x], dim=1))
+    return model, torch.full((count, 1, 1, 1), 0.5 + distance), torch.zeros(count, dtype=torch.long)

@@ -32,7 +32,8 @@ def forget(database):
 
 
 def test_every_environment_gets_every_figure(complete):
-    experiment, rows = complete(quick_spec(algorithm="at", sigma=0.25, train={"steps": 3}))
+    spec = quick_spec(algorithm="at", sigma=0.25, train={"steps": 3}, certify={"method": "fixed"})
+    experiment, rows = complete(spec)
     assert experiment["status"] == "succeeded"
     for run in experiment["runs"]:
         assert (run["progress"], run["attempt"], run["reused"], run["error"]) == (1, 1, False, None)
@@ -186,8 +187,8 @@ def test_lost_weights_are_trained_again_once_under_a_new_name(complete, settings
 
 
 @one_database
-def test_another_radius_draws_no_more_noise(complete, monkeypatch):
-    spec = quick_spec(sigma=0.25, evaluate={"attacks": []})
+def test_another_radius_draws_no_more_noise_under_fixed(complete, monkeypatch):
+    spec = quick_spec(sigma=0.25, evaluate={"attacks": []}, certify={"method": "fixed"})
     complete(spec)
     monkeypatch.setattr(measuring, "certify_examples", None)
     _, rows = complete(spec | {"certify": spec["certify"] | {"radii": [0.3]}})

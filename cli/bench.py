@@ -1,0 +1,72 @@
+"""`bench`: measure this machine, beside a peer in the same run."""
+
+import json
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from shiftproof.cli.tables import new_table, print_table
+from shiftproof.cli.terminal import say
+from shiftproof.core.catalogue.names import match
+from shiftproof.core.errors import ShiftproofError, require_numeric_stack
+from shiftproof.store.settings import load_settings
+
+_COST = {
+    "case": "{}",
+    "n": "{:,}",
+    "speedup": "{:.1f}×",
+    "seconds": "{:.1f}",
+    "peer_seconds": "{:.1f}",
+    "pass_ratio": "{:.1f}×",
+    "passes": "{:,}",
+    "peer_passes": "{:,}",
+}
+# Each benchmark's heading, and the format of each column.
+_BENCHMARKS = {
+    "attack": (
+        "fast beside the reference AutoAttack",
+        _COST | {"accuracy": "{:.1%}", "peer_accuracy": "{:.1%}", "points_above_peer": "{:+.2f}"},
+    ),
+    "certify": ("sequential beside fixed", _COST | {"most_points_lost": "{:+.2f}"}),
+}
+
+
+def bench(
+    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(_BENCHMARKS)}.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="More examples; it can take hours.")] = False,
+    cases: Annotated[
+        list[str] | None, typer.Option("--case", help="Only this case. Repeatable.")
+    ] = None,
+) -> None:
+    """Run a benchmark on this machine, beside its peer."""
+    name, settings = match("benchmark", name, list(_BENCHMARKS)), load_settings()
+    require_numeric_stack()
+    # By name, so that the other commands need no torch.
+    given = resolve_name("shiftproof.core.benchmarks.bench:Bench")(
+        settings.data, settings.cache, full, cases or (), say
+    )
+    entries = list(resolve_name(f"shiftproof.core.benchmarks.{name}:run")(given))
+    if not entries:
+        raise ShiftproofError("No case could be run. See docs/performance.md for what each needs.")
+    if as_json:
+        print(json.dumps(entries, indent=1))
+    else:
+        title, formats = _BENCHMARKS[name]
+        print_table(f"{title}, on {given.device}", _table(entries, formats))
+
+
+def _table(entries: list[dict[str, Any]], formats: dict[str, str]) -> Table:
+    table = new_table()
+    for column in formats:
+        table.add_column(column.replace("_", "\n"), justify="left" if column == "case" else "right")
+    if warned := any(entry.get("warnings") for entry in entries):
+        table.add_column("warnings")
+    for entry in entries:
+        cells = [
+            form.format(entry[name]) if name in entry else "" for name, form in formats.items()
+        ]
+        table.add_row(*cells, *[", ".join(entry.get("warnings", ()))] * warned)
+    return table

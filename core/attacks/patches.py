@@ -1,0 +1,49 @@
+"""A black-box search: redraw one square of the image at a time, and keep what helps."""
+
+import torch
+from torch import Tensor
+
+from shiftproof.core.attacks.margins import Margins
+
+# A square's side, as a share of the image's, shrinks from the first to the last.
+_FIRST_SIDE, _LAST_SIDE = 0.3, 0.04
+# Under ℓ2, the length of one change, as a share of ε.
+_L2_STEP = 0.3
+
+
+def search_patches(margins: Margins, examples: Tensor, queries: int) -> None:
+    """From where each example's last climb ended."""
+    if not len(examples):
+        return
+    current = margins.found[examples]
+    best = margins.closed_at(examples, margins.subject.logits(current)).amax(dim=1)
+    for query in range(queries):
+        if not len(examples):
+            return
+        side = _FIRST_SIDE * (_LAST_SIDE / _FIRST_SIDE) ** (query / queries)
+        change = _square(current, side)
+        threat = margins.threat
+        # Under ℓ∞, twice the radius reaches the ball's face from anywhere.
+        step = threat.step(change, 2 if threat.norm == "linf" else _L2_STEP)
+        tried = threat.project(current + step, margins.images[examples])
+        logits = margins.subject.logits(tried)
+        margins.observe(examples, tried, logits)
+        closed = margins.closed_at(examples, logits).amax(dim=1)
+        better, standing = closed > best, ~margins.fallen[examples]
+        current[better], best[better] = tried[better], closed[better]
+        examples, current, best = examples[standing], current[standing], best[standing]
+
+
+def _square(like: Tensor, side: float) -> Tensor:
+    """For each image, a random sign for each channel on a random square, and zero elsewhere."""
+    count, device = len(like), like.device
+    spatial = like.shape[2:] if like.ndim > 2 else like.shape[1:]
+    lone = [1] * len(spatial)
+    channels = like.shape[1] if like.ndim > 2 else 1
+    square = torch.randint(2, [count, channels, *lone], device=device).to(like.dtype) * 2 - 1
+    for axis, size in enumerate(spatial):
+        length = max(1, round(side * size))
+        first = torch.randint(size - length + 1, [count, 1, *lone], device=device)
+        places = torch.arange(size, device=device).view(*lone[:axis], size, *lone[axis + 1 :])
+        square = square * ((places >= first) & (places < first + length))
+    return square.view(like.shape)

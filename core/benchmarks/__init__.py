@@ -1,0 +1,1 @@
+"""Benchmarks, each beside its peer in the same run. They need none of the service."""

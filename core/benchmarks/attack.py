@@ -1,0 +1,91 @@
+"""`fast` beside the reference AutoAttack, on the same model and examples."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from pyautoattack import AutoAttack
+from torch import Tensor, nn
+
+from shiftproof.core.attacks.autoattack import MAX_TARGETS
+from shiftproof.core.benchmarks import zoo
+from shiftproof.core.benchmarks.bench import Bench, Entry, compared, metered
+from shiftproof.core.benchmarks.zoo import Specimen
+from shiftproof.core.chunks import Chunker
+from shiftproof.core.errors import InputError
+from shiftproof.core.library import evaluate
+from shiftproof.core.subject import full_precision
+
+SOUND, MISLEADING, COLOUR = "sound gradients", "misleading gradients", "colour"
+
+
+class _Masked(nn.Module):
+    def __init__(self, model: nn.Module, rounded: bool) -> None:
+        super().__init__()
+        self.model = model
+        self.rounded = rounded
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.model((images * 255).round() / 255 if self.rounded else images)
+        return logits if self.rounded else 1000 * logits
+
+
+def _masked(bench: Bench, rounded: bool, examples: int) -> Specimen:
+    plain = zoo.on_digits(bench, "at", examples)
+    return plain._replace(model=_Masked(plain.model, rounded))
+
+
+def run(bench: Bench) -> Iterator[Entry]:
+    # Each case's group, its examples by default and in full, and how to get it.
+    cases: dict[str, tuple[str, int, int, Callable[[int], Specimen]]] = {
+        "wong2018": (SOUND, 80, 500, partial(zoo.published, bench, "wong2018_convex_linf0.1")),
+        **{
+            name: (SOUND, 80, 500, partial(zoo.on_digits, bench, name))
+            for name in ("at", "trades", "rdann")
+        },
+        "wong2020": (MISLEADING, 40, 500, partial(zoo.published, bench, "wong2020_fgsm_linf0.3")),
+        "zhang2019": (MISLEADING, 8, 200, partial(zoo.published, bench, "trades_smallcnn_linf0.3")),
+        "logits_x1000": (MISLEADING, 20, 200, partial(_masked, bench, False)),
+        "rounding": (MISLEADING, 20, 200, partial(_masked, bench, True)),
+        "resnet18": (COLOUR, 0, 80, partial(zoo.on_pacs, bench)),
+    }
+    for name in bench.chosen(list(cases)):
+        group, few, many, make = cases[name]
+        try:
+            if not (examples := many if bench.full else few):
+                raise InputError("it runs only with --full")
+            specimen = make(examples)
+        except InputError as error:
+            bench.say(f"Left out {name}: {error}")
+            continue
+        bench.say(f"Attacking {name}")
+        yield {"case": name, "group": group} | _contest(specimen, bench.device)
+
+
+def _contest(specimen: Specimen, device: torch.device) -> Entry:
+    # The peer, too, is spared the weights' gradients.
+    model = specimen.model.to(device).eval().requires_grad_(False)
+    images, labels, epsilon = specimen.images, specimen.labels, specimen.epsilon
+    evaluate(model, images[:4], labels[:4], epsilon=epsilon, attacks=["fgsm"])  # to warm up
+    with metered(model) as ours:
+        report = evaluate(model, images, labels, epsilon=epsilon, attacks=["fast"])
+
+    suite = AutoAttack(model, eps=epsilon, norm="Linf", seed=0, device=device)
+    targets = min(MAX_TARGETS, model(images[:1].to(device)).shape[1] - 1)
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = targets
+    logging.getLogger("auto-attack").setLevel(logging.ERROR)
+    with metered(model) as peer, full_precision():
+        size = Chunker.fitting(images, device).size
+        _, answers = suite.run_standard_evaluation(images, labels, batch_size=size)
+    robust, peer_robust = report.robust["fast"], answers.cpu() == labels
+    return compared(ours, peer) | {
+        "model": specimen.about,
+        "n": len(labels),
+        "accuracy": report.accuracy["fast"],
+        "peer_accuracy": int(peer_robust.sum()) / len(labels),
+        "points_above_peer": 100 * (int(robust.sum()) - int(peer_robust.sum())) / len(labels),
+        "only_peer_broke": int((robust & ~peer_robust).sum()),
+        "only_we_broke": int((~robust & peer_robust).sum()),
+        "warnings": [warning.partition(":")[0] for warning in report.warnings],
+    }
