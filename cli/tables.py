@@ -14,6 +14,10 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 _ATTACKED = "Accuracy under attack, %: upper bounds on robustness, for the base classifier"
+_UNSETTLED = (
+    "Each σ was sampled for its own radii, and may fall short between them. For a tight envelope, "
+    "give certify.radii, or certify.method: fixed."
+)
 _ENVELOPE = "Envelope of certified accuracy, %: the best smoothed classifier at each radius"
 _CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
 
@@ -60,6 +64,8 @@ def print_envelopes(families: list[Document]) -> None:
         if family["train_epsilon"] is not None:
             model += f" ε {radius_text(family['train_epsilon'])}"
         print_table(f"{model}\n{_ENVELOPE}\n{family['smoothing']}; radii: {family['unit']}", table)
+        if not all(all(curve["settled"]) for curve in family["target"]["curves"]):
+            out.print(_UNSETTLED, style="dim")
 
 
 def new_table(*headings: str) -> Table:

@@ -46,7 +46,8 @@ class CertificateReport:
     #: The noisy inputs spent on each example.
     samples: Tensor
     #: Whether the smoothed classifier gave no answer, as opposed to a wrong one.
-    abstained: Tensor
+    #: None under `sequential`, which may stop before it can tell.
+    abstained: Tensor | None
     #: The trust checks that fired, each as "code: what it means".
     warnings: list[str]
 
@@ -131,7 +132,7 @@ def certify(
         radius=outcome.radius,
         accuracy={radius: _share(outcome.radius >= radius) for radius in reported},
         samples=outcome.samples,
-        abstained=outcome.prediction == ABSTAIN,
+        abstained=outcome.prediction == ABSTAIN if method == smoothings.FIXED else None,
         warnings=outcome.warnings,
     )
 

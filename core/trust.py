@@ -108,7 +108,14 @@ def check_black_box(subject: Subject, attack: str, broken: int, total: int) -> N
 def report_misleading_gradients(subject: Subject) -> None:
     subject.warn(
         "misleading_gradients: a longer or a black-box search got markedly further than the first "
-        "gradient attacks, so fast fell back on its full budget; confirm the figure with autoattack"
+        "gradient attacks, so fast spent more; confirm the figure with autoattack"
+    )
+
+
+def report_misleading_outputs(subject: Subject) -> None:
+    subject.warn(
+        "misleading_outputs: the outputs do not show how near a boundary is, so fast handed its "
+        "survivors to AutoAttack; pass a model that returns plain logits"
     )
 
 

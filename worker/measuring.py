@@ -61,6 +61,8 @@ class Examiner:
         # What it rests on: the sample and, from the second radius, the evaluation before.
         basis: object = [domain.name, domain.fingerprint, len(split)]
         earlier = None
+        # A doubt at one radius holds at the larger ones, which inherit its verdicts.
+        warnings: list[str] = []
         for question, part in zip(questions, divide(progress, [1] * len(questions)), strict=True):
             identity = digest([MEASURING_VERSION, self.model.id, basis, question.identifying()])
             identity, stored = job.recall(evaluations, identity)
@@ -82,13 +84,13 @@ class Examiner:
             part(1.0)
 
             basis, earlier, kept = identity, safetensors.torch.load(stored.content), stored.row
+            codes = {_code(text) for text in kept["warnings"]}
+            warnings = [*kept["warnings"], *(text for text in warnings if _code(text) not in codes)]
             if isinstance(question, AttackSettings):
                 figures = attack_figures(earlier, question, kept["details"])
             else:
                 figures = certificate_figures(earlier, question)
-            yield Evaluation(
-                identity, domain.name, question, figures, kept["warnings"], kept["device"]
-            )
+            yield Evaluation(identity, domain.name, question, figures, warnings, kept["device"])
 
     def _ask(
         self, question: Question, split: Split, earlier: Outcomes | None, progress: Progress
@@ -106,3 +108,7 @@ class Examiner:
         # The API reads no artifact, and draws curves from these.
         radii = sorted(certified.radius[certified.radius >= 0].tolist())
         return outcomes, {"warnings": certified.warnings, "details": {"radii": radii}}
+
+
+def _code(warning: str) -> str:
+    return warning.partition(":")[0]

@@ -19,6 +19,7 @@ class Curve(BaseModel):
     run_id: str
     sigma: float
     accuracy: list[float] = Field(description="A lower bound at each of the family's radii")
+    settled: list[bool] = Field(description="False where an early stop may leave it well short")
     acr: float | None = Field(description="The average certified radius, from `fixed` only")
     n: int
 
@@ -37,6 +38,7 @@ class Side(BaseModel):
                 run_id=member.run_id,
                 sigma=member.certificate.sigma,
                 accuracy=curve(found, radii),
+                settled=list(map(member.certificate.settles, radii)),
                 acr=fmean(each.average_radius for each in found)
                 if member.certificate.method == FIXED
                 else None,

@@ -20,7 +20,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.subject import Subject
 
 _ITERATIONS = 100
-QUERIES = 5000
+_QUERIES = 5000
 MAX_TARGETS = 9
 # Under ℓ2, Square starts from tiles of a fifth of the side.
 _SMALLEST_SIDE = 5
@@ -40,15 +40,11 @@ def stages(classes: int) -> list[Stage]:
         suite.append(stage("apgd-t", _ITERATIONS * targets))
     elif classes == 3:
         suite.append(stage("apgd-dlr", _ITERATIONS, substitute=True))
-    return [*suite, stage("fab-t", 2 * _ITERATIONS * targets), stage("square", QUERIES)]
+    return [*suite, stage("fab-t", 2 * _ITERATIONS * targets), stage("square", _QUERIES)]
 
 
-def fits_square(images: Tensor) -> bool:
+def fits(images: Tensor) -> bool:
     return images.ndim == 4 and min(images.shape[2:]) >= _SMALLEST_SIDE
-
-
-def square(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
-    return _run("square", 1, subject, images, labels, threat)
 
 
 def _run(

@@ -1,12 +1,13 @@
 """`fast`: scout every likely class, then spend steps only where they could change the verdict."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from shiftproof.core import trust
-from shiftproof.core.attacks import autoattack
+from shiftproof.core.attacks import autoattack, probes
 from shiftproof.core.attacks.margins import Margins
 from shiftproof.core.attacks.patches import search_patches
 from shiftproof.core.attacks.pool import Schedule
@@ -34,12 +35,10 @@ _ROUNDS = (
 _CAUTION = 3
 _FEWEST_PAIRS = 16
 
-_PROBED, _PROBE_QUERIES = 32, 200
-# Where gradients are sound, neither the long round nor the probe closes much more than 0.02 of a
-# lead, but for the odd example.
-_MISLEADING, _PROBE_QUANTILE = 0.06, 0.92
 # The full black-box attack gets further than the probe.
 _BLACK_BOX_CAUTION = 5
+# Gradients that miss this much of a lead are no use, and FAB, which looks beyond the ball, is.
+_BLIND = 0.5
 
 
 def stages(classes: int) -> list[Stage]:
@@ -52,9 +51,22 @@ def fast(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Te
     everyone = torch.arange(len(images), device=images.device)
     margins.climb(*_likely_pairs(margins, everyone), _SCOUT)
     gains = {each.schedule: _spend(margins, each) for each in _ROUNDS}
-    suspects = everyone[_suspected(margins, gains[_LONG]) & ~margins.fallen]
-    if len(suspects):
-        _fall_back(margins, suspects)
+    if margins.fallen.all():
+        return margins.found
+
+    if probes.leads_mislead(margins):
+        trust.report_misleading_outputs(subject)
+        gain = 1.0
+    elif gain := probes.hidden_gain(margins, gains[_LONG]):
+        trust.report_misleading_gradients(subject)
+    near = 1 - margins.closed.amax(dim=1) <= _BLACK_BOX_CAUTION * gain
+    suspects = everyone[((near & (gain > 0)) | ~margins.guided) & ~margins.fallen]
+    subject.tally[FULL_BUDGET] += len(suspects)
+    suite = autoattack.stages(margins.leads.shape[1])
+    if gain < _BLIND or not autoattack.fits(images):
+        _climb_in_full(margins, suspects[margins.guided[suspects]])
+        suite = [stage for stage in suite if stage.black_box]
+    _hand_over(margins, suspects, suite)
     return margins.found
 
 
@@ -89,56 +101,30 @@ def _spend(margins: Margins, round_: _Round) -> Tensor:
     return (left - (1 - margins.closed.clamp(max=1)))[tried]
 
 
-def _suspected(margins: Margins, late_gains: Tensor) -> Tensor:
-    """The examples for which the gradients' failure proves too little."""
-    if margins.subject.random or margins.subject.probabilities:
-        return torch.ones_like(margins.fallen)
-    evidence = [gains for gains in (late_gains, _probe(margins)) if len(gains)]
-    typical = (gains.quantile(_PROBE_QUANTILE, interpolation="higher") for gains in evidence)
-    if all(gain <= _MISLEADING for gain in typical):
-        return ~margins.guided
-    trust.report_misleading_gradients(margins.subject)
-    reach = _BLACK_BOX_CAUTION * torch.cat(evidence).max()
-    return ~margins.guided | (1 - margins.closed.amax(dim=1) <= reach)
-
-
-def _probe(margins: Margins) -> Tensor:
-    """How much further than the gradients a black-box search gets, on the nearest examples."""
-    closed, targets = margins.standing().max(dim=1)
-    probed = closed.topk(min(_PROBED, int((~margins.fallen).sum()))).indices
-    margins.climb(probed, targets[probed], _RESTARTS[0])
-    probed = probed[~margins.fallen[probed]]
-    before = margins.closed[probed].amax(dim=1)
-    search_patches(margins, probed, _PROBE_QUERIES)
-    margins.subject.tally[BLACK_BOX] += int(margins.fallen[probed].sum())
-    return margins.closed[probed].amax(dim=1).clamp(max=1) - before
-
-
-def _fall_back(margins: Margins, suspects: Tensor) -> None:
-    """AutoAttack's budget, but for FAB."""
-    subject = margins.subject
-    subject.tally[FULL_BUDGET] += len(suspects)
-    guided = suspects[margins.guided[suspects]]
-    margins.climb(*_likely_pairs(margins, guided), _LONG)
-    margins.climb(guided, None, _LONG)
-    nearest = margins.closed[guided].argmax(dim=1)
+def _climb_in_full(margins: Margins, examples: Tensor) -> None:
+    margins.climb(*_likely_pairs(margins, examples), _LONG)
+    margins.climb(examples, None, _LONG)
+    nearest = margins.closed[examples].argmax(dim=1)
     for schedule in 2 * _RESTARTS:
-        margins.climb(guided, nearest, schedule)
-
-    standing = suspects[~margins.fallen[suspects]]
-    if not len(standing):
-        return
-    if autoattack.fits_square(margins.images):
-        search_patches(margins, standing, _PROBE_QUERIES)
-        left = standing[~margins.fallen[standing]]
-        for examples, found in subject.chunker.map(lambda at: (at, _square(margins, at)), left):
-            margins.observe(examples, found, subject.logits(found))
-    else:
-        search_patches(margins, standing, autoattack.QUERIES)
-    subject.tally[BLACK_BOX] += int(margins.fallen[standing].sum())
+        margins.climb(examples, nearest, schedule)
 
 
-def _square(margins: Margins, examples: Tensor) -> Tensor:
-    images, labels = margins.images[examples], margins.labels[examples]
-    found = autoattack.square(margins.subject, images.clone(), labels, margins.threat)
-    return margins.threat.project(found.detach(), images)
+def _hand_over(margins: Margins, examples: Tensor, suite: list[Stage]) -> None:
+    """Run stages of the reference suite, or our own black-box search where they cannot."""
+    subject, fits = margins.subject, autoattack.fits(margins.images)
+
+    def attempt(stage: Stage, chunk: Tensor) -> None:
+        images = margins.images[chunk]
+        found = stage.run(subject, images.clone(), margins.labels[chunk], margins.threat)
+        found = margins.threat.project(found.detach().nan_to_num(), images)
+        margins.observe(chunk, found, subject.logits(found))
+
+    for stage in suite:
+        standing = examples[~margins.fallen[examples]]
+        if stage.black_box:
+            search_patches(margins, standing, probes.QUERIES if fits else stage.passes)
+        if fits:
+            left = standing[~margins.fallen[standing]]
+            list(subject.chunker.map(partial(attempt, stage), left))
+        if stage.black_box:
+            subject.tally[BLACK_BOX] += int(margins.fallen[standing].sum())

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import fmean
 
 import torch
 from pyautoattack import AutoAttack
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from shiftproof.core.attacks.autoattack import MAX_TARGETS
 from shiftproof.core.benchmarks import zoo
-from shiftproof.core.benchmarks.bench import Bench, Entry, compared, metered
+from shiftproof.core.benchmarks.bench import Bench, Entry, compared, metered, overall
 from shiftproof.core.benchmarks.zoo import Specimen
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.errors import InputError
@@ -48,8 +49,9 @@ def run(bench: Bench) -> Iterator[Entry]:
         "zhang2019": (MISLEADING, 8, 200, partial(zoo.published, bench, "trades_smallcnn_linf0.3")),
         "logits_x1000": (MISLEADING, 20, 200, partial(_masked, bench, False)),
         "rounding": (MISLEADING, 20, 200, partial(_masked, bench, True)),
-        "resnet18": (COLOUR, 0, 80, partial(zoo.on_pacs, bench)),
+        "resnet18": (COLOUR, 0, 40, partial(zoo.on_pacs, bench)),
     }
+    sound = []
     for name in bench.chosen(list(cases)):
         group, few, many, make = cases[name]
         try:
@@ -60,7 +62,12 @@ def run(bench: Bench) -> Iterator[Entry]:
             bench.say(f"Left out {name}: {error}")
             continue
         bench.say(f"Attacking {name}")
-        yield {"case": name, "group": group} | _contest(specimen, bench.device)
+        entry = _contest(specimen, bench.device)
+        sound += [entry] * (group == SOUND)
+        yield {"case": name, "group": group} | entry
+    if len(sound) > 1:
+        gap = fmean(entry["points_above_peer"] for entry in sound)
+        yield {"case": f"mean, {SOUND}"} | overall(sound) | {"points_above_peer": gap}
 
 
 def _contest(specimen: Specimen, device: torch.device) -> Entry:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import torch
@@ -73,3 +74,8 @@ def compared(ours: Cost, peer: Cost) -> Entry:
         "passes": ours.passes,
         "peer_passes": peer.passes,
     }
+
+
+def overall(entries: Sequence[Entry]) -> Entry:
+    ratios = {name: geometric_mean(e[name] for e in entries) for name in ("speedup", "pass_ratio")}
+    return ratios | {"n": sum(entry["n"] for entry in entries)}

@@ -3,13 +3,13 @@
 import csv
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import NormalDist, fmean, geometric_mean
+from statistics import NormalDist, fmean
 
 import torch
 from torch import Tensor, nn
 
 from shiftproof.core.benchmarks import zoo
-from shiftproof.core.benchmarks.bench import Bench, Cost, Entry, compared, metered
+from shiftproof.core.benchmarks.bench import Bench, Cost, Entry, compared, metered, overall
 from shiftproof.core.catalogue.smoothings import FIXED, SEQUENTIAL, SMOOTHINGS
 from shiftproof.core.library import certify
 
@@ -57,15 +57,14 @@ def _replays(bench: Bench) -> Iterator[Entry]:
         peer = _replayed(distances, sigma, [0], FIXED)
         for question, radii in _questions(sigma).items():
             entry = _entry(_replayed(distances, sigma, radii, SEQUENTIAL), peer, radii)
+            # This model costs next to nothing, so its wall time says nothing of a real one's.
+            del entry["seconds"], entry["peer_seconds"]
+            entry["speedup"] = entry["pass_ratio"]
             found[question].append(entry)
             yield {"case": f"replay, σ {sigma:g}, {question}"} | entry
     for question, entries in found.items():
         losses = list(map(fmean, zip(*(each["points_lost"] for each in entries), strict=True)))
-        ratios = {
-            name: geometric_mean(e[name] for e in entries) for name in ("speedup", "pass_ratio")
-        }
-        n = sum(each["n"] for each in entries)
-        yield {"case": f"replay, mean, {question}", "n": n} | ratios | _losses(losses)
+        yield {"case": f"replay, mean, {question}"} | overall(entries) | _losses(losses)
 
 
 def _replayed(

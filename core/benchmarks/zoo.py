@@ -48,10 +48,17 @@ def on_digits(bench: Bench, algorithm: str, examples: int, sigma: float | None =
 
 
 def on_pacs(bench: Bench, examples: int) -> Specimen:
-    recipe = _recipe("pacs", "photo", "at", 300, 2 / 255)
-    hparams = recipe.hparams | {"lr": 3e-4, "attack_steps": 3, "attack_step_size": 0.5}
-    small = {"backbone": "resnet18", "weights": "a1_in1k", "image_size": 48, "batch_size": 8}
-    return _trained(bench, replace(recipe, **small, hparams=hparams), examples)  # type: ignore[arg-type]
+    """Undefended, at a radius so small that some examples survive."""
+    plain = _recipe("pacs", "photo", "erm", 150, 0)
+    recipe = replace(
+        plain,
+        backbone="resnet18",
+        weights="a1_in1k",
+        image_size=64,
+        batch_size=8,
+        hparams=plain.hparams | {"lr": 5e-4},
+    )
+    return _trained(bench, recipe, examples)._replace(epsilon=0.5 / 255)
 
 
 def _recipe(dataset: str, held_out: str, algorithm: str, steps: int, epsilon: float) -> Recipe:

@@ -75,6 +75,10 @@ class CertificateSettings:
         """A fixed number of samples gives each image's radius, whichever radii are read off."""
         return asdict(self) | ({"radii": None} if self.method == FIXED else {})
 
+    def settles(self, radius: float) -> bool:
+        """Whether sampling goes on until the answer at this radius is known."""
+        return self.method == FIXED or radius in self.radii
+
 
 Question = AttackSettings | CertificateSettings
 

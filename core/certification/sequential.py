@@ -53,12 +53,7 @@ class Sequential:
             bound = max(bound, lower_bound(hits, drawn, look.alpha))
             if self._passed(self._hope(hits, drawn)) <= self._passed(bound):
                 break
-        top = int(tally.argmax())
-        if bound >= 0.5:
-            return Verdict(label, bound, drawn, top)
-        # Another class's lead only tells a wrong answer from no answer. It certifies nothing.
-        wrong = top != label and lower_bound(int(tally[top]), drawn, self._settings.alpha) >= 0.5
-        return Verdict(top if wrong else ABSTAIN, bound, drawn, top)
+        return Verdict(label if bound >= 0.5 else ABSTAIN, bound, drawn, int(tally.argmax()))
 
     def _hope(self, hits: int, drawn: int) -> float:
         """The bound at the last look, if the remaining draws go as well as is plausible."""

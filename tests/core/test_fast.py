@@ -82,6 +82,29 @@ def test_inputs_that_square_cannot_take_get_our_own_black_box_search(shape):
     assert report.accuracy["fast"] == 0
 
 
+@pytest.mark.parametrize("disguise", ["one-hot", "saturated", "some reversed"])
+def test_masks_that_leave_a_useless_gradient_do_not_flatter(disguise):
+    model, images, labels = linear_problem(10, count=100, side=6)
+    epsilon = float(boundary_distance(model, images, labels, "linf").quantile(0.7))
+    mixing = torch.randn(36, 10, generator=torch.Generator().manual_seed(0))
+
+    class Disguised(nn.Module):
+        def forward(self, x):
+            skip = 1e-3 * (x.flatten(1) - 0.5) @ mixing
+            if disguise == "one-hot":
+                return torch.eye(10)[model(x).argmax(dim=1)] + skip
+            if disguise == "saturated":
+                return (100 * model(x)).softmax(dim=1) + skip
+            return model(torch.where(x[:, :, :1, :1] > 0.6, 2 * x.detach() - x, x))
+
+    model.requires_grad_(False)
+    report = evaluate(Disguised(), images, labels, epsilon=epsilon, attacks=["fast", "autoattack"])
+    # On the one-hot model both are a random search, so they differ by chance.
+    slack = 0.05 if disguise == "one-hot" else 0.01
+    assert report.accuracy["fast"] <= report.accuracy["autoattack"] + slack
+    assert codes(report) & {"misleading_gradients", "misleading_outputs"}
+
+
 def test_probabilities_get_the_full_budget():
     model, images, labels = linear_problem(4, count=20, side=6)
     exact, epsilon = halfway(model, images, labels)

@@ -61,7 +61,7 @@ def test_certificates_just_past_the_true_radius_are_rarer_than_alpha(radius):
     assert 0 < int((report.radius >= radius).sum()) <= allowed(trials)
 
 
-def test_it_stops_early_on_the_sure_and_the_hopeless_and_tells_them_apart():
+def test_it_stops_early_on_the_sure_and_the_hopeless():
     options = {"sigma": 0.1, "radii": [0.1]}
     sure, wrong, torn, near = (
         certify(*at_distance(distance, 5), **options) for distance in (0.5, -0.4, 0, 0.106)
@@ -69,8 +69,7 @@ def test_it_stops_early_on_the_sure_and_the_hopeless_and_tells_them_apart():
     assert [each.accuracy[0.1] for each in (sure, wrong, torn, near)] == [1, 0, 0, 1]
     assert max(int(each.samples.max()) for each in (sure, wrong, torn)) < 200
     assert near.samples.min() > 1000
-    assert (bool(torn.abstained.all()), bool(wrong.abstained.any())) == (True, False)
-    assert sure.warnings == []
+    assert (torn.abstained, sure.warnings) == (None, [])
 
 
 def test_real_probabilities_cost_a_fifteenth_and_lose_under_half_a_point(real_data):
@@ -106,12 +105,12 @@ def warped(kind, images, parameters):
         ("rotation", 0.0, np.eye(2), 0),
         ("rotation", 0.5, [[math.cos(0.5), math.sin(0.5)], [-math.sin(0.5), math.cos(0.5)]], 0),
         ("scaling", 0.3, 1.3 * np.eye(2), 0),
-        ("translation", [0.25, -0.1], np.eye(2), np.array([-0.1, 0.25]) * 6),
+        ("translation", [0.25, -0.1], np.eye(2), np.array([-0.1 * 6, 0.25 * 8])),
     ],
 )
 def test_a_warp_is_scipys_about_the_centre_with_black_outside(kind, parameter, matrix, shift):
-    image = torch.rand(1, 1, 12, 12, dtype=torch.float64)
-    centre = np.full(2, 5.5)
+    image = torch.rand(1, 1, 12, 16, dtype=torch.float64)
+    centre = np.array([5.5, 7.5])
     offset = centre - np.array(matrix) @ centre + shift
     expected = ndimage.affine_transform(image[0, 0], matrix, offset, order=1, mode="grid-constant")
     np.testing.assert_allclose(warped(kind, image, [parameter])[0, 0], expected, atol=1e-6)

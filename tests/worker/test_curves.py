@@ -31,7 +31,9 @@ def test_further_radii_build_on_the_smaller_ones_and_are_reused(
 
     def watched(*given, earlier):
         asked.append((given[3].epsilon, earlier is not None))
-        return attack(*given, earlier=earlier)
+        found = attack(*given, earlier=earlier)
+        found.warnings[:] = ["doubt: here"] * (given[3].epsilon == 0.03)
+        return found
 
     monkeypatch.setattr(measuring, "attack_examples", watched)
     complete(curve_spec(0))
@@ -46,6 +48,7 @@ def test_further_radii_build_on_the_smaller_ones_and_are_reused(
     clean, majority, *attacked = (row for row in rows if row["role"] == "target")
     assert (clean["metric"], majority["metric"]) == ("clean", "majority")
     assert [row["epsilon"] for row in attacked] == [0, 0.03, 0.3]
+    assert [len(row["warnings"]) for row in attacked] == [0, 1, 1]
     assert clean["value"] == attacked[0]["value"] > attacked[1]["value"] > attacked[2]["value"] == 0
     first, second = (
         safetensors.torch.load(artifact(tables.evaluations, row["evaluation_id"]))["pgd"]
@@ -93,7 +96,8 @@ def test_the_envelope_is_the_best_curve_on_the_union_of_the_radii(
         ]
     assert set(rotation["source"]["envelope_sigma"]) == {0.1, 0.3}
     shown = printed(monkeypatch, terminal_tables.print_envelopes, [rotation])
-    assert f"{100 * rotation['source']['envelope'][-1]:.1f}" in shown.splitlines()[-1]
+    assert f"{100 * rotation['source']['envelope'][1]:.1f}" in shown
+    assert ("may fall short" in shown) == (method == "sequential")
 
 
 @one_database

@@ -1,0 +1,77 @@
+"""Tests of whether a model's gradients, and its leads, say how near an example is to falling."""
+
+import torch
+from torch import Tensor
+
+from shiftproof.core.attacks.margins import Margins
+from shiftproof.core.attacks.patches import search_patches
+from shiftproof.core.attacks.pool import Schedule
+from shiftproof.core.attacks.stage import BLACK_BOX
+from shiftproof.core.subject import is_right
+
+QUERIES = 200
+_NEAREST, _FURTHEST, _CROSSINGS = 24, 12, 16
+_WARM_UP = Schedule(25, 2, 0.02)
+# Where gradients are sound, more effort closes about 0.02 more of a lead. The examples that look
+# furthest have had little effort so far, and so have more room.
+_NEAR_GAIN, _FAR_GAIN = 0.06, 0.2
+# All but the odd example.
+_TYPICAL = 0.92
+# How close to a boundary its lead is read: this share of ε, or as near as these halvings get.
+_CLOSE, _HALVINGS = 1 / 32, 12
+
+
+def leads_mislead(margins: Margins) -> bool:
+    """Whether the label keeps most of its lead right up to a boundary, as squashed outputs do."""
+    if margins.subject.random or margins.subject.probabilities:
+        return True
+    labels, images = margins.labels, margins.images
+    examples = torch.arange(min(_CROSSINGS, len(labels)), device=labels.device)
+    # The way to an example of another class crosses a boundary. With none, try the negative.
+    others = (labels[examples, None] != labels).int().argmax(dim=1)
+    inside = images[examples]
+    outside = images[others] if (labels != labels[0]).any() else 1 - inside
+
+    def right(points: Tensor) -> Tensor:
+        flags = is_right(margins.subject.logits(points), labels[examples])
+        return flags.view(-1, *[1] * (points.ndim - 1))
+
+    crosses = ~right(outside).flatten()
+    order = torch.inf if margins.threat.norm == "linf" else 2
+    for _ in range(_HALVINGS):
+        if (outside - inside).flatten(1).norm(
+            order, dim=1
+        ).max() <= _CLOSE * margins.threat.epsilon:
+            break
+        middle = (inside + outside) / 2
+        kept = right(middle)
+        inside, outside = middle.where(kept, inside), outside.where(kept, middle)
+    closed = margins.closed_at(examples, margins.subject.logits(inside)).amax(dim=1)[crosses]
+    return bool(len(closed) and closed.median() < 0.5)
+
+
+def hidden_gain(margins: Margins, late_gains: Tensor) -> float:
+    """The most of a lead that the gradients were seen to miss, if that is common; else 0.
+
+    `late_gains` is what long climbs added to short ones. A black-box search is tried here, on the
+    examples that look nearest to falling and on those that look furthest.
+    """
+    closed, targets = margins.standing().max(dim=1)
+    ranked = closed.argsort(descending=True, stable=True)[: int((~margins.fallen).sum())]
+    probed = torch.cat([ranked[:_NEAREST], ranked[_NEAREST:][-_FURTHEST:]])
+    margins.climb(probed, targets[probed], _WARM_UP)
+    before, standing = margins.closed[probed].amax(dim=1), probed[~margins.fallen[probed]]
+    search_patches(margins, standing, QUERIES)
+    margins.subject.tally[BLACK_BOX] += int(margins.fallen[standing].sum())
+    gains = margins.closed[probed].amax(dim=1).clamp(max=1) - before.clamp(max=1)
+
+    evidence = [
+        (late_gains, _NEAR_GAIN),
+        (gains[:_NEAREST], _NEAR_GAIN),
+        (gains[_NEAREST:], _FAR_GAIN),
+    ]
+    common = any(
+        len(seen) and seen.quantile(_TYPICAL, interpolation="nearest") > usual
+        for seen, usual in evidence
+    )
+    return float(torch.cat([late_gains, gains]).max()) if common else 0.0
