@@ -37,8 +37,6 @@ _FEWEST_PAIRS = 16
 
 # The full black-box attack gets further than the probe.
 _BLACK_BOX_CAUTION = 5
-# Gradients that miss this much of a lead are no use, and FAB, which looks beyond the ball, is.
-_BLIND = 0.5
 
 
 def stages(classes: int) -> list[Stage]:
@@ -63,7 +61,8 @@ def fast(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Te
     suspects = everyone[((near & (gain > 0)) | ~margins.guided) & ~margins.fallen]
     subject.tally[FULL_BUDGET] += len(suspects)
     suite = autoattack.stages(margins.leads.shape[1])
-    if gain < _BLIND or not autoattack.fits(images):
+    # Where gradients are blind, the whole suite is needed: FAB looks beyond the ball.
+    if gain < probes.BLIND or not autoattack.fits(images):
         _climb_in_full(margins, suspects[margins.guided[suspects]])
         suite = [stage for stage in suite if stage.black_box]
     _hand_over(margins, suspects, suite)

@@ -15,6 +15,9 @@ _WARM_UP = Schedule(25, 2, 0.02)
 # Where gradients are sound, more effort closes about 0.02 more of a lead. The examples that look
 # furthest have had little effort so far, and so have more room.
 _NEAR_GAIN, _FAR_GAIN = 0.06, 0.2
+# Gradients that miss this much of a lead, even once, are no use.
+BLIND = 0.5
+_UNMOVED = 0.05
 # All but the odd example.
 _TYPICAL = 0.92
 # How close to a boundary its lead is read: this share of ε, or as near as these halvings get.
@@ -24,6 +27,8 @@ _CLOSE, _HALVINGS = 1 / 32, 12
 def leads_mislead(margins: Margins) -> bool:
     """Whether the label keeps most of its lead right up to a boundary, as squashed outputs do."""
     if margins.subject.random or margins.subject.probabilities:
+        return True
+    if margins.fallen.any() and margins.standing().max() < _UNMOVED:  # no middle ground
         return True
     labels, images = margins.labels, margins.images
     examples = torch.arange(min(_CROSSINGS, len(labels)), device=labels.device)
@@ -51,7 +56,7 @@ def leads_mislead(margins: Margins) -> bool:
 
 
 def hidden_gain(margins: Margins, late_gains: Tensor) -> float:
-    """The most of a lead that the gradients were seen to miss, if that is common; else 0.
+    """The most of a lead that the gradients were seen to miss, if that is unusual; else 0.
 
     `late_gains` is what long climbs added to short ones. A black-box search is tried here, on the
     examples that look nearest to falling and on those that look furthest.
@@ -74,4 +79,5 @@ def hidden_gain(margins: Margins, late_gains: Tensor) -> float:
         len(seen) and seen.quantile(_TYPICAL, interpolation="nearest") > usual
         for seen, usual in evidence
     )
-    return float(torch.cat([late_gains, gains]).max()) if common else 0.0
+    largest = float(torch.cat([late_gains, gains]).max())
+    return largest if common or largest >= BLIND else 0.0
