@@ -12,16 +12,16 @@ exclude:
 train:
   weights: a1_in1k
   image_size: 64
-  steps: 200
+  steps: 100
   batch_size: 8
   checkpoint_every: 100
   hparams:
-    lr: 3e-4
+    lr: 5e-4
     attack_steps: 3
     attack_step_size: 0.5
 evaluate:
   attacks: [fgsm, pgd]
-  max_examples: 200
+  max_examples: 100
 certify:
   samples: 300
-  max_examples: 50
+  max_examples: 20

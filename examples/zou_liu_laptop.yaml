@@ -5,9 +5,9 @@ dataset: rotated_digits
 held_out: 30
 algorithm: [erm, mldg, cdann, vrex, rsc, mat, ldat, at, rdann]
 train:
-  steps: 300
+  steps: 200
   batch_size: 16
 search:
   draws: 2
 evaluate:
-  attacks: [fgsm, pgd, fast]
+  attacks: [fgsm, pgd]

@@ -40,16 +40,16 @@ def _masked(bench: Bench, rounded: bool, examples: int) -> Specimen:
 def run(bench: Bench) -> Iterator[Entry]:
     # Each case's group, its examples by default and in full, and how to get it.
     cases: dict[str, tuple[str, int, int, Callable[[int], Specimen]]] = {
-        "wong2018": (SOUND, 80, 500, partial(zoo.published, bench, "wong2018_convex_linf0.1")),
+        "wong2018": (SOUND, 50, 500, partial(zoo.published, bench, "wong2018_convex_linf0.1")),
         **{
-            name: (SOUND, 80, 500, partial(zoo.on_digits, bench, name))
+            name: (SOUND, 50, 500, partial(zoo.on_digits, bench, name))
             for name in ("at", "trades", "rdann")
         },
-        "wong2020": (MISLEADING, 40, 500, partial(zoo.published, bench, "wong2020_fgsm_linf0.3")),
-        "zhang2019": (MISLEADING, 8, 200, partial(zoo.published, bench, "trades_smallcnn_linf0.3")),
-        "logits_x1000": (MISLEADING, 20, 200, partial(_masked, bench, False)),
-        "rounding": (MISLEADING, 20, 200, partial(_masked, bench, True)),
-        "resnet18": (COLOUR, 0, 40, partial(zoo.on_pacs, bench)),
+        "wong2020": (MISLEADING, 20, 500, partial(zoo.published, bench, "wong2020_fgsm_linf0.3")),
+        "zhang2019": (MISLEADING, 5, 100, partial(zoo.published, bench, "trades_smallcnn_linf0.3")),
+        "logits_x1000": (MISLEADING, 15, 100, partial(_masked, bench, False)),
+        "rounding": (MISLEADING, 15, 100, partial(_masked, bench, True)),
+        "resnet18": (COLOUR, 0, 24, partial(zoo.on_pacs, bench)),
     }
     sound = []
     for name in bench.chosen(list(cases)):

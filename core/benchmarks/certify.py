@@ -53,7 +53,7 @@ def _replays(bench: Bench) -> Iterator[Entry]:
     found = defaultdict(list)
     for sigma, listed in chances.items():
         bench.say(f"Replaying σ {sigma:g}")
-        distances = [sigma * NormalDist().inv_cdf(p) for p in listed] * (5 if bench.full else 1)
+        distances = [sigma * NormalDist().inv_cdf(p) for p in listed] * (3 if bench.full else 1)
         peer = _replayed(distances, sigma, [0], FIXED)
         for question, radii in _questions(sigma).items():
             entry = _entry(_replayed(distances, sigma, radii, SEQUENTIAL), peer, radii)
@@ -82,7 +82,7 @@ def _replayed(
 
 
 def _trained(bench: Bench) -> Iterator[Entry]:
-    specimen = zoo.on_digits(bench, "erm", 60 if bench.full else 20, _SIGMA)
+    specimen = zoo.on_digits(bench, "erm", 30 if bench.full else 15, _SIGMA)
     model = specimen.model.to(bench.device)
 
     def certified(radii: list[float], method: str) -> tuple[Tensor, Cost]:

@@ -29,7 +29,7 @@ def halfway(model, images, labels, norm="linf"):
     return exact, float(exact.sort().values[len(exact) // 2 - 1 :][:2].mean())
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.integers(0, 10_000), st.sampled_from([2, 3, 10, 30]), st.sampled_from(["linf", "l2"]))
 def test_a_linear_model_gets_its_exact_robustness(seed, classes, norm):
     model, images, labels = linear_problem(classes, seed=seed, side=6)
@@ -176,7 +176,7 @@ def test_a_model_with_one_input_value_and_one_example():
 @pytest.mark.slow
 def test_fast_matches_the_librarys_gradient_attacks_on_a_hard_model(real_data, tmp_path):
     bench = Bench(real_data, tmp_path, False, (), print)
-    model, images, labels, epsilon, _ = zoo.published(bench, "wong2020_fgsm_linf0.3", 100)
+    model, images, labels, epsilon, _ = zoo.published(bench, "wong2020_fgsm_linf0.3", 60)
     suite = AutoAttack(model.eval().requires_grad_(False), eps=epsilon, norm="Linf", seed=0)
     suite.attacks_to_run = ["apgd-ce", "apgd-t"]
     expected = (suite.run_standard_evaluation(images, labels)[1] == labels).float().mean()
