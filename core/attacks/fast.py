@@ -34,6 +34,8 @@ _ROUNDS = (
 # A round also takes every pair with less left than this many times what it is seen to close.
 _CAUTION = 3
 _FEWEST_PAIRS = 16
+_CLOSE_CALL = 0.04
+_LAST_STARTS = ((_RESTARTS[0], 20), (_LONG, 4))
 
 # The full black-box attack gets further than the probe.
 _BLACK_BOX_CAUTION = 5
@@ -66,6 +68,8 @@ def fast(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Te
         _climb_in_full(margins, suspects[margins.guided[suspects]])
         suite = [stage for stage in suite if stage.black_box]
     _hand_over(margins, suspects, suite)
+    if not gain:
+        _finish_close_calls(margins)
     return margins.found
 
 
@@ -98,6 +102,13 @@ def _spend(margins: Margins, round_: _Round) -> Tensor:
         typical = gains[tried].quantile(0.95, interpolation="higher")
         reach = max(reach, _CAUTION * float(torch.cat([decisive, typical[None]]).max()))
     return (left - (1 - margins.closed.clamp(max=1)))[tried]
+
+
+def _finish_close_calls(margins: Margins) -> None:
+    """A pair this near turns on which local peak a climb finds, so it gets many starts."""
+    examples, targets = (margins.standing() >= 1 - _CLOSE_CALL).nonzero().T
+    for schedule, starts in _LAST_STARTS:
+        margins.climb(examples.repeat(starts), targets.repeat(starts), schedule)
 
 
 def _climb_in_full(margins: Margins, examples: Tensor) -> None:
