@@ -50,6 +50,8 @@ def fast(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Te
     margins = Margins(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)
     margins.climb(*_likely_pairs(margins, everyone), _SCOUT)
+    # A gradient that is dead at the image may be alive elsewhere in the ball.
+    margins.climb(everyone[~margins.guided], None, _RESTARTS[0])
     gains = {each.schedule: _spend(margins, each) for each in _ROUNDS}
     if margins.fallen.all():
         return margins.found
@@ -85,7 +87,7 @@ def _spend(margins: Margins, round_: _Round) -> Tensor:
 
     Returns how much more of its lead each pair lost.
     """
-    left = 1 - margins.standing()
+    left = (1 - margins.standing()).masked_fill(~margins.guided[:, None], torch.inf)
     nearest = left.flatten().topk(min(_FEWEST_PAIRS, left.numel()), largest=False).values
     reach = max(round_.reach, float(nearest.nan_to_num(posinf=0).max()))
     tried = torch.zeros_like(left, dtype=torch.bool)
@@ -134,7 +136,9 @@ def _hand_over(margins: Margins, examples: Tensor, suite: list[Stage]) -> None:
         if stage.black_box:
             search_patches(margins, standing, probes.QUERIES if fits else stage.passes)
         if fits:
-            left = standing[~margins.fallen[standing]]
+            left = standing[
+                ~margins.fallen[standing] & (margins.guided[standing] | stage.black_box)
+            ]
             list(subject.chunker.map(partial(attempt, stage), left))
         if stage.black_box:
             subject.tally[BLACK_BOX] += int(margins.fallen[standing].sum())
