@@ -10,6 +10,7 @@ train:
 evaluate:
   attacks: [fgsm, pgd] # add autoattack before you publish a figure; it takes minutes more
 certify:
+  method: fixed # also gives the average certified radius
   samples: 1000
   radii: [0, 0.2, 0.4, 0.6]
   max_examples: 60
