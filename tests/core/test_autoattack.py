@@ -67,7 +67,7 @@ def test_masked_gradients_are_flagged_and_the_black_box_attack_wins(mask):
     assert report.accuracy["autoattack"] == 0 < report.accuracy["pgd"]
     warnings = dict(warning.split(": ", 1) for warning in report.warnings)
     assert "100.0%" in warnings["zero_gradients"]
-    assert "square alone broke" in warnings["black_box_wins"]
+    assert "in autoattack, the black-box search alone broke" in warnings["black_box_wins"]
     assert "zero gradient" in warnings["autoattack"]
 
 
