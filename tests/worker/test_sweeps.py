@@ -59,7 +59,9 @@ def diverge(monkeypatch):
 def test_only_the_draw_with_the_best_checkpoint_is_measured(complete, api, curves, monkeypatch):
     attacked, attack = set(), measuring.attack_examples
     monkeypatch.setattr(
-        measuring, "attack_examples", lambda *given: attacked.add(given[0]) or attack(*given)
+        measuring,
+        "attack_examples",
+        lambda *given, **named: attacked.add(given[0]) or attack(*given, **named),
     )
     experiment, rows = complete(search_spec(4))
     (run,) = experiment["runs"]
