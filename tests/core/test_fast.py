@@ -174,7 +174,10 @@ def test_a_model_with_one_input_value_and_one_example():
 
 
 @pytest.mark.slow
-def test_fast_matches_the_librarys_gradient_attacks_on_a_hard_model(real_data, tmp_path):
+def test_fast_matches_the_librarys_gradient_attacks_on_a_hard_model(
+    real_data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("shiftproof.core.attacks.fast._hand_over", lambda *_: None)  # no Square
     bench = Bench(real_data, tmp_path, False, (), print)
     model, images, labels, epsilon, _ = zoo.published(bench, "wong2020_fgsm_linf0.3", 60)
     suite = AutoAttack(model.eval().requires_grad_(False), eps=epsilon, norm="Linf", seed=0)
