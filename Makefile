@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint lock
+# Most installed modules are never imported, so each is compiled on first use, and must be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-long lint lock
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shiftproof needs Python 3.11 or later: run make with PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[worker,dev]'
+	$(BIN)/python -m pip install --no-compile --editable '.[worker,dev]'
 	touch $@
 
 # A throw-away home, so that the demo does all of its work each time and leaves nothing behind.
@@ -18,8 +21,13 @@ demo: $(INSTALLED)
 	env -u SHIFTPROOF_URL -u SHIFTPROOF_DATABASE_URL -u SHIFTPROOF_BROKER_URL \
 		-u SHIFTPROOF_ARTIFACTS_URL SHIFTPROOF_HOME="$$home" $(BIN)/shiftproof run examples/demo.yaml
 
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: $(INSTALLED)
+	$(PYTEST) -m long $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
