@@ -26,6 +26,7 @@ STANDARD = ["apgd-ce", "apgd-t", "fab-t", "square"]
         (4, "l2", STANDARD),
     ],
 )
+@pytest.mark.usefixtures("brief_autoattack")
 def test_any_number_of_classes_gets_its_exact_robustness(classes, norm, suite):
     model, images, labels = linear_problem(classes, count=100, side=6)
     exact = boundary_distance(model, images, labels, norm)
@@ -91,6 +92,7 @@ def test_inputs_that_are_not_images_are_refused():
         evaluate(nn.Identity(), torch.eye(2), torch.arange(2), epsilon=0.1)
 
 
+@pytest.mark.usefixtures("brief_autoattack")
 def test_a_channels_last_colour_network_goes_through_every_stage():
     torch.manual_seed(0)
     network, images = Classifier(Blueprint("small_cnn", 3, 8, 2)), torch.rand(3, 3, 8, 8)

@@ -67,6 +67,15 @@ def test_pgd_takes_the_textbook_steps_on_cross_entropy():
     torch.testing.assert_close(ours, expected)
 
 
+def test_a_published_model_gets_its_published_clean_accuracy(real_data, tmp_path):
+    bench = Bench(real_data, tmp_path, False, (), print)
+    *problem, epsilon, _ = zoo.published(bench, "wong2018_convex_linf0.1", 10_000)
+    report = evaluate(*problem, epsilon=epsilon, attacks=[])
+    assert (report.accuracy["clean"], report.warnings) == (0.982, [])
+
+
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_published_model_gets_its_published_figures(real_data, tmp_path):
     bench = Bench(real_data, tmp_path, False, (), print)
     *problem, epsilon, _ = zoo.published(bench, "wong2018_convex_linf0.1", 10_000)
@@ -202,6 +211,7 @@ def test_arrays_doubles_and_a_model_that_writes_to_its_input_work():
         lambda *problem: certify(*problem, sigma=0.1, samples=50),
     ],
 )
+@pytest.mark.usefixtures("brief_autoattack")
 def test_the_model_and_the_generator_are_left_as_found(call):
     linear, images, labels = linear_problem(count=6)
     model = nn.Sequential(nn.BatchNorm2d(1), nn.Dropout(), linear, nn.Dropout().eval())

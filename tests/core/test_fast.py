@@ -18,6 +18,10 @@ from shiftproof.core.chunks import Chunker
 from shiftproof.core.subject import examined
 from support.samples import Wrapped, boundary_distance, linear_problem
 
+# What the pinned library leaves standing. The `long` test below measures them again.
+AUTOATTACK_ON_DISGUISES = {"one-hot": 0.57, "saturated": 0.32, "some reversed": 0.31}
+APGD_ON_THE_HARD_MODEL = 52 / 60
+
 
 def codes(report):
     return {warning.partition(":")[0] for warning in report.warnings}
@@ -82,8 +86,7 @@ def test_inputs_that_square_cannot_take_get_our_own_black_box_search(shape):
     assert report.accuracy["fast"] == 0
 
 
-@pytest.mark.parametrize("disguise", ["one-hot", "saturated", "some reversed"])
-def test_masks_that_leave_a_useless_gradient_do_not_flatter(disguise):
+def disguised(disguise):
     model, images, labels = linear_problem(10, count=100, side=6)
     epsilon = float(boundary_distance(model, images, labels, "linf").quantile(0.7))
     mixing = torch.randn(36, 10, generator=torch.Generator().manual_seed(0))
@@ -98,13 +101,20 @@ def test_masks_that_leave_a_useless_gradient_do_not_flatter(disguise):
             return model(torch.where(x[:, :, :1, :1] > 0.6, 2 * x.detach() - x, x))
 
     model.requires_grad_(False)
-    report = evaluate(Disguised(), images, labels, epsilon=epsilon, attacks=["fast", "autoattack"])
+    return Disguised(), images, labels, epsilon
+
+
+@pytest.mark.parametrize("disguise", AUTOATTACK_ON_DISGUISES)
+def test_masks_that_leave_a_useless_gradient_do_not_flatter(disguise):
+    *problem, epsilon = disguised(disguise)
+    report = evaluate(*problem, epsilon=epsilon, attacks="fast")
     # On the one-hot model both are a random search, so they differ by chance.
     slack = 0.05 if disguise == "one-hot" else 0.01
-    assert report.accuracy["fast"] <= report.accuracy["autoattack"] + slack
+    assert report.accuracy["fast"] <= AUTOATTACK_ON_DISGUISES[disguise] + slack
     assert codes(report) & {"misleading_gradients", "misleading_outputs"}
 
 
+@pytest.mark.usefixtures("brief_autoattack")
 def test_probabilities_get_the_full_budget():
     model, images, labels = linear_problem(4, count=20, side=6)
     exact, epsilon = halfway(model, images, labels)
@@ -173,18 +183,35 @@ def test_a_model_with_one_input_value_and_one_example():
         assert report.accuracy["fast"] == robust
 
 
-@pytest.mark.slow
-def test_fast_matches_the_librarys_gradient_attacks_on_a_hard_model(
-    real_data, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("shiftproof.core.attacks.fast._hand_over", lambda *_: None)  # no Square
+@pytest.fixture
+def hard(real_data, tmp_path):
     bench = Bench(real_data, tmp_path, False, (), print)
-    model, images, labels, epsilon, _ = zoo.published(bench, "wong2020_fgsm_linf0.3", 60)
+    return zoo.published(bench, "wong2020_fgsm_linf0.3", 60)
+
+
+@pytest.mark.slow
+def test_fast_matches_the_librarys_gradient_attacks_on_a_hard_model(hard, monkeypatch):
+    monkeypatch.setattr("shiftproof.core.attacks.fast._hand_over", lambda *_: None)  # no Square
+    *problem, epsilon, _ = hard
+    report = evaluate(*problem, epsilon=epsilon, attacks=["pgd", "fast"])
+    assert report.accuracy["fast"] <= APGD_ON_THE_HARD_MODEL + 1e-6 < report.accuracy["pgd"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_recorded_figures_are_the_librarys(hard):
+    found = {}
+    for disguise in AUTOATTACK_ON_DISGUISES:
+        *problem, epsilon = disguised(disguise)
+        report = evaluate(*problem, epsilon=epsilon, attacks="autoattack")
+        found[disguise] = report.accuracy["autoattack"]
+    assert found == AUTOATTACK_ON_DISGUISES
+
+    model, images, labels, epsilon, _ = hard
     suite = AutoAttack(model.eval().requires_grad_(False), eps=epsilon, norm="Linf", seed=0)
     suite.attacks_to_run = ["apgd-ce", "apgd-t"]
-    expected = (suite.run_standard_evaluation(images, labels)[1] == labels).float().mean()
-    report = evaluate(model, images, labels, epsilon=epsilon, attacks=["pgd", "fast"])
-    assert report.accuracy["fast"] <= expected + 1e-6 < report.accuracy["pgd"]
+    standing = suite.run_standard_evaluation(images, labels)[1] == labels
+    assert int(standing.sum()) / 60 == APGD_ON_THE_HARD_MODEL
 
 
 @pytest.mark.slow
