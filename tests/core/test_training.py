@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -25,8 +26,15 @@ def digits(tmp_path_factory):
     return open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=28)
 
 
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """For tests in which the network need not learn."""
+    folder = tmp_path_factory.mktemp("unused")
+    return open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=8)
+
+
 def trained(digits, progress=unreported, device=CPU, **changes):
-    recipe = planned(quick_spec(**changes)).runs[-1].model
+    recipe = replace(planned(quick_spec(**changes)).runs[-1].model, image_size=digits.image_size)
     return loop.train(recipe, Material.of(recipe, digits), device, progress)
 
 
@@ -66,11 +74,10 @@ def test_the_scores_are_the_sources_validation_accuracy(digits):
     assert seen[-1] == pytest.approx(1)
 
 
-def test_validating_more_often_does_not_change_training(digits):
+def test_validating_more_often_does_not_change_training(tiny):
     options = {"algorithm": "at", "sigma": 0.25}
     often, seldom = (
-        trained(digits, **options, train={"steps": 5, "checkpoint_every": every})
-        for every in (1, 9)
+        trained(tiny, **options, train={"steps": 5, "checkpoint_every": every}) for every in (1, 9)
     )
     assert often.curve[-1].validation == seldom.curve[-1].validation
     assert fmean(point.loss for point in often.curve[1:]) == pytest.approx(seldom.curve[-1].loss)
@@ -132,46 +139,36 @@ def test_loader_processes_do_not_change_the_batches(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ALGORITHMS.names)
-def test_every_algorithm_trains_under_noise_and_the_seed_fixes_every_weight(digits, name):
+def test_every_algorithm_trains_under_noise_and_the_seed_fixes_every_weight(tiny, name):
     options = {"algorithm": name, "search": {"metric": "clean"}}
     options["train"] = {"steps": 3, "batch_size": 2, "hparams": {"dropout": 0.5}}
-    first = trained(digits, **options, sigma=0.25)
+    first = trained(tiny, **options, sigma=0.25)
     torch.manual_seed(99)
-    assert same_weights(first, trained(digits, **options, sigma=0.25))
-    assert not same_weights(first, trained(digits, **options, sigma=0.5))
-    assert not same_weights(first, trained(digits, **options, sigma=0.25, seed=1))
+    assert same_weights(first, trained(tiny, **options, sigma=0.25))
+    assert not same_weights(first, trained(tiny, **options, sigma=0.5))
+    assert not same_weights(first, trained(tiny, **options, sigma=0.25, seed=1))
+
+
+@pytest.fixture(scope="module")
+def plain(digits):
+    return trained(digits, train={"steps": 200}).network
+
+
+def certified(network, digits, radius, **noise):
+    images, labels = (part[:40] for part in target(digits))
+    return certify(network, images, labels, **noise, radii=radius, samples=300).accuracy[radius]
 
 
 @pytest.mark.slow
-def test_training_under_rotation_earns_certificates_against_it(digits):
-    images, labels = (part[:40] for part in target(digits))
-    noise = {"sigma": 0.7, "smoothing": "rotation"}
-    plain, turned = (
-        certify(
-            trained(digits, train={"steps": 250}, **options).network,
-            *(images, labels),
-            **noise,
-            radii=0.7,
-            samples=300,
-        ).accuracy[0.7]
-        for options in ({}, noise)
-    )
-    assert turned > plain + 0.25
-
-
-@pytest.mark.slow
-def test_noise_training_earns_certificates(digits):
-    images, labels = (part[:40] for part in target(digits))
-    plain, noisy = (
-        certify(
-            trained(digits, train={"steps": 200}, **options).network,
-            *(images, labels),
-            sigma=1,
-            samples=300,
-        ).accuracy[0.5]
-        for options in ({}, {"sigma": 1})
-    )
-    assert noisy > plain + 0.25
+@pytest.mark.parametrize(
+    ("noise", "steps", "radius"),
+    [({"sigma": 0.7, "smoothing": "rotation"}, 250, 0.7), ({"sigma": 1}, 200, 0.5)],
+    ids=["rotation", "pixel"],
+)
+def test_training_under_noise_earns_certificates_against_it(digits, plain, noise, steps, radius):
+    noisy = trained(digits, train={"steps": steps}, **noise).network
+    before, after = (certified(each, digits, radius, **noise) for each in (plain, noisy))
+    assert after > before + 0.25
 
 
 @pytest.mark.gpu
