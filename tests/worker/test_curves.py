@@ -65,7 +65,8 @@ def test_the_envelope_is_the_best_curve_on_the_union_of_the_radii(
     complete, api, artifact, monkeypatch, method
 ):
     grid = {"sigma": [0.1, 0.3], "smoothing": ["pixel", "rotation"], "evaluate": {"attacks": []}}
-    experiment, rows = complete(quick_spec(**grid, certify={"method": method}))
+    spec = quick_spec(**grid, train={"image_size": 16}, certify={"method": method})
+    experiment, rows = complete(spec)
     assert ({"acr", "abstained"} <= {row["metric"] for row in rows}) == (method == "fixed")
     path = f"/experiments/{experiment['id']}/certificates"
     pixel, rotation = api.get(path).json()["items"]

@@ -16,6 +16,9 @@ from shiftproof.worker import measuring, models
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
+# For tests of what is stored, in which the network need not learn.
+TINY = {"image_size": 12, "batch_size": 2}
+
 
 def figures(rows):
     return [row | {"experiment_id": None, "run_id": None} for row in rows]
@@ -32,7 +35,8 @@ def forget(database):
 
 
 def test_every_environment_gets_every_figure(complete):
-    spec = quick_spec(algorithm="at", sigma=0.25, train={"steps": 3}, certify={"method": "fixed"})
+    train = TINY | {"steps": 3}
+    spec = quick_spec(algorithm="at", sigma=0.25, train=train, certify={"method": "fixed"})
     experiment, rows = complete(spec)
     assert experiment["status"] == "succeeded"
     for run in experiment["runs"]:
@@ -70,9 +74,12 @@ def test_the_figures_can_be_checked_from_the_stored_weights_and_outcomes(
 
 @one_database
 @pytest.mark.parametrize("make_spec", [quick_spec, folder_spec])
-def test_the_same_spec_gives_the_same_figures_twice(complete, forget, settings, make_spec):
+def test_the_same_spec_gives_the_same_figures_twice(
+    complete, forget, settings, shortcuts, make_spec
+):
+    shortcuts.undo()  # the data and its loaders must repeat themselves too
     write_folders(settings.data)
-    spec = make_spec(algorithm=["erm", "at"], sigma=0.25, train={"steps": 6})
+    spec = make_spec(algorithm=["erm", "at"], sigma=0.25, train=TINY | {"steps": 6})
     _, first = complete(spec)
     forget()
     experiment, second = complete(spec)
@@ -84,7 +91,8 @@ def test_the_same_spec_gives_the_same_figures_twice(complete, forget, settings, 
 def test_the_held_out_images_change_no_weight(complete, artifact, forget, settings, tmp_path):
     def weights_and_rows():
         forget()
-        spec = folder_spec(algorithm="at", sigma=0.25, train={"steps": 8, "checkpoint_every": 2})
+        train = TINY | {"steps": 8, "checkpoint_every": 2}
+        spec = folder_spec(algorithm="at", sigma=0.25, train=train)
         experiment, rows = complete(spec)
         return [artifact(tables.models, run["model_id"]) for run in experiment["runs"]], rows
 
@@ -134,7 +142,7 @@ def test_only_rows_that_may_be_averaged_share_a_setting(complete):
     rows = [
         row
         for steps in (1, 2)
-        for row in complete(quick_spec(**grid, train={"steps": steps}))[1]
+        for row in complete(quick_spec(**grid, train=TINY | {"steps": steps}))[1]
         if row.update(steps=steps) is None
     ]
     groups = {(row["steps"], row["metric"], row["epsilon"], row["setting_id"]) for row in rows}
@@ -178,7 +186,7 @@ def test_a_huge_learning_rate_fails_or_is_flagged(complete):
 
 @one_database
 def test_lost_weights_are_trained_again_once_under_a_new_name(complete, settings):
-    spec = quick_spec(train={"steps": 1})
+    spec = quick_spec(train=TINY | {"steps": 1})
     (first,) = complete(spec)[0]["runs"]
     shutil.rmtree(settings.artifacts_url)
     (second,), (third,) = (complete(spec)[0]["runs"] for _ in range(2))
@@ -197,7 +205,7 @@ def test_another_radius_draws_no_more_noise_under_fixed(complete, monkeypatch):
 
 @one_database
 def test_timms_default_weights_are_stored_under_their_own_name(complete, pretrained):
-    spec = quick_spec(backbone="timm:resnet18", train={"steps": 1}, evaluate={"attacks": []})
+    spec = quick_spec(backbone="timm:resnet18", train=TINY | {"steps": 1}, evaluate={"attacks": []})
     _, (first, *_) = complete(spec)
     _, (second, *_) = complete(spec | {"train": spec["train"] | {"weights": pretrained}})
     assert first["details"]["weights"] == pretrained
@@ -206,9 +214,28 @@ def test_timms_default_weights_are_stored_under_their_own_name(complete, pretrai
 
 @pytest.mark.slow
 @one_database
-def test_a_pretrained_resnet_generalises_on_pacs_but_is_not_robust(
+def test_a_pretrained_resnet_runs_on_pacs_and_is_not_robust(
     complete, settings, real_data, pretrained
 ):
+    settings.data.symlink_to(real_data)
+    train = {"weights": pretrained, "steps": 2, "image_size": 32, "batch_size": 2}
+    _, rows = complete(
+        quick_spec(dataset="pacs", held_out="photo", backbone="resnet18", train=train)
+        | {"evaluate": {"attacks": ["pgd"], "max_examples": 20}}
+    )
+    assert rows[0]["details"]["weights"] == pretrained
+    clean, pgd = ([row["value"] for row in rows if row["metric"] == m] for m in ("clean", "pgd"))
+    assert len(clean) == len(pgd) == 4
+    assert max(pgd) <= 0.05 < max(clean)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@one_database
+def test_a_pretrained_resnet_generalises_on_pacs_but_is_not_robust(
+    complete, settings, real_data, pretrained, shortcuts
+):
+    shortcuts.undo()
     settings.data.symlink_to(real_data)
     train = {"weights": pretrained, "steps": 80, "image_size": 96, "hparams": {"lr": 5e-4}}
     _, rows = complete(

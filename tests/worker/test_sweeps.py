@@ -14,7 +14,7 @@ from shiftproof.worker import measuring, models
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
-SHORT = {"steps": 12, "checkpoint_every": 4}
+SHORT = {"steps": 12, "checkpoint_every": 4, "image_size": 16, "batch_size": 4}
 
 
 def search_spec(draws, make=quick_spec, selection="source_validation", **changes):
@@ -191,7 +191,12 @@ def test_the_oracle_scores_the_targets_other_split_and_every_row_says_so(
 ):
     experiment, rows = complete(search_spec(2, selection="oracle"))
     dataset = open_dataset(
-        "rotated_digits", "30", root=tmp_path, cache=tmp_path, seed=0, image_size=28
+        "rotated_digits",
+        "30",
+        root=tmp_path,
+        cache=tmp_path,
+        seed=0,
+        image_size=SHORT["image_size"],
     )
     split = dataset.splits("30")[1]
     for draw in experiment["runs"][0]["draws"]:
@@ -249,7 +254,7 @@ def test_leave_one_out_falls_back_on_the_next_draw(complete, diverge, settings, 
 @pytest.mark.parametrize("selection", ["source_validation", "leave_one_out"])
 def test_the_held_out_images_change_no_choice(complete, artifact, settings, tmp_path, selection):
     def outcome():
-        spec = folder_spec(train={"steps": 5, "checkpoint_every": 2})
+        spec = folder_spec(train=SHORT | {"steps": 5, "checkpoint_every": 2})
         spec["search"] = {"draws": 2, "selection": selection, "metric": "robust"}
         (run,) = complete(spec)[0]["runs"]
         return [draw["score"] for draw in run["draws"]], artifact(tables.models, run["model_id"])
