@@ -14,6 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from support.layouts import read_files
 from support.processes import ROOT
 from support.samples import quick_spec
 
@@ -56,24 +57,39 @@ def source(tmp_path):
     return folder
 
 
-def installed(folder, *arguments):
-    venv.create(folder, symlinks=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--quiet"]
-    subprocess.run([*pip, *arguments], check=True)
-    return folder / "bin/shiftproof"
+@pytest.fixture
+def environment(tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    return tmp_path / "venv"
+
+
+def tool(*arguments):
+    subprocess.run([sys.executable, "-m", *arguments], check=True)
+
+
+def installed(environment, source, *arguments):
+    """The command. Whatever its origin, the package must hold the same files: the source's."""
+    expected = {
+        f"{folder.name}/{name}": content
+        for folder in source.iterdir()
+        if (folder / "__init__.py").exists()
+        for name, content in read_files(folder).items()
+    }
+    pip = ["pip", "--python", environment / "bin/python"]
+    tool(*pip, "install", "--quiet", "--no-compile", *arguments)
+    (package,) = environment.glob("lib/*/site-packages/shiftproof")
+    assert read_files(package) == expected
+    shutil.rmtree(source)
+    return environment / "bin/shiftproof"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_does_the_main_job(commands, source, tmp_path, origin):
-    wanted = f"git+{source.as_uri()}"
-    if origin == "wheel":  # by way of the source archive
-        subprocess.run([sys.executable, "-m", "build", source], check=True, capture_output=True)
-        (wanted,) = source.glob("dist/*.whl")
-    program = installed(tmp_path / "venv", "--no-deps", wanted)
-    shutil.rmtree(source)
+def test_an_installed_wheel_does_the_main_job(commands, source, environment):
+    tool("build", "--installer=uv", source)  # by way of the source archive
+    (wheel,) = source.glob("dist/*.whl")
+    program = installed(environment, source, "--no-deps", wheel)
     # Borrow the gigabytes of dependencies. A plain path does not bring the editable install along.
-    (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    (packages,) = environment.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     spec = json.dumps(quick_spec(sigma=0.25))
@@ -84,9 +100,12 @@ def test_an_installed_copy_does_the_main_job(commands, source, tmp_path, origin)
 
 
 @pytest.mark.slow
-def test_an_api_host_works_without_torch(commands, source, tmp_path):
-    program = installed(tmp_path / "venv", "--no-compile", source)
-    assert not list((tmp_path / "venv").glob("lib/*/site-packages/torch"))
+def test_an_api_host_installed_from_git_works_without_torch(commands, source, environment):
+    # uv is much quicker. pip then adds whatever else the package's metadata asks for.
+    python = environment / "bin/python"
+    tool("uv", "pip", "install", "--quiet", "--python", python, *PROJECT["dependencies"])
+    program = installed(environment, source, f"git+{source.as_uri()}")
+    assert not list(environment.glob("lib/*/site-packages/torch"))
     assert commands.run("migrate", program=program).returncode == 0
     _, url = commands.serve("api", program=program)
     assert httpx.post(f"{url}/experiments", json=quick_spec(sigma=0.25)).status_code == 202
