@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Most installed modules are never imported, so each is compiled on first use, and must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long lint lock
+.PHONY: install demo chaos test test-long lint lock
 
 install: $(INSTALLED)
 
@@ -42,3 +42,7 @@ LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --generate-hashes --no-anno
 lock: $(INSTALLED)
 	$(LOCK) --extra worker --output-file requirements/worker.lock
 	$(LOCK) --constraints requirements/worker.lock --output-file requirements/api.lock
+
+# Over a hundred faults, on real Postgres and Redis. It takes about a quarter of an hour.
+chaos: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)

@@ -3,20 +3,47 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 
 from shiftproof.api import problems
-from shiftproof.api.routes import catalogue, certificates, experiments, health, models, results
+from shiftproof.api.access import Access, Guard, Guarded, document
+from shiftproof.api.observing import Observed
+from shiftproof.api.routes import (
+    catalogue,
+    certificates,
+    events,
+    experiments,
+    health,
+    metrics,
+    models,
+    results,
+    runs,
+    workers,
+)
 from shiftproof.api.services import Services
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
 from shiftproof.store.settings import Settings
 
+_ROUTES = (
+    *(experiments, events, runs, results, certificates, models, catalogue),
+    *(workers, metrics, health),
+)
 
-def create_app(settings: Settings) -> FastAPI:
-    services = Services(settings, Database(settings.database_url), Broker(settings.broker_url))
+
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document(found := super().openapi())
+        return found
+
+
+def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> FastAPI:
+    database = Database(settings.database_url)
+    guard = Guard(database, access, settings.allowed_hosts)
+    services = Services(settings, database, Broker(settings.broker_url), guard)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -24,7 +51,7 @@ def create_app(settings: Settings) -> FastAPI:
         services.broker.close()
         services.database.close()
 
-    app = FastAPI(
+    app = _Application(
         title="shiftproof",
         summary="Does a model's robustness survive a domain it has never seen?",
         version=version("shiftproof"),
@@ -33,8 +60,10 @@ def create_app(settings: Settings) -> FastAPI:
         responses=problems.DOCUMENTED,
     )
     app.state.services = services
+    app.add_middleware(Guarded, guard)
+    app.add_middleware(Observed, services.registry)
     problems.install(app)
-    for module in (experiments, results, certificates, models, catalogue, health):
+    for module in _ROUTES:
         app.include_router(module.router)
     app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
     return app

@@ -9,6 +9,8 @@ from starlette.exceptions import HTTPException
 
 from shiftproof.store.documents import MAX_SPEC_BYTES, parse_json
 
+_TOO_LARGE = f"A spec may hold at most {MAX_SPEC_BYTES:,} bytes."
+
 
 class _ReadRequest(Request):
     """A request whose body has been read and parsed."""
@@ -34,11 +36,14 @@ class JsonRoute(APIRoute):
             media_type = request.headers.get("content-type", "").partition(";")[0]
             if media_type.strip().lower() != "application/json":
                 raise HTTPException(415, "Send JSON, with `Content-Type: application/json`.")
+            announced = request.headers.get("content-length", "")
+            if announced.isdecimal() and float(announced) > MAX_SPEC_BYTES:
+                raise HTTPException(413, _TOO_LARGE)
             content = bytearray()
             async for part in request.stream():
                 content += part
                 if len(content) > MAX_SPEC_BYTES:
-                    raise HTTPException(413, f"A spec may hold at most {MAX_SPEC_BYTES:,} bytes.")
+                    raise HTTPException(413, _TOO_LARGE)
             return await handle(_ReadRequest(request, bytes(content)))
 
         return read_and_handle if self.body_field else handle

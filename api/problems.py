@@ -9,12 +9,12 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 from starlette.exceptions import HTTPException
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
-from shiftproof.store.database import explain
+from shiftproof.store.database import explain, is_full
 from shiftproof.store.experiments import NotFoundError
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,13 @@ def problem(
     return Response(json.dumps(document.model_dump()), status, headers, MEDIA_TYPE)
 
 
+def database_down(error: DBAPIError) -> Response:
+    log.error(explain(error))
+    if is_full(error):
+        return problem(507, f"{explain(error)} Nothing was stored.")
+    return problem(503, "The database does not answer. Try again; the API's log has the cause.")
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     def invalid_request(_: Request, error: RequestValidationError) -> Response:
@@ -76,9 +83,8 @@ def install(app: FastAPI) -> None:
         return problem(error.status_code, error.detail, headers=error.headers)
 
     @app.exception_handler(OperationalError)
-    def database_down(_: Request, error: OperationalError) -> Response:
-        log.error(explain(error))
-        return problem(503, "The database does not answer. Try again; the API's log has the cause.")
+    def outage(_: Request, error: OperationalError) -> Response:
+        return database_down(error)
 
     @app.exception_handler(Exception)
     def unexpected(_: Request, error: Exception) -> Response:

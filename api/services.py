@@ -1,10 +1,12 @@
 """What the routes share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Request
+from prometheus_client import CollectorRegistry
 
+from shiftproof.api.access import Guard
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
 from shiftproof.store.settings import Settings
@@ -15,6 +17,8 @@ class Services:
     settings: Settings
     database: Database
     broker: Broker
+    guard: Guard
+    registry: CollectorRegistry = field(default_factory=CollectorRegistry)
 
 
 async def _services(request: Request) -> Services:

@@ -1,6 +1,6 @@
 """Experiments, runs and draws as the API shows them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from datetime import datetime
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from sqlalchemy import RowMapping
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.store.experiments import RECIPE, RUN_SETTINGS, StoredExperiment, run_status
 from shiftproof.store.forecast import RunForecast
+from shiftproof.store.standing import Standing
 from shiftproof.store.tables import UNFINISHED, Status
 
 Fields = dict[str, Any]
@@ -52,9 +53,13 @@ class State(Reuse):
     status: Status
     stage: str | None = Field(description="What it is doing, while it runs")
     progress: float = Field(description="From 0 to 1, over the whole run")
+    seconds_left: float | None = Field(description="An estimate, while it runs")
     attempt: int = Field(description="1 on the first try, and 0 before it")
     started_at: datetime | None
     finished_at: datetime | None
+
+
+_STATE_FIELDS = tuple(State.model_fields)
 
 
 class Draw(DrawSettings, State):
@@ -76,24 +81,39 @@ class Run(Cell, State):
             settings = _draw(RECIPE.validate_python(child["settings"]))
             standing = ranking.get(settings["draw"], {})
             selected = settings["draw"] == choice["draw"]
-            draws.append(Draw(**_state(child), **settings | standing, selected=selected))
-        state = _state(row) | (_with_children(row, children) if children else {})
+            draws.append(Draw(**state_of(child), **settings | standing, selected=selected))
+        state = state_of(row, children)
         cell = _cell(RUN_SETTINGS.validate_python(row["settings"]))
         return cls(**cell, **state, selected_draw=choice["draw"], draws=draws)
 
 
-class Experiment(BaseModel):
+class Overall(BaseModel):
     id: str
     status: Status
+    counts: dict[Status, int] = Field(description="Its runs, by status")
+    progress: float = Field(description="From 0 to 1; each run and draw counts alike")
+    seconds_left: float | None = Field(description="An estimate, if it keeps the workers it has")
+    notice: str | None = Field(description="Why some of its runs cannot start")
+
+    @staticmethod
+    def fields_of(experiment_id: str, found: Standing, served: Set[str]) -> Fields:
+        """`served` are the datasets that some running worker has."""
+        notice = None
+        if lacking := ", ".join(sorted(found.waiting_for - served)):
+            notice = f"No running worker has {lacking}." if served else "No worker is running."
+        shown = _pick(vars(found), "status counts progress seconds_left")
+        return shown | {"id": experiment_id, "notice": notice}
+
+
+class Experiment(Overall):
     created_at: datetime
     spec: Fields
     runs: list[Run]
 
     @classmethod
-    def of(cls, stored: StoredExperiment) -> Self:
+    def of(cls, stored: StoredExperiment, served: Set[str]) -> Self:
         return cls(
-            id=stored.id,
-            status=stored.status,
+            **cls.fields_of(stored.id, stored.standing, served),
             created_at=stored.created_at,
             spec=stored.spec,
             runs=[Run.of(row, stored.children.get(row["id"], [])) for row in stored.runs],
@@ -145,8 +165,9 @@ class DryRun(BaseModel):
         )
 
 
-def _state(row: RowMapping) -> Fields:
-    return {name: row[name] for name in State.model_fields}
+def state_of(row: RowMapping, children: Sequence[RowMapping] = ()) -> Fields:
+    own = {name: row[name] for name in _STATE_FIELDS}
+    return own | _with_children(row, children) if children else own
 
 
 def _with_children(row: RowMapping, children: Sequence[RowMapping]) -> Fields:

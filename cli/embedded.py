@@ -9,9 +9,10 @@ from filelock import FileLock
 from starlette.types import ASGIApp
 
 from shiftproof.client import Client
+from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
-from shiftproof.store.schema import migrate
+from shiftproof.store.schema import migrate, require_current
 from shiftproof.store.settings import Settings
 
 
@@ -32,17 +33,34 @@ def prepare(settings: Settings) -> None:
 
 
 @contextmanager
+def own_database(settings: Settings, command: str) -> Iterator[Database]:
+    """For the commands that no token is enough for."""
+    embedded = "database_url" not in settings.model_fields_set
+    if embedded and settings.url is not None:
+        raise ShiftproofError(
+            f"`shiftproof {command}` works on the service's database, not through SHIFTPROOF_URL. "
+            "Run it on the service's host with that unset, or set SHIFTPROOF_DATABASE_URL."
+        )
+    if embedded:
+        prepare(settings)
+    with closing(Database(settings.database_url)) as database:
+        require_current(database)
+        yield database
+
+
+@contextmanager
 def connect(settings: Settings) -> Iterator[Client]:
     if settings.url is not None:
-        with Client(settings.url) as client:
+        with Client(settings.url, token=settings.token) as client:
             yield client
         return
 
+    from shiftproof.api.access import Access
     from shiftproof.api.app import create_app
 
     prepare(settings)
     with start_blocking_portal() as portal:
-        transport = _InProcess(create_app(settings), portal)
+        transport = _InProcess(create_app(settings, Access.TRUSTED), portal)
         with Client("http://localhost", transport=transport) as client:
             yield client
 

@@ -7,19 +7,24 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from shiftproof.cli import bench, data, parts, run, serve
+from shiftproof.cli import bench, clean, data, doctor, parts, run, serve, tokens
 from shiftproof.cli.terminal import say
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.database import explain
+from shiftproof.store.redaction import presentable
 
 FAILED = 1
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (run.run, serve.serve, parts.api, parts.worker, parts.migrate, bench.bench):
+for command in (
+    *(run.run, serve.serve, parts.api, parts.worker, parts.migrate),
+    *(doctor.doctor, clean.clean, bench.bench),
+):
     app.command()(command)
 app.add_typer(data.app, name="data")
+app.add_typer(tokens.app, name="token")
 
 
 def _print_version(asked: bool) -> None:
@@ -41,7 +46,7 @@ def main() -> None:
     try:
         app()
     except (ShiftproofError, ServiceError, OSError) as error:
-        say(f"Error: {error}")
+        say(f"Error: {presentable(str(error))}")
         refused = isinstance(error, ServiceError) and error.status in (413, 422)
         sys.exit(BAD_INPUT if refused or isinstance(error, InputError) else FAILED)
     except DBAPIError as error:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from datetime import timedelta
 
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from shiftproof.cli.tables import radius_text
 from shiftproof.cli.terminal import err, say
@@ -32,7 +32,7 @@ def watch(client: Client, experiment: Document) -> Iterator[Document]:
     """Yields the experiment at each look. The last has ended."""
     with _Display(len(experiment["runs"])) as display:
         while True:
-            display.show(experiment["runs"])
+            display.show(experiment)
             yield experiment
             if experiment["status"] not in _UNFINISHED:
                 return
@@ -52,39 +52,55 @@ def _look(client: Client, experiment_id: str) -> Document:
         time.sleep(2)
 
 
+def _left(state: Document) -> str:
+    seconds = state["seconds_left"]
+    return "" if seconds is None else str(timedelta(seconds=int(min(seconds, 1e10))))
+
+
 class _Display(Progress):
     def __init__(self, runs: int) -> None:
         super().__init__(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=None),
             TextColumn("{task.percentage:3.0f}%"),
-            TimeRemainingColumn(),
+            TextColumn("{task.fields[left]}"),
             console=err,
             transient=True,
             disable=not err.is_terminal,
-            speed_estimate_period=120,
             refresh_per_second=2,
         )
-        self._overall = self.add_task("", total=runs)
+        self._overall = self.add_task("", total=runs, left="")
         self._bars: dict[str, TaskID] = {}
         self._next_line = 0.0
+        # The command's own workers take a moment to report.
+        self._notices_from = time.monotonic() + _LOG_SECONDS
 
-    def show(self, runs: list[Document]) -> None:
+    def show(self, experiment: Document) -> None:
+        runs = experiment["runs"]
         ended = sum(run["status"] not in _UNFINISHED for run in runs)
         running = {run["id"]: run for run in runs if run["status"] == "running"}
         summary = f"{ended} of {len(runs)} runs done"
         if not running and ended < len(runs):
             summary += ", waiting for a free worker"
+        if experiment["notice"] and time.monotonic() >= self._notices_from:
+            summary += f". {experiment['notice']}"
         partial = sum(run["progress"] for run in running.values())
-        self.update(self._overall, description=summary, completed=ended + partial)
+        self.update(
+            self._overall, description=summary, completed=ended + partial, left=_left(experiment)
+        )
 
         for run_id in self._bars.keys() - running.keys():
             self.remove_task(self._bars.pop(run_id))
         for run_id, run in running.items():
             if run_id not in self._bars:
-                self._bars[run_id] = self.add_task("", total=1, completed=run["progress"])
+                self._bars[run_id] = self.add_task("", total=1, left="")
             description = f"{label(run)}: {run['stage']}"
-            self.update(self._bars[run_id], description=description, completed=run["progress"])
+            self.update(
+                self._bars[run_id],
+                description=description,
+                completed=run["progress"],
+                left=_left(run),
+            )
         if self.disable and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LOG_SECONDS
             self._log()
@@ -93,7 +109,6 @@ class _Display(Progress):
         overall, *bars = self.tasks
         lines = [overall.description]
         for bar in bars:
-            seconds = bar.time_remaining
-            left = "" if seconds is None else f", {timedelta(seconds=int(seconds))} left"
+            left = f", {bar.fields['left']} left" if bar.fields["left"] else ""
             lines.append(f"{bar.description} ({bar.percentage:.0f}%{left})")
         say("; ".join(lines))

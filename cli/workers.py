@@ -17,29 +17,15 @@ from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest
 from shiftproof.store.settings import Settings
 from shiftproof.worker.app import check_can_work
+from shiftproof.worker.gpus import devices
 from shiftproof.worker.processes import kill_group, spawn
+from shiftproof.worker.supervise import STOP_SECONDS
 
-CPU = "cpu"
 _SHARED_SETTINGS = ("data", "database_url", "broker_url", "artifacts_url")
-_STOP_SECONDS = 15
+_STOP_SECONDS = STOP_SECONDS + 10
 # A worker that ends this soon after its start, this often in a row, will never work.
 _EARLY_SECONDS = 30
 _MAX_EARLY_EXITS = 3
-
-
-def devices() -> dict[str, str | None]:
-    """Each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it.
-
-    It asks the driver, since torch takes seconds to import.
-    """
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        gpus = subprocess.check_output(query, text=True, timeout=20).split()
-    except (OSError, subprocess.SubprocessError):
-        return {CPU: None}
-    by_number = {str(number): gpu for number, gpu in enumerate(gpus)}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).replace(",", " ").split()
-    return {by_number.get(name, name): name for name in visible if name != "-1"} or {CPU: None}
 
 
 def interrupt_on_termination() -> None:
@@ -56,7 +42,7 @@ class LocalWorkers:
     def __init__(self, settings: Settings, log: Path | None = None) -> None:
         check_can_work(settings)
         self._log = log
-        self._slots = [_Slot(settings, *device, log) for device in devices().items()]
+        self._slots = [_Slot(settings, *device, log) for device in devices(settings.device).items()]
         for slot in self._slots:
             slot.refuse_other_settings()
         self._stopping = threading.Event()

@@ -21,12 +21,22 @@ class ServiceError(Exception):
 
 class Client:
     def __init__(
-        self, url: str = "http://127.0.0.1:8000", *, transport: httpx.BaseTransport | None = None
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        token: str | None = None,
+        transport: httpx.BaseTransport | None = None,
     ) -> None:
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):  # httpx would repeat it in its error
+            raise ServiceError("The token holds characters that no token has. Copy it again.")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
-            self._http = httpx.Client(base_url=url, transport=transport, timeout=60)
-        except httpx.InvalidURL as error:
-            raise ServiceError(f"The service's URL is not valid: {error}.") from error
+            self._http = httpx.Client(
+                base_url=url, headers=headers, transport=transport, timeout=60
+            )
+        except httpx.InvalidURL:  # its message may quote a password
+            raise ServiceError("The service's URL must read http://HOST:PORT.") from None
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +61,10 @@ class Client:
     def cancel(self, experiment_id: str) -> Document:
         return self._call("POST", f"/experiments/{quote(experiment_id, safe='')}/cancel")
 
+    def retry(self, experiment_id: str) -> Document:
+        """Queue its failed runs again."""
+        return self._call("POST", f"/experiments/{quote(experiment_id, safe='')}/retry")
+
     def results(self, **filters: Any) -> list[Document]:
         """Every row that matches. A filter takes one value or a list."""
         return self._all("/results", filters)
@@ -61,6 +75,13 @@ class Client:
 
     def datasets(self) -> list[Document]:
         return self._all("/datasets", {})
+
+    def workers(self) -> list[Document]:
+        return self._all("/workers", {})
+
+    def require_ready(self) -> None:
+        """Raises `ServiceError`, with the cause, unless the database and the broker answer."""
+        self._call("GET", "/readyz")
 
     def _all(self, path: str, filters: Mapping[str, Any]) -> list[Document]:
         items: list[Document] = []

@@ -1,12 +1,40 @@
-"""Weights and per-example outcomes, in a folder or wherever else fsspec reaches."""
+"""Weights, checkpoints and per-example outcomes, in a folder, on S3, or wherever fsspec reaches."""
 
+import errno
+import os
+import re
 import secrets
-from pathlib import PurePosixPath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest_bytes
+from shiftproof.store.redaction import presentable
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+_SUFFIX = ".safetensors"
+_OURS = re.compile(
+    r"(?:(?:models|evaluations)/\w+/|checkpoints/\w+-)[0-9a-f]{32}\.safetensors(?:\.\w+\.part)?"
+)
+_S3 = re.compile(r"s3://(?:([^:/@]+):([^?]*)@)?([^/?@:]+[^?@]*)(?:\?(.*))?")
+_S3_OPTIONS = {"endpoint": "endpoint_url", "region": "region_name"}
+
+
+class ArtifactsError(ShiftproofError):
+    """The store did not answer, or refused. Another try may succeed."""
+
+
+class StoredFile(NamedTuple):
+    name: str
+    size: int
+    modified: datetime
 
 
 class Artifacts:
@@ -14,33 +42,120 @@ class Artifacts:
 
     def __init__(self, url: str) -> None:
         try:
-            self._files, self._root = fsspec.core.url_to_fs(url)
+            address, options = _s3(url) if url.startswith("s3://") else (url, {})
+            self._files, root = fsspec.core.url_to_fs(address, **options)
         except (ImportError, ValueError) as error:
-            raise ShiftproofError(f"SHIFTPROOF_ARTIFACTS_URL cannot be used: {error}.") from error
+            cause = presentable(str(error))
+            raise ShiftproofError(f"SHIFTPROOF_ARTIFACTS_URL cannot be used: {cause}.") from None
+        self._root: str = root.rstrip("/")
+        self.folder = Path(root) if isinstance(self._files, LocalFileSystem) else None
 
-    def put(self, folder: str, content: bytes) -> str:
-        name = f"{folder}/{digest_bytes(content)}.safetensors"
-        draft = f"{self._root}/{name}.{secrets.token_hex(4)}.part"
-        self._files.makedirs(f"{self._root}/{folder}", exist_ok=True)
-        self._files.pipe_file(draft, content)
-        self._files.mv(draft, f"{self._root}/{name}")
+    def put(self, prefix: str, content: bytes) -> str:
+        """The file appears whole or not at all."""
+        name = f"{prefix}{digest_bytes(content)}{_SUFFIX}"
+        with _reaching("written"):
+            self._write(name, content)
         return name
 
     def get(self, name: str) -> bytes | None:
         """None if the file is gone or damaged."""
-        try:
-            content: bytes = self._files.cat_file(f"{self._root}/{name}")
-        except FileNotFoundError:
-            return None
-        return content if digest_bytes(content) == PurePosixPath(name).stem else None
+        with _reaching("read"):
+            try:
+                content: bytes = self._files.cat_file(f"{self._root}/{name}")
+            except FileNotFoundError:
+                return None
+        return content if name.endswith(digest_bytes(content) + _SUFFIX) else None
+
+    def discard(self, name: str) -> None:
+        with _reaching("changed"), suppress(FileNotFoundError):
+            self._files.rm_file(f"{self._root}/{name}")
+        if self.folder is not None and name.count("/") > 1:
+            with suppress(OSError):  # it still holds something
+                (self.folder / name).parent.rmdir()
+
+    def listed(self) -> Iterator[StoredFile]:
+        """Only files that shiftproof wrote: the folder may hold others."""
+        for folder in ("models", "evaluations", "checkpoints"):
+            with _reaching("listed"):
+                found = self._files.find(f"{self._root}/{folder}", detail=True)
+            for path, details in found.items():
+                if _OURS.fullmatch(name := path.removeprefix(f"{self._root}/")):
+                    yield StoredFile(name, details["size"], self._modified(path, details))
 
     def require_writable(self) -> None:
-        probe = f"{self._root}/{secrets.token_hex(4)}.part"
+        """A full disk passes: it fails each run with that cause, which says more."""
+        probe = f"{secrets.token_hex(4)}.part"
         try:
-            self._files.makedirs(self._root, exist_ok=True)
-            self._files.pipe_file(probe, b"")
-            self._files.rm_file(probe)
-        except OSError as error:
-            raise ShiftproofError(
-                f"SHIFTPROOF_ARTIFACTS_URL cannot be written: {error}."
-            ) from error
+            with _reaching("written"):
+                self._write(probe, b"probe")
+        except OSError:
+            return
+        self.discard(probe)
+
+    def _write(self, name: str, content: bytes) -> None:
+        if self.folder is not None:
+            _write_durably(self.folder / name, content)
+        elif "s3" in self._files.protocol:  # an object is there only once its upload has ended
+            self._files.pipe_file(f"{self._root}/{name}", content)
+        else:
+            draft = f"{self._root}/{name}.{secrets.token_hex(4)}.part"
+            self._files.makedirs(draft.rpartition("/")[0], exist_ok=True)
+            self._files.pipe_file(draft, content)
+            self._files.mv(draft, f"{self._root}/{name}")
+
+    def _modified(self, path: str, details: dict[str, Any]) -> datetime:
+        moment = details.get("LastModified") or details.get("mtime") or self._files.modified(path)
+        return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
+
+
+def _write_durably(path: Path, content: bytes) -> None:
+    """On the disk before the database names it, so that a power cut cannot part them."""
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path.parent)) from None  # a write names none
+    finally:
+        draft.unlink(missing_ok=True)
+    for folder in path.parents[:2]:
+        descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(OSError):  # some network file systems cannot
+            os.fsync(descriptor)
+        os.close(descriptor)
+
+
+@contextmanager
+def _reaching(verb: str) -> Iterator[None]:
+    """A full disk stays an `OSError`. Each file system has its own errors for the rest."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in FULL:
+            raise
+        cause = presentable(str(error) or type(error).__name__).rstrip(".")
+        raise ArtifactsError(f"SHIFTPROOF_ARTIFACTS_URL cannot be {verb}: {cause}.") from None
+
+
+def _s3(url: str) -> tuple[str, dict[str, Any]]:
+    """The address alone, and s3fs's options for the rest of the URL."""
+    parts = _S3.fullmatch(url)
+    query = dict(parse_qsl(parts[4] or "")) if parts else {}
+    if not parts or query.keys() - _S3_OPTIONS.keys():
+        raise ValueError(
+            "for S3 it reads s3://BUCKET/FOLDER, with KEY:SECRET@ before the bucket and "
+            "?endpoint=URL&region=NAME after it where they are needed"
+        )
+    options: dict[str, Any] = {
+        "client_kwargs": {_S3_OPTIONS[name]: value for name, value in query.items()},
+        # s3fs retries too.
+        "config_kwargs": {"connect_timeout": 5, "retries": {"total_max_attempts": 1}},
+        "use_listings_cache": False,
+    }
+    if parts[1]:
+        options |= {"key": unquote(parts[1]), "secret": unquote(parts[2])}
+    return f"s3://{parts[3]}", options

@@ -1,13 +1,14 @@
 """Celery's part: a message names no run, it only tells a worker to look in the database."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError as BrokerError
-from sqlalchemy import make_url
+from sqlalchemy import NullPool, create_engine, make_url, text
 from sqlalchemy.exc import OperationalError
 
 from shiftproof.core.errors import ShiftproofError
@@ -69,15 +70,16 @@ def make_celery(url: str, *, consumer: bool = False) -> Celery:
 
 class Broker:
     def __init__(self, url: str) -> None:
+        self._url = url
         self._app = make_celery(url)
 
     def wake(self, workers: int = 1) -> None:
-        """A failure loses nothing: idle workers notice queued runs and send their own."""
+        """A failure loses nothing: idle workers also look for themselves."""
         try:
             for _ in range(min(workers, MAX_WAKE_UPS)):
                 self._app.send_task(WAKE_TASK, ignore_result=True)
         except (BrokerError, OperationalError) as error:
-            log.warning("Queued runs will wait until the broker answers: %s", error)
+            log.warning("The broker does not answer, so runs may start a little later: %s", error)
 
     def declare_queue(self) -> bool:
         """Whether the broker answers. On SQLite, processes that race to do this first can fail."""
@@ -88,6 +90,13 @@ class Broker:
             except (BrokerError, *connection.connection_errors):
                 return False
         return True
+
+    def prune(self) -> None:
+        """kombu's SQLite transport keeps every message that it has delivered."""
+        if self._url.startswith(_SQLITE):
+            engine = create_engine(self._url.removeprefix("sqla+"), poolclass=NullPool)
+            with suppress(OperationalError), engine.begin() as connection:  # busy, or still empty
+                connection.execute(text("DELETE FROM kombu_message WHERE NOT visible"))
 
     def close(self) -> None:
         self._app.close()

@@ -1,7 +1,8 @@
 """Transactions that behave alike on Postgres and SQLite."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,24 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.store.redaction import presentable
 
 SQLITE_LOCK_WAIT = 30
+# Postgres ends a writer that is silent for this long, so that a frozen host frees its locks.
+_IDLE_WRITER_SECONDS = 20
+_RESERVE_BYTES = 2**20
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": 5,
+    # A server that vanishes without a word is noticed in about a minute.
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
 _CLOCKS = {
     "postgresql": "CAST(extract(epoch FROM clock_timestamp()) AS double precision)",
     "sqlite": "((julianday('now') - 2440587.5) * 86400)",
@@ -36,6 +50,7 @@ class Database:
         parsed = _parse(url)
         self.engine = _sqlite(parsed) if parsed.drivername == "sqlite" else _postgres(parsed)
         self._writer = self.engine.execution_options(writes=True)
+        self.file = Path(str(parsed.database)) if parsed.drivername == "sqlite" else None
 
     def read(self) -> AbstractContextManager[Connection]:
         return self.engine.begin()
@@ -49,9 +64,11 @@ class Database:
         return literal_column(_CLOCKS[self.engine.name], Double)
 
     def insert_if_new(self, table: Table) -> postgresql.Insert | sqlite.Insert:
-        if self.engine.name == "sqlite":
-            return sqlite.insert(table).on_conflict_do_nothing()
-        return postgresql.insert(table).on_conflict_do_nothing()
+        return self._insert(table).on_conflict_do_nothing()
+
+    def upsert(self, table: Table, row: Mapping[str, Any]) -> postgresql.Insert | sqlite.Insert:
+        adding = self._insert(table).values(row)
+        return adding.on_conflict_do_update(index_elements=table.primary_key, set_=dict(row))
 
     @contextmanager
     def write_in_turn(self, lock: int) -> Iterator[Connection]:
@@ -61,12 +78,37 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(lock)))
             yield connection
 
+    def hold_reserve(self) -> None:
+        """Set room aside beside a SQLite file, in which to record that the disk is full."""
+        with suppress(OSError):
+            if self._reserve and not self._reserve.exists():
+                self._reserve.write_bytes(bytes(_RESERVE_BYTES))
+
+    def release_reserve(self) -> None:
+        if self._reserve:
+            self._reserve.unlink(missing_ok=True)
+
     def close(self) -> None:
         self.engine.dispose()
 
+    @property
+    def _reserve(self) -> Path | None:
+        return self.file and self.file.with_name(f"{self.file.name}-reserve")
+
+    def _insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        return sqlite.insert(table) if self.file else postgresql.insert(table)
+
+
+def is_full(error: BaseException) -> bool:
+    cause = getattr(error, "orig", None)
+    on_postgres = getattr(cause, "sqlstate", None) == "53100"
+    return on_postgres or getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+
 
 def explain(error: DBAPIError) -> str:
-    cause = str(error.orig).strip().partition("\n")[0]
+    if is_full(error):
+        return "The database's disk is full. Free some space on it."
+    cause = presentable(str(error.orig)).strip().partition("\n")[0]
     return (
         f"The database cannot be used: {cause}. "
         "Check that it is running, and that SHIFTPROOF_DATABASE_URL names it."
@@ -89,13 +131,36 @@ def _parse(url: str) -> URL:
 
 
 def _postgres(url: URL) -> Engine:
-    options = {} if "connect_timeout" in url.query else {"connect_timeout": 5}
-    return create_engine(url, pool_pre_ping=True, connect_args=options)
+    options = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
+    # A prepared statement comes to ignore its values, and the best plan for a filter needs them.
+    engine = create_engine(
+        url,
+        pool_pre_ping=True,
+        hide_parameters=True,
+        connect_args=options | {"prepare_threshold": None},
+    )
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        if connection.get_execution_options().get("writes"):
+            connection.exec_driver_sql(
+                f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_WRITER_SECONDS}s'"
+            )
+
+    @event.listens_for(engine, "handle_error")
+    def as_outage(context: ExceptionContext) -> OperationalError | None:
+        """psycopg has several classes for a lost connection, and callers wait out just one."""
+        error = context.original_exception
+        if context.is_disconnect and not context.is_pre_ping and isinstance(error, Exception):
+            return OperationalError(None, None, error, connection_invalidated=True)
+        return None
+
+    return engine
 
 
 def _sqlite(url: URL) -> Engine:
     Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    engine = create_engine(url, connect_args={"timeout": SQLITE_LOCK_WAIT})
+    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": SQLITE_LOCK_WAIT})
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

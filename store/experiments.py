@@ -2,22 +2,33 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, RowMapping, delete, exists, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    RowMapping,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from shiftproof.core.catalogue.names import quoted
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.core.catalogue.search import is_sweep, trainings
 from shiftproof.core.errors import InputError, ShiftproofError
-from shiftproof.store import keys
+from shiftproof.store import attempts, keys
 from shiftproof.store.database import Database
 from shiftproof.store.paging import fetch_page
-from shiftproof.store.plan import Plan
+from shiftproof.store.plan import MAX_RUNS, Plan
+from shiftproof.store.standing import Standing, standing
 from shiftproof.store.tables import UNFINISHED, Status, ended, experiments, runs
 
 RUN_SETTINGS = TypeAdapter(RunSettings)
@@ -36,25 +47,17 @@ class StoredExperiment:
     # The cells of the grid, and by their ids the children of those that are sweeps.
     runs: Sequence[RowMapping]
     children: Mapping[str, Sequence[RowMapping]]
+    standing: Standing
 
     @property
     def status(self) -> Status:
-        return overall_status({run_status(r, self.children.get(r["id"], [])) for r in self.runs})
+        return self.standing.status
 
 
 def run_status(run: RowMapping, children: Sequence[RowMapping]) -> Status:
     """A sweep has begun when any of its children has."""
     begun = any(child["status"] != Status.QUEUED for child in children)
     return Status.RUNNING if begun and run["status"] == Status.QUEUED else Status(run["status"])
-
-
-def overall_status(statuses: Collection[Status]) -> Status:
-    """An experiment ends when all its runs have, and succeeds only if they all did."""
-    if len(statuses) == 1:
-        return next(iter(statuses))
-    if Status.QUEUED in statuses or Status.RUNNING in statuses:
-        return Status.RUNNING
-    return Status.CANCELLED if Status.CANCELLED in statuses else Status.FAILED
 
 
 def create(database: Database, plan: Plan, idempotency_key: str | None = None) -> str:
@@ -83,6 +86,7 @@ def _rows(run: RunSettings) -> Iterator[dict[str, Any]]:
     yield {
         "id": run_id,
         "parent_id": None,
+        "dataset": run.model.dataset,
         "settings": RUN_SETTINGS.dump_python(run, mode="json"),
         "training_key": keys.training_key(run.model),
         "measuring_key": keys.measuring_key(run),
@@ -91,34 +95,58 @@ def _rows(run: RunSettings) -> Iterator[dict[str, Any]]:
         yield {
             "id": _new_id(),
             "parent_id": run_id,
+            "dataset": recipe.dataset,
             "settings": RECIPE.dump_python(recipe, mode="json"),
             "training_key": keys.training_key(recipe),
             "measuring_key": None,
         }
 
 
-def get(database: Database, experiment_id: str) -> StoredExperiment:
+def get(database: Database, experiment_id: str, *, with_runs: bool = True) -> StoredExperiment:
     with database.read() as connection:
-        found = _with_runs(connection, [find(connection, experiment_id)])
+        found = _whole(connection, [find(connection, experiment_id)], with_runs)
     if not found:
         raise _not_found(experiment_id)
     return found[0]
 
 
 def newest(
-    database: Database, limit: int, before: int | None
+    database: Database, limit: int, before: int | None, *, with_runs: bool = True
 ) -> tuple[list[StoredExperiment], int | None]:
     query = select(experiments).order_by(experiments.c.serial.desc())
     if before is not None:
         query = query.where(experiments.c.serial < before)
     with database.read() as connection:
-        page = fetch_page(connection, query, limit)
-        return _with_runs(connection, page.rows), page.next
+        rows, position = fetch_page(connection, query, limit)
+        if with_runs and (fitting := _fitting(connection, rows)) < len(rows):
+            rows, position = rows[:fitting], rows[fitting - 1]["serial"]
+        return _whole(connection, rows, with_runs), position
+
+
+def standing_of(database: Database, experiment_id: str) -> Standing:
+    return get(database, experiment_id, with_runs=False).standing
+
+
+def history(
+    database: Database, run_id: str
+) -> tuple[RowMapping, Sequence[RowMapping], Sequence[RowMapping]]:
+    """A run or a draw, its children, and its attempts."""
+    with database.read() as connection:
+        own = select(runs).where(runs.c.id == run_id)
+        row = connection.execute(own).mappings().first() if run_id.isalnum() else None
+        if row is None:
+            raise NotFoundError(f"There is no run {quoted(run_id)}. Its experiment lists them.")
+        children = connection.execute(select(runs).where(runs.c.parent_id == run_id))
+        return row, children.mappings().all(), attempts.of_run(connection, run_id)
 
 
 def cancel(database: Database, experiment_id: str) -> None:
     """A running run loses its lease, so its worker stops it at the next heartbeat."""
-    _move_runs(database, experiment_id, UNFINISHED, ended(Status.CANCELLED))
+    own = select(runs.c.id).where(runs.c.experiment_id == experiment_id)
+    with database.write() as connection:
+        _move_runs(connection, experiment_id, UNFINISHED, ended(Status.CANCELLED))
+        cancelled = own.where(runs.c.status == Status.CANCELLED)
+        attempts.close(connection, cancelled, attempts.Ending.CANCELLED)
 
 
 def retry(database: Database, experiment_id: str) -> int:
@@ -130,7 +158,8 @@ def retry(database: Database, experiment_id: str) -> int:
     wanted = runs.c.parent_id.is_(None) | parent_failed
     fresh = {"status": Status.QUEUED, "progress": 0, "crashes": 0, "error": None}
     fresh |= {"finished_at": None}
-    return _move_runs(database, experiment_id, [Status.FAILED], fresh, wanted)
+    with database.write() as connection:
+        return _move_runs(connection, experiment_id, [Status.FAILED], fresh, wanted)
 
 
 def remove(database: Database, experiment_id: str) -> None:
@@ -141,7 +170,7 @@ def remove(database: Database, experiment_id: str) -> None:
 
 
 def _move_runs(
-    database: Database,
+    connection: Connection,
     experiment_id: str,
     statuses: Sequence[Status],
     values: dict[str, Any],
@@ -150,9 +179,8 @@ def _move_runs(
     # Listed first, since SQLite would judge each row after changing the ones before it.
     listed = select(runs.c.id).where(runs.c.experiment_id == experiment_id, *conditions)
     chosen = runs.c.id.in_(listed) & runs.c.status.in_(statuses)
-    with database.write() as connection:
-        find(connection, experiment_id)
-        return connection.execute(update(runs).where(chosen).values(values)).rowcount
+    find(connection, experiment_id)
+    return connection.execute(update(runs).where(chosen).values(values)).rowcount
 
 
 def find(connection: Connection, experiment_id: str) -> RowMapping:
@@ -164,17 +192,36 @@ def find(connection: Connection, experiment_id: str) -> RowMapping:
     return row
 
 
-def _with_runs(connection: Connection, rows: Sequence[RowMapping]) -> list[StoredExperiment]:
-    query = select(runs).where(runs.c.experiment_id.in_([row["id"] for row in rows]))
+def _fitting(connection: Connection, rows: Sequence[RowMapping]) -> int:
+    """How many of these experiments, one at least, fit in an answer with their runs."""
+    total = 0
+    for count, row in enumerate(rows):
+        total += (
+            connection.scalar(select(func.count()).where(runs.c.experiment_id == row["id"])) or 0
+        )
+        if count and total > MAX_RUNS:
+            return count
+    return len(rows)
+
+
+def _whole(
+    connection: Connection, rows: Sequence[RowMapping], with_runs: bool
+) -> list[StoredExperiment]:
+    # Before the runs are read, so that an experiment that has ended shows none that has not.
+    standings = [standing(connection, row["id"]) for row in rows]
+    wanted = [row["id"] for row in rows if with_runs]
+    query = select(runs).where(runs.c.experiment_id.in_(wanted)).order_by(runs.c.serial)
     cells: dict[str, list[RowMapping]] = defaultdict(list)
     children: dict[str, list[RowMapping]] = defaultdict(list)
-    for run in connection.execute(query.order_by(runs.c.serial)).mappings():
+    for run in connection.execute(query).mappings().all() if wanted else ():
         parent_id = run["parent_id"]
         (children[parent_id] if parent_id else cells[run["experiment_id"]]).append(run)
     return [
-        StoredExperiment(row["id"], row["spec"], row["created_at"], cells[row["id"]], children)
-        for row in rows
-        if row["id"] in cells  # else it was deleted between the two queries
+        StoredExperiment(
+            row["id"], row["spec"], row["created_at"], cells[row["id"]], children, found
+        )
+        for row, found in zip(rows, standings, strict=True)
+        if found  # else it was deleted meanwhile
     ]
 
 

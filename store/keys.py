@@ -23,7 +23,7 @@ def training_key(recipe: Recipe) -> str:
 
 def measuring_key(run: RunSettings) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
-    return digest([run.model.identifying(), run.questions[0].identifying()])
+    return digest([run.model.identifying(), run.first_question.identifying()])
 
 
 class Overview:

@@ -16,6 +16,8 @@ from shiftproof.store.spec import PUBLISHED, Exclusion, Spec
 Value = TypeVar("Value")
 
 MAX_RUNS = 50_000
+# Over all runs. Each run stores its own list, and gives rows for each entry.
+MAX_RADII = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,13 @@ def _require_small_enough(grids: Sequence[Grid]) -> None:
         raise InputError(
             f"the grid has {size}, and the limit is {MAX_RUNS:,}. "
             "Split it into several experiments."
+        )
+    spec = grids[0].spec
+    radii = runs * max(len(spec.evaluate.epsilons), len(spec.certify.radii or ()))
+    if radii > MAX_RADII:
+        raise InputError(
+            f"the grid's {runs:,} runs have {radii:,} radii in all, and the limit is "
+            f"{MAX_RADII:,}. Ask for fewer, or split it into several experiments."
         )
 
 

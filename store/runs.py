@@ -5,17 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, exists, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, case, insert, literal, select, update
 
-from shiftproof.core.catalogue.names import storable
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.store import attempts
+from shiftproof.store.attempts import Ending
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import RECIPE, RUN_SETTINGS
-from shiftproof.store.tables import UNFINISHED, Moment, Status, ended, now, results, runs
+from shiftproof.store.redaction import presentable
+from shiftproof.store.tables import IDLE, Moment, Status, ended, now, results, runs
 
-MAX_CRASHES = 3
+# With no work saved between them. A long run may lose its host any number of times.
+MAX_CRASHES = 5
 _MAX_ERROR_LENGTH = 4000
-_CLAIM_LOCK = 0x434C_4149
 
 
 class LeaseLostError(Exception):
@@ -26,49 +28,13 @@ class LeaseLostError(Exception):
 class Claim:
     run_id: str
     attempt: int
+    # It ran out of memory beside another run, and now needs the whole device.
+    alone: bool = False
 
     @property
     def holds(self) -> ColumnElement[bool]:
         current = (runs.c.id == self.run_id) & (runs.c.attempt == self.attempt)
         return current & (runs.c.status == Status.RUNNING)
-
-
-def _ready() -> ColumnElement[bool]:
-    """Queued, with its children ended, and with no running run that is doing the same work."""
-    child, other = runs.alias("child"), runs.alias("other")
-    waiting = exists().where(child.c.parent_id == runs.c.id, child.c.status.in_(UNFINISHED))
-    same_training = (other.c.training_key == runs.c.training_key) & other.c.model_id.is_(None)
-    same_work = same_training | (other.c.measuring_key == runs.c.measuring_key)
-    shadowed = exists().where(other.c.status == Status.RUNNING, same_work)
-    return (runs.c.status == Status.QUEUED) & ~waiting & ~shadowed
-
-
-def claim_next(database: Database, lease_seconds: float) -> Claim | None:
-    best = (
-        select(runs.c.serial)
-        .where(_ready())
-        .order_by(runs.c.priority.desc(), runs.c.serial)
-        .limit(1)
-        .with_for_update(skip_locked=True)
-        .scalar_subquery()
-    )
-    claiming = update(runs).where(runs.c.serial == best)
-    claiming = claiming.values(
-        status=Status.RUNNING,
-        stage="starting",
-        attempt=runs.c.attempt + 1,
-        lease_expires=database.clock + lease_seconds,
-        started_at=now(),
-    )
-    # In turn, or two workers could each find the other's twin run still queued.
-    with database.write_in_turn(_CLAIM_LOCK) as connection:
-        row = connection.execute(claiming.returning(runs.c.id, runs.c.attempt)).first()
-    return Claim(*row) if row else None
-
-
-def any_ready(database: Database) -> bool:
-    with database.read() as connection:
-        return bool(connection.scalar(select(runs.c.serial).where(_ready()).limit(1)))
 
 
 def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings | Recipe]:
@@ -96,6 +62,11 @@ def note(database: Database, claim: Claim, **values: Any) -> None:
         pass
 
 
+def at_least(share: float) -> ColumnElement[float]:
+    """A value for `progress` that never takes it back."""
+    return case((runs.c.progress < share, share), else_=runs.c.progress)
+
+
 def renew(database: Database, claim: Claim, lease_seconds: float) -> None:
     """This also saves a lease that has run out, if nobody has taken the run yet."""
     note(database, claim, lease_expires=database.clock + lease_seconds)
@@ -104,40 +75,62 @@ def renew(database: Database, claim: Claim, lease_seconds: float) -> None:
 def succeed(database: Database, claim: Claim, rows: Sequence[Mapping[str, Any]]) -> None:
     """The rows and the status land together, so a run has one whole set of results or none."""
     with fenced(database, claim, **ended(Status.SUCCEEDED), progress=1, error=None) as connection:
+        attempts.close(connection, [claim.run_id], Ending.SUCCEEDED)
         if rows:
-            connection.execute(insert(results), rows)
+            # RETURNING keeps psycopg out of pipeline mode, in which a frozen client holds its
+            # locks past any timeout.
+            connection.execute(insert(results).returning(results.c.serial), rows)
 
 
 def fail(database: Database, claim: Claim, cause: str) -> None:
-    note(database, claim, **ended(Status.FAILED), error=storable(cause)[:_MAX_ERROR_LENGTH])
+    cause = _short(cause)
+    _end(database, claim, Ending.FAILED, cause, ended(Status.FAILED) | {"error": cause})
 
 
-def hand_back(database: Database, claim: Claim) -> None:
-    """The worker is stopping, which is no fault of the run's."""
-    note(database, claim, status=Status.QUEUED, stage=None, lease_expires=None, progress=0)
+def hand_back(database: Database, claim: Claim, cause: str, *, alone: bool = False) -> None:
+    """This worker cannot go on, which is no fault of the run's."""
+    values = IDLE | {"status": Status.QUEUED, "alone": alone or claim.alone}
+    _end(database, claim, Ending.HANDED_BACK, _short(cause), values)
 
 
 def crashed(database: Database, claim: Claim, cause: str) -> None:
-    note(database, claim, **_after_crash(cause))
+    _end(database, claim, Ending.CRASHED, _short(cause), _after_crash(_short(cause)))
 
 
 def expire_leases(database: Database) -> int:
     lapsed = (runs.c.status == Status.RUNNING) & (runs.c.lease_expires < database.clock)
-    values = _after_crash("its worker stopped renewing the lease")
+    # A row that a frozen process has locked must not hold up the others.
+    free = select(runs.c.serial).where(lapsed).with_for_update(skip_locked=True)
+    cause = "its worker stopped renewing the lease"
+    expiry = update(runs).where(runs.c.serial.in_(free)).values(_after_crash(cause))
     with database.write() as connection:
-        return connection.execute(update(runs).where(lapsed).values(values)).rowcount
+        expired = connection.scalars(expiry.returning(runs.c.id)).all()
+        attempts.close(connection, expired, Ending.CRASHED, cause)
+    return len(expired)
+
+
+def _end(
+    database: Database, claim: Claim, ending: Ending, cause: str, values: dict[str, Any]
+) -> None:
+    with fenced(database, claim, **values) as connection:
+        attempts.close(connection, [claim.run_id], ending, cause)
+
+
+def _short(cause: str) -> str:
+    return presentable(cause)[:_MAX_ERROR_LENGTH]
 
 
 def _after_crash(cause: str) -> dict[str, Any]:
     """Back to the queue, or failed if this keeps happening."""
     last = runs.c.crashes + 1 >= MAX_CRASHES
-    error = f"The run crashed {MAX_CRASHES} times; the last time, {cause}. See the worker's log."
-    return {
+    error = (
+        literal(f"The run crashed {MAX_CRASHES} times in a row; the last time, {cause}. See /runs/")
+        + runs.c.id
+        + "/log."
+    )
+    return IDLE | {
         "status": case((last, Status.FAILED.value), else_=Status.QUEUED.value),
         "error": case((last, error)),
         "finished_at": case((last, literal(now(), Moment))),
         "crashes": runs.c.crashes + 1,
-        "stage": None,
-        "progress": 0,
-        "lease_expires": None,
     }

@@ -1,7 +1,7 @@
 """Settings, from SHIFTPROOF_* variables. With none set, all state lives under the home."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -29,8 +29,15 @@ class Settings(BaseSettings):
     # A file of its own, so that polling it never blocks the database.
     broker_url: str = _under_home(lambda path: f"sqla+{_sqlite_url(path)}", "broker.db")
     artifacts_url: str = _under_home(str, "artifacts")
-    url: str | None = None
+    url: str | None = Field(None, repr=False)
+    token: str | None = Field(None, repr=False)
+    allowed_hosts: str = ""
+    log_format: Literal["text", "json"] = "text"
     lease_seconds: float = Field(60, ge=1, le=86_400)
+    checkpoint_seconds: float = Field(60, ge=0, le=86_400)
+    stall_seconds: float = Field(1800, ge=1, le=30 * 86_400)
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    runs_per_device: int = Field(1, ge=1, le=64)
 
     @property
     def cache(self) -> Path:
@@ -44,5 +51,6 @@ def load_settings() -> Settings:
         problems = (
             f"SHIFTPROOF_{str(problem['loc'][0]).upper()}: {problem['msg']}."
             for problem in error.errors()
+            if problem["type"] != "default_factory_not_called"
         )
         raise ShiftproofError(" ".join(problems)) from None

@@ -1,12 +1,13 @@
-"""Finished work that any run may reuse: trained models and their evaluations."""
+"""Work that any run may reuse: trained models, their evaluations, and checkpoints of both."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import RowMapping, Table, select
+from sqlalchemy import RowMapping, Table, delete, select
 
 from shiftproof.store.database import Database
 from shiftproof.store.runs import Claim, fenced
+from shiftproof.store.tables import checkpoints, now
 
 
 def find(database: Database, table: Table, identity: str) -> RowMapping | None:
@@ -16,6 +17,19 @@ def find(database: Database, table: Table, identity: str) -> RowMapping | None:
 
 def keep(database: Database, claim: Claim, table: Table, row: Mapping[str, Any]) -> RowMapping:
     """Store the row, unless another run was first. Either way, return the one that counts."""
-    with fenced(database, claim) as connection:
+    with fenced(database, claim, crashes=0) as connection:
         connection.execute(database.insert_if_new(table).values(row))
         return connection.execute(select(table).where(table.c.id == row["id"])).mappings().one()
+
+
+def move_checkpoint(
+    database: Database, claim: Claim, identity: str, artifact: str | None
+) -> str | None:
+    """Point the work's checkpoint at a file, or at none. Returns the file that this frees."""
+    row = {"id": identity, "run_id": claim.run_id, "artifact": artifact, "saved_at": now()}
+    dropping = delete(checkpoints).where(checkpoints.c.id == identity)
+    with fenced(database, claim, **({"crashes": 0} if artifact else {})) as connection:
+        before = connection.scalar(dropping.returning(checkpoints.c.artifact))
+        if artifact:
+            connection.execute(database.upsert(checkpoints, row))
+    return None if before == artifact else before

@@ -20,6 +20,8 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    UniqueConstraint,
+    false,
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
@@ -51,9 +53,13 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+# The columns that only a running run has.
+IDLE: dict[str, Any] = {"stage": None, "lease_expires": None, "seconds_left": None}
+
+
 def ended(status: Status) -> dict[str, Any]:
-    """The columns of a run that ends now. Only a running one may hold a lease."""
-    return {"status": status, "stage": None, "lease_expires": None, "finished_at": now()}
+    """The columns of a run that ends now."""
+    return IDLE | {"status": status, "finished_at": now()}
 
 
 def _serial() -> Column[int]:
@@ -142,6 +148,7 @@ runs = Table(
     _required("progress", Double, default=0),
     # Goes up with each claim. A write counts only if it carries the current number.
     _required("attempt", Integer, default=0),
+    # Since it last saved any work.
     _required("crashes", Integer, default=0),
     # Seconds since 1970, on the database's clock.
     Column("lease_expires", Double),
@@ -157,12 +164,80 @@ runs = Table(
     Column("curve_id", Text),
     # The selected draw, and each draw's score.
     Column("choice", Json),
+    Column("dataset", Text),
+    Column("seconds_left", Double),
+    # It ran out of memory on a shared device.
+    _required("alone", Boolean, server_default=false()),
     Index(None, "parent_id", "status"),
+    Index("ix_runs_queue", "status", "experiment_id", "serial"),
     CheckConstraint(f"status IN ({', '.join(repr(s.value) for s in Status)})", name="status"),
     CheckConstraint("(status = 'running') = (lease_expires IS NOT NULL)", name="lease"),
     sqlite_autoincrement=True,
 )
-Index("ix_runs_queue", runs.c.status, runs.c.priority.desc(), runs.c.serial)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    _serial(),
+    _required("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE")),
+    _required("number", Integer),
+    _required("experiment_id", Text),
+    Column("worker_id", Text),
+    _required("started_at", Moment, default=now),
+    Column("finished_at", Moment),
+    Column("outcome", Text),
+    Column("cause", Text),
+    Column("provenance", Json),
+    Column("log", Text),
+    UniqueConstraint("run_id", "number"),
+    Index(None, "experiment_id", "serial"),
+    sqlite_autoincrement=True,
+)
+
+# Of an unfinished model or evaluation, under its identity, so that any run can go on from it.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("run_id", Text),
+    _required("artifact", Text),
+    _required("saved_at", Moment),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("host", Text),
+    _required("place", Text),
+    Column("device", Text),
+    _required("version", Text),
+    _required("data_root", Text),
+    # Not JSONB, which would reorder the domains.
+    _required("datasets", JSON),
+    Column("problem", Text),
+    _required("started_at", Moment),
+    # Its last report and the deadline for the next, on the database's clock. Null once stopped.
+    _required("seen", Double),
+    Column("due", Double),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    _required("name", Text),
+    _required("may_write", Boolean),
+    _required("created_at", Moment, default=now),
+    Column("revoked_at", Moment),
+)
+
+# A filter on any of these finds its first page without a scan, however rare its value.
+_FILTERED = (
+    *("experiment_id", "run_id", "model_id", "evaluation_id", "origin", "dataset", "algorithm"),
+    *("backbone", "held_out", "seed", "selection", "train_epsilon", "setting_id", "environment"),
+    *("epsilon", "norm", "sigma", "smoothing", "radius", "metric"),
+)
 
 # One flat row for each figure, so that a query needs no join.
 results = Table(
@@ -196,9 +271,7 @@ results = Table(
     _required("ci_high", Double),
     _required("warnings", Json),
     _required("details", Json),
-    *(
-        Index(None, column, "serial")
-        for column in ("experiment_id", "run_id", "model_id", "setting_id", "dataset")
-    ),
+    *(Index(None, column, "serial") for column in _FILTERED),
+    Index("ix_results_figure", "metric", "role", "dataset", "algorithm", "held_out", "serial"),
     sqlite_autoincrement=True,
 )

@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 from pathlib import Path
@@ -16,17 +17,18 @@ from fastapi.testclient import TestClient
 from sqlalchemy import select
 
 from shiftproof.api.app import create_app
-from shiftproof.store import runs
+from shiftproof.store import queue
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
-from shiftproof.worker.child import attempt
+from shiftproof.worker.attempt import attempt
 from shiftproof.worker.job import Job
 from support.needs import lacking
 from support.processes import Commands, free_port
 from support.servers import create_database, postgres_server, redis_server
 
+gc.freeze()  # a full collection over torch's modules takes most of a second
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -66,8 +68,8 @@ def pretrained():
 
 @pytest.fixture(scope="session")
 def postgres_port():
-    with postgres_server() as port:
-        yield port
+    with postgres_server() as server:
+        yield server.port
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ def database(settings):
 
 @pytest.fixture
 def api(settings, database):
-    with TestClient(create_app(settings)) as client:
+    with TestClient(create_app(settings), "http://localhost") as client:
         yield client
 
 
@@ -110,7 +112,7 @@ def complete(api, settings, database):
     def post_and_work(spec):
         posted = api.post("/experiments", json=spec)
         assert posted.status_code == 202, posted.text
-        while claim := runs.claim_next(database, 600):
+        while claim := queue.claim_next(database, 600):
             attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
         experiment = api.get(posted.headers["Location"]).json()
         found = api.get("/results", params={"experiment_id": experiment["id"], "limit": 1000})

@@ -1,22 +1,30 @@
-"""The Celery worker. Its one task takes runs from the database until none is left."""
+"""The Celery worker. Its one task wakes its slots, which take runs from the database."""
 
 import logging
+import os
+import signal
 import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from celery import Celery
 from celery.signals import setup_logging, worker_shutting_down
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError
 
-from shiftproof.core.errors import require_numeric_stack
-from shiftproof.store import runs
+from shiftproof.core.errors import ShiftproofError, require_numeric_stack
+from shiftproof.store import workers
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import WAKE_TASK, Broker, make_celery
-from shiftproof.store.database import Database, explain
+from shiftproof.store.database import Database
 from shiftproof.store.schema import require_current
 from shiftproof.store.settings import Settings
+from shiftproof.worker.gpus import devices
+from shiftproof.worker.holdings import Holdings
 from shiftproof.worker.logs import configure_logging
 from shiftproof.worker.reconcile import Reconciler
-from shiftproof.worker.supervise import supervise
+from shiftproof.worker.slots import Device, Host, Slot
+from shiftproof.worker.supervise import STOP_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -30,32 +38,16 @@ def check_can_work(settings: Settings) -> None:
 def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
     """Work until SIGTERM or SIGINT, and return the exit status."""
     check_can_work(settings)
-    configure_logging()
-    database = Database(settings.database_url)
-    require_current(database)
-    app = make_celery(settings.broker_url, consumer=True)
-    stopping, busy = threading.Event(), threading.Event()
-
-    @app.task(name=WAKE_TASK)
-    def wake() -> None:
-        busy.set()
-        try:
-            while not stopping.is_set() and (
-                claim := runs.claim_next(database, settings.lease_seconds)
-            ):
-                supervise(claim, database, settings, stopping)
-        except OperationalError as error:  # the reconciler wakes a worker once it is back
-            log.warning(explain(error))
-        finally:
-            busy.clear()
-
-    worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
-    setup_logging.connect(lambda **_: None, weak=False)  # a receiver stops Celery doing its own
-    reconciler = Reconciler(database, Broker(settings.broker_url), settings, busy, heartbeat_file)
-    threading.Thread(target=reconciler.run, args=[stopping], daemon=True).start()
-
+    configure_logging(settings.log_format)
+    host = Host(
+        settings, Database(settings.database_url), Holdings(settings.data), threading.Event()
+    )
+    require_current(host.database)
+    host.holdings.refresh()
+    found = [Device(*each) for each in devices(settings.device).items()]
+    slots = [Slot(host, each, share) for each in found for share in range(settings.runs_per_device)]
     # A prefork task never learns of a shutdown, and the solo pool gets messages redelivered.
-    worker = app.Worker(
+    worker = _celery(host, slots).Worker(
         pool="threads",
         concurrency=1,
         quiet=True,
@@ -63,9 +55,63 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
         without_heartbeat=True,
         without_mingle=True,
     )
-    log.info("The worker is waiting for runs")
+
+    serving = [_start(slot.serve) for slot in slots]
+    reconciling = _start(Reconciler(host, Broker(settings.broker_url), slots, heartbeat_file).run)
+    _start(lambda: _keep_watch(host, slots))
+    log.info("The worker is waiting for runs on %s", ", ".join(each.name for each in found))
     try:
         worker.start()
     finally:
-        stopping.set()
+        _stop(host, slots)
+        for thread in (*serving, reconciling):
+            thread.join(STOP_SECONDS + 5)
+        with suppress(DBAPIError):
+            workers.sign_off(host.database, [slot.id for slot in slots])
+    if _never_worked(slots):
+        raise ShiftproofError(f"The worker cannot work: {slots[0].problem}")
     return int(worker.exitcode or 0)
+
+
+def _celery(host: Host, slots: Sequence[Slot]) -> Celery:
+    app = make_celery(host.settings.broker_url, consumer=True)
+
+    @app.task(name=WAKE_TASK)
+    def wake() -> None:
+        """It lasts while every slot is busy, which leaves the next message to another host."""
+        for slot in slots:
+            slot.wake()
+        while not any(slot.idle.is_set() for slot in slots) and not host.stopping.wait(0.05):
+            pass
+
+    worker_shutting_down.connect(lambda **_: _stop(host, slots), weak=False)
+    setup_logging.connect(lambda **_: None, weak=False)  # a receiver stops Celery doing its own
+    return app
+
+
+def _keep_watch(host: Host, slots: Sequence[Slot]) -> None:
+    """Apart from the reconciler, since a look at a network disk can hang."""
+    while not host.stopping.wait(1):
+        if _never_worked(slots):
+            os.kill(os.getpid(), signal.SIGTERM)
+            return
+        try:
+            host.holdings.refresh()
+        except Exception:
+            log.exception("Looking for datasets failed")
+
+
+def _never_worked(slots: Sequence[Slot]) -> bool:
+    return all(slot.problem and slot.device_name is None for slot in slots)
+
+
+def _stop(host: Host, slots: Sequence[Slot]) -> None:
+    host.stopping.set()
+    for slot in slots:
+        slot.wake()
+
+
+def _start(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

@@ -1,61 +1,82 @@
-"""The process that performs one run, and records how it ended."""
+"""The process that performs runs, one after another, until one of them goes wrong."""
 
+import faulthandler
+import gc
+import json
 import logging
 import os
 import signal
-import sys
-from contextlib import suppress
-
-from sqlalchemy.exc import OperationalError
+import threading
+from functools import partial
+from queue import SimpleQueue
 
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.store import runs
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
-from shiftproof.store.runs import Claim, LeaseLostError
-from shiftproof.store.settings import load_settings
-from shiftproof.worker.job import Job, patiently
-from shiftproof.worker.logs import configure_logging
+from shiftproof.store.runs import Claim
+from shiftproof.store.settings import Settings, load_settings
+from shiftproof.worker.logs import entry, log_to
+from shiftproof.worker.messages import Kind, tell
 from shiftproof.worker.processes import when_orphaned
 
 log = logging.getLogger("shiftproof.worker.child")
 
+# A slow leak ends here.
+_MAX_RUNS = 100
 
-def attempt(job: Job) -> None:
-    claim = job.claim
+
+class _ToWorker(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(Kind.LOG, entry(record))
+
+
+def main() -> None:
+    orders: SimpleQueue[bytes] = SimpleQueue()
+    when_orphaned(lambda: os.killpg(os.getpid(), signal.SIGKILL), on_line=orders.put)
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the worker asks where a hung run is
+    log_to(_ToWorker())
     try:
-        # Imported here, so that a broken installation of torch fails the run with its cause.
-        from shiftproof.worker.pipeline import perform
-
-        perform(job)
-    except (LeaseLostError, OperationalError):
-        raise  # not the run's fault
+        settings = load_settings()
+        tell(Kind.READY, _warm_up(settings))
     except Exception as error:
         foreseen = isinstance(error, ShiftproofError)
-        cause = str(error) if foreseen else _describe(error, job.stage)
-        log.error("Run %s: %s", claim.run_id, cause, exc_info=not foreseen)
-        patiently(lambda: runs.fail(job.database, claim, cause))
+        log.error("The worker cannot start its runs", exc_info=not foreseen)
+        tell(Kind.UNFIT, str(error) if foreseen else f"{type(error).__name__}: {error}")
     else:
-        log.info("Run %s: succeeded", claim.run_id)
+        _work(settings, orders, stopping)
 
 
-def _describe(error: Exception, stage: str) -> str:
-    # An error from a loader process carries that process's whole traceback.
-    lines = str(error).strip().splitlines() or [""]
-    message = lines[-1] if "Original Traceback" in str(error) else " ".join(lines)
-    short_of_memory = "memory" in f"{type(error).__name__} {message}".lower()
-    cure = " Lower train.batch_size or train.image_size." if short_of_memory else ""
-    return f"{type(error).__name__} while {stage}: {message}{cure}"
+def _warm_up(settings: Settings) -> str:
+    """Load what every run needs, before the worker claims one. Returns the device's name."""
+    import torch
+
+    import shiftproof.worker.attempt  # noqa: F401
+    from shiftproof.worker.devices import require_device
+
+    torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports torch's compiler
+    gc.freeze()
+    return require_device(settings.device)
 
 
-def main(run_id: str, number: str) -> None:
-    when_orphaned(lambda: os.killpg(os.getpid(), signal.SIGKILL))
-    configure_logging()
-    settings = load_settings()
+def _work(settings: Settings, orders: SimpleQueue[bytes], stopping: threading.Event) -> None:
+    from shiftproof.worker.attempt import attempt
+    from shiftproof.worker.devices import release_memory
+    from shiftproof.worker.job import Job
+
     database, artifacts = Database(settings.database_url), Artifacts(settings.artifacts_url)
-    with suppress(LeaseLostError):
-        attempt(Job(Claim(run_id, int(number)), settings, database, artifacts))
+    pulse = partial(tell, Kind.ALIVE)
+    for count in range(1, _MAX_RUNS + 1):
+        claim = Claim(**json.loads(orders.get()))
+        sound = attempt(Job(claim, settings, database, artifacts, stopping, pulse))
+        if not sound or count == _MAX_RUNS:
+            tell(Kind.DONE, False)
+            return
+        release_memory()
+        tell(Kind.DONE, True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -10,8 +10,9 @@ from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import Progress, unreported
 from shiftproof.store import sweeps
 from shiftproof.store.tables import Status
-from shiftproof.worker.job import Job, patiently
+from shiftproof.worker.job import Job
 from shiftproof.worker.models import Model, Trainer
+from shiftproof.worker.patience import patiently
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,14 @@ import os
 import signal
 import sys
 
+from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.settings import load_settings
 from shiftproof.worker.app import run_worker
 from shiftproof.worker.processes import when_orphaned
 
 if __name__ == "__main__":
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    sys.exit(run_worker(load_settings()))
+    try:
+        sys.exit(run_worker(load_settings()))
+    except ShiftproofError as error:
+        sys.exit(f"Error: {error}")

@@ -1,42 +1,38 @@
 """A claimed run's line to the store."""
 
 import logging
-import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from time import monotonic
+from typing import Any, NamedTuple
 
 from sqlalchemy import RowMapping, Table
 from sqlalchemy.exc import OperationalError
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest
-from shiftproof.store import runs, shelf
+from shiftproof.core.resuming import Bookmark
+from shiftproof.store import attempts, runs, shelf
 from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.database import Database, explain
+from shiftproof.store.database import Database
 from shiftproof.store.runs import Claim
 from shiftproof.store.settings import Settings
+from shiftproof.worker.bookmarks import StoredBookmark
+from shiftproof.worker.pace import Pace
+from shiftproof.worker.patience import patiently
+from shiftproof.worker.provenance import Provenance
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-
+STOPPING = "its worker was told to stop"
 _REPORT_INTERVAL = 0.5
-_PATIENCE = 600
 
 
-def patiently(call: Callable[[], Result]) -> Result:
-    """Sit out a restart of the database, rather than lose hours of work to it."""
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
-        try:
-            return call()
-        except OperationalError as error:
-            log.warning(explain(error))
-            time.sleep(2)
-    return call()
+class StepAsideError(ShiftproofError):
+    """This worker cannot go on with the run, but another can."""
 
 
 class Stored(NamedTuple):
@@ -50,24 +46,63 @@ class Job:
     settings: Settings
     database: Database
     artifacts: Artifacts
+    stopping: threading.Event = field(default_factory=threading.Event)
+    # Tells the worker that the run is not hung.
+    pulse: Callable[[], None] = lambda: None
     stage: str = "starting"
+    provenance: Provenance = field(default_factory=Provenance)
+    _pace: Pace = field(default_factory=Pace)
+    _bookmark: StoredBookmark | None = None
     _furthest: float = 0.0
     _next_report: float = 0.0
 
     def begin(self, stage: str) -> None:
+        self._stop_if_asked()
+        log.info("%s", stage[0].upper() + stage[1:])
         self.stage = stage
-        self.note(stage=stage, progress=self._furthest)
+        self.provenance.begin(stage)
+        self.note(stage=stage, progress=runs.at_least(self._furthest))
+        patiently(self.record_provenance)
 
     def advance(self, share: float) -> None:
         """The run's `Progress`. Only success takes it to 1."""
         self._furthest = max(self._furthest, min(share, 0.999))
-        if time.monotonic() >= self._next_report:
+        self.provenance.progressed()
+        self._stop_if_asked()
+        if self._bookmark:
+            self._bookmark.save(only_if_due=True)
+        if monotonic() >= self._next_report:
+            self.pulse()
+            left = self._pace.seconds_left(monotonic(), self._furthest)
+            progress = runs.at_least(self._furthest)
             with suppress(OperationalError):
-                runs.note(self.database, self.claim, progress=self._furthest)
-            self._next_report = time.monotonic() + _REPORT_INTERVAL
+                runs.note(self.database, self.claim, progress=progress, seconds_left=left)
+            self._next_report = monotonic() + _REPORT_INTERVAL
 
     def note(self, **values: Any) -> None:
         patiently(lambda: runs.note(self.database, self.claim, **values))
+
+    def succeed(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        patiently(self.record_provenance)
+        patiently(lambda: runs.succeed(self.database, self.claim, rows))
+
+    def record_provenance(self) -> None:
+        document = self.provenance.document()
+        attempts.describe(self.database, self.claim.run_id, self.claim.attempt, provenance=document)
+
+    @contextmanager
+    def resumable(self, identity: str) -> Iterator[Bookmark]:
+        """Store the finished work inside this block: its checkpoint goes when the block ends."""
+        interval = self.settings.checkpoint_seconds
+        bookmark = StoredBookmark(
+            self.database, self.artifacts, self.claim, identity, interval, self._resumed
+        )
+        self._bookmark = bookmark
+        try:
+            yield bookmark
+        finally:
+            self._bookmark = None
+        bookmark.discard()
 
     def recall(self, table: Table, identity: str) -> tuple[str, Stored | None]:
         """Earlier work with this identity, or else the identity under which to keep it.
@@ -76,7 +111,8 @@ class Job:
         and older results must not seem to describe it.
         """
         while row := patiently(partial(shelf.find, self.database, table, identity)):
-            if (content := self.artifacts.get(row["artifact"])) is not None:
+            if (content := patiently(partial(self.artifacts.get, row["artifact"]))) is not None:
+                self._pace.forget()
                 return identity, Stored(row, content)
             log.warning("The artifact %s is missing or damaged", row["artifact"])
             identity = digest([identity, "lost"])
@@ -84,11 +120,24 @@ class Job:
 
     def keep(self, table: Table, row: Mapping[str, Any], content: bytes) -> Stored:
         """Store finished work. If another run was first, its work counts and is returned."""
-        new = {**row, "artifact": self.artifacts.put(f"{table.name}/{row['id']}", content)}
+        name = patiently(lambda: self.artifacts.put(f"{table.name}/{row['id']}/", content))
+        new = {**row, "artifact": name}
         first = patiently(lambda: shelf.keep(self.database, self.claim, table, new))
-        if (stored := self.artifacts.get(first["artifact"])) is None:
+        if (stored := patiently(lambda: self.artifacts.get(first["artifact"]))) is None:
             raise ShiftproofError(
                 f"Another worker stored {first['artifact']}, but this one cannot read it. Give "
                 "every worker the same, shared SHIFTPROOF_ARTIFACTS_URL."
             )
         return Stored(first, stored)
+
+    def _resumed(self, checkpoint: dict[str, Any]) -> None:
+        self.provenance.resumed(checkpoint)
+        patiently(self.record_provenance)
+        self._pace.forget()
+        self._next_report = monotonic() + _REPORT_INTERVAL
+
+    def _stop_if_asked(self) -> None:
+        if self.stopping.is_set():
+            if self._bookmark:
+                self._bookmark.save(only_if_due=False)
+            raise StepAsideError(STOPPING)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy.exc import DBAPIError
@@ -18,7 +18,9 @@ MAX_INTERVAL = 2.0
 
 
 @contextmanager
-def heartbeat(database: Database, claim: Claim, lease_seconds: float) -> Iterator[threading.Event]:
+def heartbeat(
+    database: Database, claim: Claim, lease_seconds: float, also: Callable[[], None]
+) -> Iterator[threading.Event]:
     """Renew the lease in a thread of its own. The event is set if the claim is lost."""
     lost, done = threading.Event(), threading.Event()
 
@@ -26,6 +28,7 @@ def heartbeat(database: Database, claim: Claim, lease_seconds: float) -> Iterato
         while not done.wait(min(lease_seconds / 4, MAX_INTERVAL)):
             try:
                 runs.renew(database, claim, lease_seconds)
+                also()
             except LeaseLostError:
                 lost.set()
                 return

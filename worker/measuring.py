@@ -19,10 +19,11 @@ from shiftproof.core.certification.certifier import certificate_cost, certify_ex
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed, digest
 from shiftproof.core.progress import Progress, divide
+from shiftproof.core.resuming import Bookmark
 from shiftproof.core.subject import GRADIENT_COST
 from shiftproof.store.keys import Overview
 from shiftproof.store.tables import evaluations
-from shiftproof.worker.job import Job
+from shiftproof.worker.job import Job, Stored
 from shiftproof.worker.models import Model
 
 Outcomes = dict[str, Tensor]
@@ -67,20 +68,7 @@ class Examiner:
             identity = digest([MEASURING_VERSION, self.model.id, basis, question.identifying()])
             identity, stored = job.recall(evaluations, identity)
             if stored is None:
-                outcomes, found = self._ask(question, split, earlier, part)
-                row = {
-                    "id": identity,
-                    "model_id": self.model.id,
-                    "environment": domain.name,
-                    "lookup": self.overview.evaluation(
-                        self.model.id, self.run, domain.name, question
-                    ),
-                    "device": self.model.device.type,
-                }
-                examples = {"index": split.indices.clone(), "label": split.labels}
-                stored = job.keep(
-                    evaluations, row | found, safetensors.torch.save(examples | outcomes)
-                )
+                stored = self._answer(identity, question, split, earlier, part)
             part(1.0)
 
             basis, earlier, kept = identity, safetensors.torch.load(stored.content), stored.row
@@ -92,18 +80,47 @@ class Examiner:
                 figures = certificate_figures(earlier, question)
             yield Evaluation(identity, domain.name, question, figures, warnings, kept["device"])
 
+    def _answer(
+        self,
+        identity: str,
+        question: Question,
+        split: Split,
+        earlier: Outcomes | None,
+        progress: Progress,
+    ) -> Stored:
+        environment = split.domain.name
+        row = {
+            "id": identity,
+            "model_id": self.model.id,
+            "environment": environment,
+            "lookup": self.overview.evaluation(self.model.id, self.run, environment, question),
+            "device": self.model.device.type,
+        }
+        examples = {"index": split.indices.clone(), "label": split.labels}
+        with self.job.resumable(identity) as bookmark:
+            outcomes, found = self._ask(question, split, earlier, progress, bookmark)
+            content = safetensors.torch.save(examples | outcomes)
+            return self.job.keep(evaluations, row | found, content)
+
     def _ask(
-        self, question: Question, split: Split, earlier: Outcomes | None, progress: Progress
+        self,
+        question: Question,
+        split: Split,
+        earlier: Outcomes | None,
+        progress: Progress,
+        bookmark: Bookmark,
     ) -> tuple[Outcomes, dict[str, Any]]:
         """Each example's outcomes, and what is known of them all."""
         given = (self.model.network, split, split.labels)
         seed = derive_seed(self.run.model.seed, split.domain.name)
         if isinstance(question, AttackSettings):
             self.job.begin(f"attacking {split.domain.name}")
-            attacked = attack_examples(*given, question, seed, progress, earlier=earlier)
+            attacked = attack_examples(
+                *given, question, seed, progress, earlier=earlier, bookmark=bookmark
+            )
             return attacked.robust, {"warnings": attacked.warnings, "details": attacked.details}
         self.job.begin(f"certifying {split.domain.name}")
-        certified = certify_examples(*given, question, seed, progress)
+        certified = certify_examples(*given, question, seed, progress, bookmark)
         outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
         # The API reads no artifact, and draws curves from these.
         radii = sorted(certified.radius[certified.radius >= 0].tolist())

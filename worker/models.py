@@ -14,13 +14,15 @@ from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.hashing import digest
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress
+from shiftproof.core.resuming import Bookmark
 from shiftproof.core.training.loop import DivergedError, train, training_cost
 from shiftproof.core.training.material import Material
 from shiftproof.store import shelf
 from shiftproof.store.keys import Overview
 from shiftproof.store.tables import curves, models
 from shiftproof.worker.devices import choose_device
-from shiftproof.worker.job import Job, Stored, patiently
+from shiftproof.worker.job import Job, Stored
+from shiftproof.worker.patience import patiently
 
 
 @dataclass
@@ -103,9 +105,17 @@ class Trainer:
     def _train(self, recipe: Recipe, identity: str, progress: Progress) -> Stored:
         self._job.begin("training")
         self.trained_any = True
+        with self._job.resumable(identity) as bookmark:
+            return self._train_and_keep(recipe, identity, progress, bookmark)
+
+    def _train_and_keep(
+        self, recipe: Recipe, identity: str, progress: Progress, bookmark: Bookmark
+    ) -> Stored:
         row = {"id": identity, "lookup": self.overview.training(recipe)}
         try:
-            trained = train(_pinned(recipe), self._material(recipe), choose_device(), progress)
+            trained = train(
+                _pinned(recipe), self._material(recipe), choose_device(), progress, bookmark
+            )
         except DivergedError as error:
             row |= {"id": _diverged(identity), "failure": str(error)}
             return self._keep_curve(row, error.curve)

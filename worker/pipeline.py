@@ -1,14 +1,18 @@
 """A claimed run from start to end."""
 
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.core.datasets.base import Dataset, open_dataset
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.progress import divide
 from shiftproof.store import runs, sweeps
 from shiftproof.worker.choosing import Chooser
-from shiftproof.worker.job import Job, patiently
+from shiftproof.worker.devices import describe_device
+from shiftproof.worker.job import Job, StepAsideError
 from shiftproof.worker.measuring import Examiner, measuring_cost
 from shiftproof.worker.models import Trainer
+from shiftproof.worker.patience import patiently
 from shiftproof.worker.rows import result_rows
 
 
@@ -35,7 +39,7 @@ def _train_child(job: Job, recipe: Recipe) -> None:
     job.note(model_id=own.model_id, curve_id=own.curve_id, reused=not trainer.trained_any)
     if own.error:
         raise ShiftproofError(own.error)
-    patiently(lambda: runs.succeed(job.database, job.claim, []))
+    job.succeed([])
 
 
 def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
@@ -61,19 +65,33 @@ def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
 
     origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
     rows = [origin | row for row in result_rows(run, dataset, choice, evaluations)]
-    patiently(lambda: runs.succeed(job.database, job.claim, rows))
+    job.succeed(rows)
 
 
 def _read(job: Job, recipe: Recipe) -> Dataset:
+    job.provenance.facts["device"] = describe_device()
     job.begin("reading the data")
-    dataset = open_dataset(
-        recipe.dataset,
-        recipe.held_out,
-        root=job.settings.data,
-        cache=job.settings.cache,
-        seed=recipe.seed,
-        image_size=recipe.image_size,
-    )
+    try:
+        dataset = open_dataset(
+            recipe.dataset,
+            recipe.held_out,
+            root=job.settings.data,
+            cache=job.settings.cache,
+            seed=recipe.seed,
+            image_size=recipe.image_size,
+        )
+    except InputError:
+        _require_held(job, recipe.dataset)
+        raise
     # Indexed now, so that a fault in it shows before hours of training.
     dataset.domain(recipe.held_out)
+    job.provenance.facts["data_fingerprint"] = dataset.fingerprint()
     return dataset
+
+
+def _require_held(job: Job, name: str) -> None:
+    """A host that has lost its disk would otherwise fail every run in the queue."""
+    try:
+        survey(DATASETS[name], job.settings.data)
+    except InputError as error:
+        raise StepAsideError(f"its worker no longer has the data: {error}") from error

@@ -14,7 +14,7 @@ def spawn(
     module: str,
     *arguments: str,
     environment: Mapping[str, str],
-    output: IO[bytes] | None = None,
+    output: IO[bytes] | int | None = None,
 ) -> subprocess.Popen[bytes]:
     """Run a module in a process group of its own, with a pipe from this process as its input."""
     # -P keeps the working folder off the path, where a user's files could shadow ours.
@@ -22,19 +22,22 @@ def spawn(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=output or sys.stderr,
-        stderr=output,
+        stderr=subprocess.STDOUT if output else None,
         env=environment,
         start_new_session=True,
     )
 
 
-def when_orphaned(act: Callable[[], None]) -> None:
+def when_orphaned(
+    act: Callable[[], None], on_line: Callable[[bytes], None] = lambda _: None
+) -> None:
     """In a spawned process: call `act` once the parent's end of the pipe has closed."""
 
     def watch() -> None:
         # Not sys.stdin, whose lock would hang forked loaders.
-        while os.read(0, 1):
-            pass
+        with open(0, "rb", buffering=0, closefd=False) as lifeline:
+            for line in lifeline:
+                on_line(line)
         act()
 
     threading.Thread(target=watch, name="lifeline", daemon=True).start()

@@ -1,17 +1,17 @@
-"""Make up for dead workers and lost messages."""
+"""Make up for dead workers, and report that this one is alive."""
 
 import logging
-import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
 from sqlalchemy.exc import DBAPIError
 
-from shiftproof.store import runs
+from shiftproof.store import runs, workers
 from shiftproof.store.broker import Broker
-from shiftproof.store.database import Database, explain
-from shiftproof.store.settings import Settings
+from shiftproof.store.database import explain
+from shiftproof.worker.slots import Host, Slot
 
 log = logging.getLogger(__name__)
 
@@ -20,36 +20,38 @@ MAX_INTERVAL = 5.0
 
 @dataclass
 class Reconciler:
-    database: Database
+    host: Host
     broker: Broker
-    settings: Settings
-    busy: threading.Event
+    slots: Sequence[Slot]
     heartbeat_file: Path | None = None
     _reachable_since: float | None = None
+    _last_tick: float = 0.0
 
-    def run(self, stopping: threading.Event) -> None:
-        while not stopping.is_set():
+    def run(self) -> None:
+        while not self.host.stopping.is_set():
             try:
                 self.tick()
             except Exception:  # if this thread ended, nothing would recover any more
                 log.exception("Reconciling failed")
-            stopping.wait(min(self.settings.lease_seconds / 3, MAX_INTERVAL))
+            self.host.stopping.wait(min(self.host.settings.lease_seconds / 3, MAX_INTERVAL))
 
     def tick(self) -> None:
+        database, lease = self.host.database, self.host.settings.lease_seconds
         try:
-            # After an outage, healthy workers get one lease's time to renew theirs.
-            since = self._reachable_since or monotonic()
-            settled = monotonic() - since >= self.settings.lease_seconds
-            if settled and (expired := runs.expire_leases(self.database)):
+            for slot in self.slots:
+                workers.report(database, slot.row(), within_seconds=lease)
+            # After an outage, healthy workers get one lease's time to renew theirs. A long wait
+            # for the report above is one too: the database or this host was frozen.
+            if self._reachable_since is None or monotonic() - self._last_tick > lease:
+                self._reachable_since = monotonic()
+            self._last_tick = monotonic()
+            settled = monotonic() - self._reachable_since >= lease
+            if settled and (expired := runs.expire_leases(database)):
                 log.warning("%d runs lost their worker", expired)
-            waiting = runs.any_ready(self.database)
         except DBAPIError as error:
             self._reachable_since = None
             log.warning(explain(error))
             return
-        self._reachable_since = since
-        # Only an idle worker sends, and it takes its own message, so they cannot pile up.
-        if waiting and not self.busy.is_set():
-            self.broker.wake()
-        if self.heartbeat_file is not None:
+        self.broker.prune()
+        if self.heartbeat_file is not None and not all(slot.problem for slot in self.slots):
             self.heartbeat_file.touch()

@@ -1,53 +1,79 @@
-"""Run one claim in a child process, so that a crash or a leak ends with the run."""
+"""See one claim through its child: keep the lease and the log, and stop the child if need be."""
 
 import logging
-import os
 import signal
 import threading
+import time
 from contextlib import suppress
 
-from shiftproof.store import runs
+from shiftproof.store import attempts, runs
 from shiftproof.store.database import Database
 from shiftproof.store.runs import Claim, LeaseLostError
 from shiftproof.store.settings import Settings
 from shiftproof.worker.lease import heartbeat
-from shiftproof.worker.processes import kill_group, spawn
+from shiftproof.worker.runner import Runner
 
-log = logging.getLogger(__name__)
-
-_CHILD_DEFAULTS = {
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    # By default idle OpenMP threads spin for long enough to starve a worker on the same cores.
-    "GOMP_SPINCOUNT": "1000",
-}
+# For a checkpoint to be written. A service manager must wait longer than this.
+STOP_SECONDS = 45
+# A run that ends loses its lease a moment before its child says so.
+_LOST_SECONDS = 1.5
 
 
 def supervise(
-    claim: Claim, database: Database, settings: Settings, stopping: threading.Event
+    claim: Claim, runner: Runner, database: Database, settings: Settings, stopping: threading.Event
 ) -> None:
-    log.info("Run %s: attempt %d", claim.run_id, claim.attempt)
-    environment = _CHILD_DEFAULTS | os.environ
-    child = spawn(
-        "shiftproof.worker.child", claim.run_id, str(claim.attempt), environment=environment
-    )
+    runner.give(claim)
+    runner.log(logging.INFO, f"Attempt {claim.attempt}, on {runner.device}")
+    transcript, stored, storing = runner.transcript, 0, threading.Lock()
+
+    def store_log() -> None:
+        nonlocal stored
+        with storing:
+            if (lines := transcript.lines) > stored:
+                attempts.describe(database, claim.run_id, claim.attempt, log=str(transcript))
+                stored = lines
+
     try:
-        with heartbeat(database, claim, settings.lease_seconds) as lost:
-            while child.poll() is None and not lost.is_set() and not stopping.wait(0.05):
-                pass
+        with heartbeat(database, claim, settings.lease_seconds, store_log) as lost:
+            cause = _watch(runner, lost, stopping, settings.stall_seconds)
     finally:
-        kill_group(child)
+        if not runner.ready:
+            runner.close()
+    if runner.free.is_set():  # the child has recorded how the run ended
+        store_log()
+        return
 
-    # The child records its own success or failure. If it has, the claim no longer holds.
+    cause = cause or describe_exit(runner.process.returncode)
+    runner.log(logging.WARNING, f"Stopped: {cause}")
+    store_log()
     with suppress(LeaseLostError):
+        (runs.hand_back if stopping.is_set() else runs.crashed)(database, claim, cause)
+
+
+def _watch(
+    runner: Runner, lost: threading.Event, stopping: threading.Event, stall_seconds: float
+) -> str | None:
+    """Why the child must be killed, if it must. No call here waits for the database."""
+    while not runner.wait(0.1):
         if stopping.is_set():
-            runs.hand_back(database, claim)
-            log.info("Run %s: handed back", claim.run_id)
-        else:
-            runs.crashed(database, claim, _describe(child.returncode))
-            log.warning("Run %s: %s", claim.run_id, _describe(child.returncode))
+            runner.send(signal.SIGTERM)
+            return None if _ends_within(runner, STOP_SECONDS) else "it did not stop in time"
+        if lost.is_set():
+            ended = _ends_within(runner, _LOST_SECONDS)
+            return None if ended else "the run was cancelled, or has gone to another worker"
+        if time.monotonic() - runner.last_sign > stall_seconds:
+            runner.send(signal.SIGUSR1)  # it prints its stacks, into the run's log
+            if _ends_within(runner, 1) or time.monotonic() - runner.last_sign < stall_seconds:
+                continue  # the whole host was paused
+            return f"it made no progress for {stall_seconds:g} s (SHIFTPROOF_STALL_SECONDS)"
+    return None
 
 
-def _describe(status: int) -> str:
+def _ends_within(runner: Runner, seconds: float) -> bool:
+    return any(runner.wait(0.1) for _ in range(int(10 * seconds)))
+
+
+def describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "its process was killed, most often for want of memory (lower train.batch_size)"
     if status < 0:

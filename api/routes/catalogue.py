@@ -1,19 +1,19 @@
 """What a spec may name."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Shared
+from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue import hyperparameters
 from shiftproof.core.catalogue.algorithms import ALGORITHMS, AlgorithmEntry
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
+from shiftproof.store.availability import anywhere
 
 router = APIRouter(tags=["catalogue"])
 
@@ -60,7 +60,7 @@ class Algorithm(BaseModel):
 
 @router.get("/datasets")
 def list_datasets(paging: Annotated[Paging, Query()], services: Shared) -> Page[Dataset]:
-    datasets = [_dataset(entry, services.settings.data) for entry in DATASETS]
+    datasets = [_dataset(entry, services) for entry in DATASETS]
     return Page[Dataset].cut_from(datasets, paging)
 
 
@@ -69,9 +69,9 @@ def list_algorithms(paging: Annotated[Paging, Query()]) -> Page[Algorithm]:
     return Page[Algorithm].cut_from([_algorithm(entry) for entry in ALGORITHMS], paging)
 
 
-def _dataset(entry: DatasetEntry, root: Path) -> Dataset:
+def _dataset(entry: DatasetEntry, services: Services) -> Dataset:
     try:
-        contents, problem = survey(entry, root), None
+        contents, problem = anywhere(services.database, entry, services.settings.data), None
     except InputError as error:
         contents, problem = Contents(entry.domains, entry.classes), str(error)
     return Dataset(

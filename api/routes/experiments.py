@@ -1,6 +1,5 @@
 """Post, watch and control experiments."""
 
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
@@ -8,12 +7,13 @@ from pydantic import Field
 
 from shiftproof.api.body import JsonRoute
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Shared
+from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import DryRun, Experiment
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import about
-from shiftproof.store import experiments
+from shiftproof.store import experiments, workers
+from shiftproof.store.availability import anywhere
 from shiftproof.store.fields import Section, Text
 from shiftproof.store.forecast import forecast
 from shiftproof.store.plan import Plan, plan
@@ -24,6 +24,14 @@ router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=Json
 
 class Submission(Section):
     dry_run: bool = Field(False, description="List the runs and what they would reuse; queue none")
+
+
+class Detail(Section):
+    runs: bool = Field(True, description="False leaves `runs` empty, which is quick for any grid")
+
+
+class Listing(Paging, Detail):
+    pass
 
 
 @router.post(
@@ -41,22 +49,25 @@ def submit(
 ) -> Experiment | DryRun:
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
     planned = plan(spec)
-    contents = _surveyed(planned, services.settings.data)
+    contents = _surveyed(planned, services)
     if options.dry_run:
         response.status_code = 200
         return DryRun.of(planned.spec, forecast(services.database, planned.runs, contents))
     experiment_id = experiments.create(services.database, planned, idempotency_key or None)
     response.headers["Location"] = f"/experiments/{experiment_id}"
-    accepted = show(experiment_id, services)
+    accepted = _shown(experiment_id, services)
     services.broker.wake(sum(len(run.draws) or 1 for run in accepted.runs))
     return accepted
 
 
-def _surveyed(planned: Plan, root: Path) -> dict[str, Contents]:
+def _surveyed(planned: Plan, services: Services) -> dict[str, Contents]:
     """Each dataset that the runs need. Raises `InputError` if one cannot be used as they ask."""
     targets = dict.fromkeys((run.model.dataset, run.model.held_out) for run in planned.runs)
     with about("dataset"):
-        contents = {name: survey(DATASETS[name], root) for name in dict(targets.keys())}
+        contents = {
+            name: anywhere(services.database, DATASETS[name], services.settings.data)
+            for name in dict(targets.keys())
+        }
     with about("held_out"):
         for name, held_out in targets:
             contents[name].holding_out(held_out)
@@ -64,29 +75,36 @@ def _surveyed(planned: Plan, root: Path) -> dict[str, Contents]:
 
 
 @router.get("")
-def list_experiments(paging: Annotated[Paging, Query()], services: Shared) -> Page[Experiment]:
-    """Newest first."""
-    stored, position = experiments.newest(services.database, paging.limit, paging.cursor)
-    return Page[Experiment].of([Experiment.of(each) for each in stored], position)
+def list_experiments(query: Annotated[Listing, Query()], services: Shared) -> Page[Experiment]:
+    """Newest first. A page ends early if its runs would pass a grid's limit."""
+    database = services.database
+    stored, position = experiments.newest(database, query.limit, query.cursor, with_runs=query.runs)
+    served = workers.served_datasets(database)
+    return Page[Experiment].of([Experiment.of(each, served) for each in stored], position)
 
 
 @router.get("/{experiment_id}")
-def show(experiment_id: str, services: Shared) -> Experiment:
-    return Experiment.of(experiments.get(services.database, experiment_id))
+def show(experiment_id: str, query: Annotated[Detail, Query()], services: Shared) -> Experiment:
+    return _shown(experiment_id, services, with_runs=query.runs)
+
+
+def _shown(experiment_id: str, services: Services, *, with_runs: bool = True) -> Experiment:
+    stored = experiments.get(services.database, experiment_id, with_runs=with_runs)
+    return Experiment.of(stored, workers.served_datasets(services.database))
 
 
 @router.post("/{experiment_id}/cancel")
 def cancel(experiment_id: str, services: Shared) -> Experiment:
     """Stop the runs that have not ended. Finished ones keep their results."""
     experiments.cancel(services.database, experiment_id)
-    return show(experiment_id, services)
+    return _shown(experiment_id, services)
 
 
 @router.post("/{experiment_id}/retry")
 def retry(experiment_id: str, services: Shared) -> Experiment:
     """Queue the failed runs again."""
     services.broker.wake(experiments.retry(services.database, experiment_id))
-    return show(experiment_id, services)
+    return _shown(experiment_id, services)
 
 
 @router.delete("/{experiment_id}", status_code=204)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,10 @@ from torch.nn.functional import cross_entropy
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.certification.noise import Perturb
 from shiftproof.core.networks.classifier import Classifier
+from shiftproof.core.resuming import State
+
+# Attributes that the recipe gives again when a training resumes.
+_GIVEN = ("hparams", "threat", "domains", "device")
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,37 @@ class Algorithm(ABC):
         descend(self.optimiser, loss)
         self.updates += 1
         return loss.detach()
+
+    def state_dict(self) -> State:
+        """Every attribute, so that an algorithm resumes with no code of its own."""
+        return {
+            name: value.state_dict() if hasattr(value, "state_dict") else value
+            for name, value in vars(self).items()
+            if name not in _GIVEN
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for name, saved in state.items():
+            current = getattr(self, name, None)
+            if current is not None and hasattr(current, "load_state_dict"):
+                current.load_state_dict(saved)
+            else:
+                setattr(self, name, _restored(current, saved, self.device))
+
+
+def _restored(current: Any, saved: Any, device: torch.device) -> Any:
+    if isinstance(saved, Tensor):
+        if isinstance(current, Tensor) and current.requires_grad:  # an optimiser may hold it
+            current.detach().copy_(saved)
+            return current
+        return saved.to(current.device if isinstance(current, Tensor) else device)
+    if isinstance(saved, dict):
+        known = current if isinstance(current, dict) else {}
+        return {key: _restored(known.get(key), each, device) for key, each in saved.items()}
+    if isinstance(saved, list | tuple):
+        held = dict(enumerate(current)) if isinstance(current, list | tuple) else {}
+        return type(saved)(_restored(held.get(at), each, device) for at, each in enumerate(saved))
+    return saved
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

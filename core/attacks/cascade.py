@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core import trust
+from shiftproof.core.attacks.ledger import Ledger
 from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.attacks import with_included
@@ -16,6 +17,7 @@ from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.progress import Progress, divide, unreported
+from shiftproof.core.resuming import UNKEPT, Bookmark
 from shiftproof.core.subject import Subject, examined, seeded
 
 # A pooled stage holds this many chunks of images at once, to refill its batch from.
@@ -40,6 +42,7 @@ def attack_examples(
     progress: Progress = unreported,
     adversarial: Tensor | None = None,
     earlier: Mapping[str, Tensor] | None = None,
+    bookmark: Bookmark = UNKEPT,
 ) -> AttackOutcome:
     """Each fooling image is written to its place in `adversarial`, if that is given.
 
@@ -47,6 +50,7 @@ def attack_examples(
     """
     with examined(model, derive_seed("attack", seed)) as subject:
         subject.chunker = Chunker.fitting(images, subject.device)
+        subject.on_pass = lambda _: progress(0.0)
         look = trust.first_look(subject, images, labels)
         trust.check_collapse(subject, look.predictions, labels)
         wanted = look.right
@@ -56,7 +60,8 @@ def attack_examples(
             trust.check_gradients(subject, images, labels, wanted.nonzero()[:, 0])
 
         threat = Threat(settings.epsilon, settings.norm)
-        cascade = _Cascade(subject, images, labels, threat, seed, adversarial)
+        ledger = Ledger(subject, len(labels), bookmark)
+        cascade = _Cascade(subject, images, labels, threat, seed, adversarial, ledger)
         plan = _plan(settings, look.classes)
         stretches = iter(
             divide(progress, [stage.cost for _, _, stages in plan for stage in stages])
@@ -65,8 +70,8 @@ def attack_examples(
         for name, follows, stages in plan:
             robust[name] = robust[follows] & (earlier or {}).get(name, wanted)
             subject.tally.clear()
-            for stage in stages:
-                cascade.run(stage, robust[name], next(stretches))
+            for number, stage in enumerate(stages):
+                cascade.run(f"{name} {number}", stage, robust[name], next(stretches))
             trust.check_black_box(subject, name, subject.tally[BLACK_BOX], len(labels))
             details[name] = {
                 "suite": [stage.name for stage in stages],
@@ -102,14 +107,19 @@ class _Cascade:
     threat: Threat
     seed: int
     adversarial: Tensor | None
+    ledger: Ledger
 
-    def run(self, stage: Stage, standing: Tensor, progress: Progress) -> None:
+    def run(self, name: str, stage: Stage, standing: Tensor, progress: Progress) -> None:
         """Clear `standing` for each example that the stage breaks."""
         survivors = standing.nonzero()[:, 0] if self.threat.epsilon > 0 else torch.arange(0)
         chunker = self.subject.chunker
         if stage.pooled:
             chunker = Chunker(_CHUNKS_PER_POOL * chunker.size)
-        finished = passes = 0
+        done, tally_before = self.ledger[name], self.subject.tally.copy()
+        standing &= ~done.fooled
+        self.subject.tally.update(done.tally)
+        waiting = survivors[~done.attacked[survivors]]
+        finished, passes = len(survivors) - len(waiting), 0
 
         def count(batch: int) -> None:
             nonlocal passes
@@ -117,9 +127,10 @@ class _Cascade:
             progress((finished + min(passes / stage.passes, chunker.size)) / len(survivors))
 
         self.subject.on_pass = count
-        for chunk, fooled in chunker.map(lambda at: (at, self._attack(stage, at)), survivors):
+        for chunk, fooled in chunker.map(lambda at: (at, self._attack(stage, at)), waiting):
             standing[chunk[fooled]] = False
             finished, passes = finished + len(chunk), 0
+            self.ledger.record(name, chunk, fooled, self.subject.tally - tally_before)
         if stage.black_box:
             self.subject.tally[BLACK_BOX] += int((~standing[survivors]).sum())
         progress(1.0)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.names import storable
@@ -38,9 +39,33 @@ class Contents:
     shared_files: tuple[Path, ...] = ()
     # Each domain's number of images in each class, unless it depends on the seed.
     class_counts: Mapping[str, Counter[str]] = field(default_factory=dict)
+    # Each domain's `outline`, where the files are on another host.
+    outlines: Mapping[str, str] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON, all that a host without the files needs to accept and forecast a spec."""
+        return {
+            "domains": dict(self.domains),
+            "classes": list(self.classes),
+            "warnings": list(self.warnings),
+            "class_counts": {name: dict(counts) for name, counts in self.class_counts.items()},
+            "outlines": {name: self.outline(name) for name in self.domains},
+        }
+
+    @classmethod
+    def from_summary(cls, summary: Mapping[str, Any]) -> "Contents":
+        return cls(
+            summary["domains"],
+            tuple(summary["classes"]),
+            warnings=tuple(summary["warnings"]),
+            class_counts={name: Counter(each) for name, each in summary["class_counts"].items()},
+            outlines=summary["outlines"],
+        )
 
     def outline(self, domain: str) -> str:
         """A cheap stand-in for a domain's fingerprint, alike on every host: names and sizes."""
+        if self.outlines:
+            return self.outlines[domain]
         paths = self.shared_files or [path for path, _ in self.files.get(domain, ())]
         return digest(sorted((path.parent.name, path.name, _size(path)) for path in paths))
 

@@ -96,6 +96,13 @@ class RunSettings:
     searched: tuple[str, ...] = ()
 
     @property
+    def first_question(self) -> Question:
+        asked = self.measure
+        if not isinstance(asked, AttackSettings) or not asked.epsilons:
+            return asked
+        return replace(asked, epsilon=min(asked.epsilon, *asked.epsilons), epsilons=())
+
+    @property
     def questions(self) -> list[Question]:
         """One for each radius of attack, ascending."""
         asked = self.measure

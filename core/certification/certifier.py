@@ -17,6 +17,7 @@ from shiftproof.core.certification.sequential import Sequential
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.progress import Progress, unreported
+from shiftproof.core.resuming import UNKEPT, Bookmark
 from shiftproof.core.subject import examined, require_finite, seeded
 
 UNCERTIFIED = -1.0
@@ -39,16 +40,19 @@ def certify_examples(
     settings: CertificateSettings,
     seed: int,
     progress: Progress = unreported,
+    bookmark: Bookmark = UNKEPT,
 ) -> CertificateOutcome:
     noise = make_noise(settings.smoothing, settings.sigma)
     reach = SMOOTHINGS[settings.smoothing].reach
     method = _method(settings)
     with examined(model, derive_seed("certify", seed)) as subject, torch.no_grad():
         chunker = subject.chunker = Chunker.fitting(images, subject.device)
+        subject.on_pass = lambda _: progress(0.0)
         look = trust.first_look(subject, images, labels)
         # The other checks concern attacks. A certificate rests on votes, whatever casts them.
         subject.warnings.clear()
-        verdicts: list[Verdict] = []
+        subject.on_pass = lambda _: None
+        verdicts = [Verdict(*each) for each in (bookmark.recall() or {}).get("verdicts", ())]
         drawn = 0
 
         def vote(image: Tensor, chunk: Tensor) -> Tensor:
@@ -66,10 +70,11 @@ def certify_examples(
                 tally += sum(chunker.map(partial(vote, image), draws))
             return tally
 
-        for position, label in enumerate(labels.tolist()):
+        for position, label in list(enumerate(labels.tolist()))[len(verdicts) :]:
             image, drawn = images[torch.tensor([position])].to(subject.device), 0
             with seeded(derive_seed("certify", seed, position), subject.device):
                 verdicts.append(method(partial(votes, image), label))
+            bookmark.reached(lambda: {"verdicts": verdicts})
         progress(1.0)
 
     prediction = torch.tensor([verdict.prediction for verdict in verdicts])

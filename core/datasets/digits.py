@@ -1,6 +1,8 @@
 """What the digit datasets share: the digits are shuffled by the seed and dealt to the domains."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,9 +12,22 @@ from torch import Tensor
 
 from shiftproof.core.catalogue.surveys.mnist import SIDE, read_items
 from shiftproof.core.datasets.base import Dataset, Domain
+from shiftproof.core.datasets.index import stamp
 from shiftproof.core.hashing import derive_seed, digest_bytes
 
 Bytes = NDArray[np.uint8]
+Value = TypeVar("Value")
+
+# Drawing the domains takes seconds, and a worker's next run most often needs the same ones.
+_last_digits: dict[Hashable, tuple[Bytes, Bytes]] = {}
+_last_domains: dict[Hashable, dict[str, Domain]] = {}
+
+
+def _remembered(last: dict[Hashable, Value], key: Hashable, make: Callable[[], Value]) -> Value:
+    if key not in last:
+        last.clear()
+        last[key] = make()
+    return last[key]
 
 
 class HeldDomain(Domain):
@@ -38,8 +53,18 @@ class Digits(Dataset):
         return np.concatenate(parts[0::2]).reshape(-1, SIDE, SIDE), np.concatenate(parts[1::2])
 
     @cached_property
+    def _source(self) -> Hashable:
+        return (type(self), *(stamp(str(path)) for path in self.contents.shared_files))
+
+    @cached_property
     def _digits(self) -> tuple[Bytes, Bytes]:
-        return self._read_digits()
+        return _remembered(_last_digits, self._source, self._read_digits)
+
+    def domain(self, name: str) -> Domain:
+        if not self._domains:
+            key = (self._source, self.seed, self.image_size)
+            self._domains = _remembered(_last_domains, key, dict)
+        return super().domain(name)
 
     def fingerprint(self) -> str:
         return digest_bytes(b"".join(part.tobytes() for part in self._digits))

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import secrets
 from collections.abc import Sequence
@@ -12,6 +13,10 @@ from typing import Literal, NamedTuple
 from shiftproof.core.datasets.images import decode
 from shiftproof.core.hashing import digest_bytes
 
+log = logging.getLogger(__name__)
+
+_FILES_PER_REPORT = 2000
+
 
 class Verdict(NamedTuple):
     state: Literal["whole", "truncated", "unreadable"]
@@ -21,24 +26,26 @@ class Verdict(NamedTuple):
 def examine_files(paths: Sequence[str], record: Path) -> list[Verdict]:
     """`record` is the file that remembers this list's verdicts."""
     try:
-        known = {stamp: Verdict(*kept) for stamp, kept in json.loads(record.read_text()).items()}
+        known = {key: Verdict(*kept) for key, kept in json.loads(record.read_text()).items()}
     except (OSError, ValueError):
         known = {}
-    stamps = [_stamp(path) for path in paths]
-    verdicts = {
-        stamp: known.get(stamp) or _examine(Path(path))
-        for stamp, path in zip(stamps, paths, strict=True)
-    }
+    stamps, verdicts = [], {}
+    for path in paths:
+        stamps.append(key := stamp(path))
+        verdicts[key] = known.get(key) or _examine(Path(path))
+        if len(stamps) % _FILES_PER_REPORT == 0:  # this also tells a worker that it is not hung
+            log.info("Checked %d of %d images", len(stamps), len(paths))
     if verdicts != known:
         with suppress(OSError):  # without the record, the next run only takes longer
             record.parent.mkdir(parents=True, exist_ok=True)
             draft = record.with_suffix(f".{secrets.token_hex(4)}")
             draft.write_text(json.dumps(verdicts))
             draft.replace(record)
-    return [verdicts[stamp] for stamp in stamps]
+    return [verdicts[key] for key in stamps]
 
 
-def _stamp(path: str) -> str:
+def stamp(path: str) -> str:
+    """It changes when the file does."""
     try:
         status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
     except OSError:  # a missing file, or a dangling link

@@ -36,11 +36,14 @@ class Steps(Dataset[tuple[Tensor, Tensor]]):
         return torch.cat(images), torch.cat(labels)
 
 
-def load_steps(steps: Steps, device: torch.device) -> Iterable[tuple[Tensor, Tensor]]:
+def load_steps(
+    steps: Steps, device: torch.device, first: int = 0
+) -> Iterable[tuple[Tensor, Tensor]]:
     slow = any(split.domain.decodes_files for split in steps.sources)
     return DataLoader(
         steps,
         batch_size=None,
+        sampler=range(first, len(steps)),
         num_workers=min(MAX_LOADERS, (os.cpu_count() or 1) - 1) if slow else 0,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # else it draws from the global one

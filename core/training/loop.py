@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise, starmap
 from pkgutil import resolve_name
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
 from shiftproof.core.algorithms.base import Algorithm, Batch
-from shiftproof.core.analysis.selection import Checkpoint, kept
+from shiftproof.core.analysis.selection import Checkpoint, kept, read_curve
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.datasets import DATASETS
@@ -20,6 +22,7 @@ from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.progress import Progress, divide, unreported
+from shiftproof.core.resuming import UNKEPT, Bookmark, State
 from shiftproof.core.subject import GRADIENT_COST, seeded
 from shiftproof.core.training.batches import Steps, load_steps
 from shiftproof.core.training.material import Material
@@ -40,8 +43,36 @@ class Trained:
     curve: list[Checkpoint]
 
 
+@dataclass
+class _Place:
+    """How far a training is. Batches and random draws follow from the step, so need no state."""
+
+    algorithm: Algorithm
+    steps_taken: int = 0
+    curve: list[Checkpoint] = field(default_factory=list)
+    # Since the last checkpoint.
+    losses: list[float] = field(default_factory=list)
+    kept_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def state(self) -> State:
+        curve = list(map(asdict, self.curve))
+        return vars(self) | {"algorithm": self.algorithm.state_dict(), "curve": curve}
+
+    @classmethod
+    def restored(cls, algorithm: Algorithm, state: State | None) -> "_Place":
+        if state is None:
+            return cls(algorithm)
+        algorithm.load_state_dict(state["algorithm"])
+        curve = list(read_curve(state["curve"]))
+        return cls(algorithm, state["steps_taken"], curve, state["losses"], state["kept_weights"])
+
+
 def train(
-    recipe: Recipe, material: Material, device: torch.device, progress: Progress = unreported
+    recipe: Recipe,
+    material: Material,
+    device: torch.device,
+    progress: Progress = unreported,
+    bookmark: Bookmark = UNKEPT,
 ) -> Trained:
     seed = derive_seed("draw", recipe.seed, recipe.draw) if recipe.draw else recipe.seed
     threat = None if recipe.epsilon is None else Threat(recipe.epsilon, str(recipe.norm))
@@ -52,27 +83,17 @@ def train(
     kind: type[Algorithm] = resolve_name(ALGORITHMS[recipe.algorithm].implementation)
     with seeded(derive_seed("initial state", seed), device):
         algorithm = kind(network, recipe.hparams, threat, domains)
+    place = _Place.restored(algorithm, bookmark.recall())
     steps = Steps(material.training, recipe.batch_size, recipe.steps, seed)
+    batches = enumerate(load_steps(steps, device, place.steps_taken), place.steps_taken)
     stretches = iter(divide(progress, _costs(recipe, material)))
-    curve: list[Checkpoint] = []
 
     def diverged(what: str, step: int) -> DivergedError:
         cure = "Lower train.hparams.lr, or the weight of the algorithm's penalty."
-        return DivergedError(f"{what} at step {step}. {cure}", curve)
+        return DivergedError(f"{what} at step {step}. {cure}", place.curve)
 
-    def accuracies(splits: Sequence[Split]) -> dict[str, float]:
-        # The run's seed, not the draw's: all draws meet the same noise.
-        return {
-            split.domain.name: validate(
-                network, split, validation_threat, noise, recipe.seed, next(stretches)
-            )
-            for split in splits
-        }
-
-    checkpoints = iter(checkpoint_steps(recipe))
-    losses: list[float] = []
-    first, last, stretch = 0, next(checkpoints), next(stretches)
-    for step, (images, labels) in enumerate(load_steps(steps, device)):
+    def take_step() -> None:
+        step, (images, labels) = next(batches)
         images, labels, updates = images.to(device), labels.to(device), algorithm.updates
         network.train()
         with seeded(derive_seed("step", seed, step), device):
@@ -81,24 +102,43 @@ def train(
         if not loss.isfinite():
             raise diverged(f"The training loss became {float(loss)}", step)
         if algorithm.updates > updates:  # a discriminator's loss is on another scale
-            losses.append(float(loss))
-        stretch((step - first + 1) / (last - first + 1))
-        if step < last:
+            place.losses.append(float(loss))
+        place.steps_taken += 1
+
+    def accuracies(splits: Sequence[Split], parts: Sequence[Progress]) -> dict[str, float]:
+        # The run's seed, not the draw's: all draws meet the same noise.
+        return {
+            split.domain.name: validate(network, split, validation_threat, noise, recipe.seed, part)
+            for split, part in zip(splits, parts, strict=True)
+        }
+
+    for number, (before, last) in enumerate(pairwise([-1, *checkpoint_steps(recipe)])):
+        stepping = next(stretches)
+        scored = [
+            (splits, [next(stretches) for _ in splits])
+            for splits in (material.validation, material.unseen(last))
+        ]
+        if number < len(place.curve):
             continue
+        while place.steps_taken <= last:
+            take_step()
+            bookmark.reached(place.state)
+            stepping((place.steps_taken - 1 - before) / (last - before))
 
         if not all(tensor.isfinite().all() for tensor in network.parameters()):
-            raise diverged("The weights became nan", step)
-        validation, unseen = accuracies(material.validation), accuracies(material.unseen(step))
-        mean_loss = fmean(losses) if losses else None
-        curve.append(Checkpoint(step, mean_loss, validation, unseen, algorithm.updates))
-        if kept(recipe.selection, curve) is curve[-1]:
-            weights = copy.deepcopy(network.state_dict())
-        losses.clear()
-        first, last, stretch = step + 1, next(checkpoints, step), next(stretches, unreported)
+            raise diverged("The weights became nan", last)
+        validation, unseen = starmap(accuracies, scored)
+        mean_loss = fmean(place.losses) if place.losses else None
+        place.curve.append(Checkpoint(last, mean_loss, validation, unseen, algorithm.updates))
+        if kept(recipe.selection, place.curve) is place.curve[-1]:
+            place.kept_weights = copy.deepcopy(network.state_dict())
+        place.losses.clear()
+        if place.steps_taken < recipe.steps:
+            bookmark.reached(place.state, milestone=True)
 
-    network.load_state_dict(weights)
+    network.load_state_dict(place.kept_weights)
     network.zero_grad()
-    return Trained(network.eval(), kept(recipe.selection, curve), curve)
+    return Trained(network.eval(), kept(recipe.selection, place.curve), place.curve)
 
 
 def checkpoint_steps(recipe: Recipe) -> list[int]:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftproof.store import runs
+from shiftproof.store.queue import claim_next
 from shiftproof.store.spec import Certify, Evaluate, Search, Spec, Train
 from support.needs import one_database
 from support.samples import quick_spec
@@ -59,8 +60,8 @@ def test_experiments_are_paged_newest_first(api):
 def test_cancel_retry_and_delete_touch_only_what_they_should(api, database):
     path = api.post("/experiments", json=quick_spec(seed=[0, 1, 2])).headers["Location"]
     other = api.post("/experiments", json=quick_spec(seed=3)).json()
-    runs.fail(database, runs.claim_next(database, 60), "broken")
-    runs.claim_next(database, 60)
+    runs.fail(database, claim_next(database, 60), "broken")
+    claim_next(database, 60)
 
     def states(action):
         return [

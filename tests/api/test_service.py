@@ -65,6 +65,6 @@ def test_a_dead_or_empty_database_is_not_ready(tmp_path, dead, cause):
 
 def test_a_spec_is_accepted_while_the_broker_is_down(settings, database):
     down = settings.model_copy(update={"broker_url": f"redis://127.0.0.1:{free_port()}/0"})
-    with TestClient(create_app(down)) as api:
+    with TestClient(create_app(down), "http://localhost") as api:
         assert "broker" in api.get("/readyz").json()["detail"]
         assert api.post("/experiments", json=quick_spec()).status_code == 202

@@ -71,7 +71,8 @@ def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_p
     programs = [str(Path(sys.executable).parent), str(postgres_programs()), os.environ["PATH"]]
     commands.environment["PATH"] = os.pathsep.join(programs)
 
-    with postgres_server(*account) as postgres_port:
+    with postgres_server(*account) as postgres:
+        postgres_port = postgres.port
         create_database(postgres_port, given["POSTGRES_DB"], *account)
         api_port, redis_port = free_port(), free_port()
         # All that containers would change: hosts, ports and mount points.

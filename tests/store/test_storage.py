@@ -13,6 +13,7 @@ from shiftproof.store import runs, schema, tables
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
+from shiftproof.store.queue import claim_next
 from shiftproof.store.schema import migrate, require_current
 from shiftproof.store.settings import Settings, load_settings
 from shiftproof.store.tables import metadata
@@ -38,7 +39,7 @@ def test_a_run_queued_under_the_first_schema_survives_the_upgrade(settings):
             row = {"id": "r", "experiment_id": "e", "settings": run, "priority": 0}
             connection.execute(insert(tables.runs), row)
         migrate(database)
-        found = runs.assignment(database, runs.claim_next(database, 60))
+        found = runs.assignment(database, claim_next(database, 60))
     assert found == ("e", planned(quick_spec()).runs[0])
 
 
@@ -88,7 +89,7 @@ def test_a_bad_setting_is_named(monkeypatch):
 
 def test_a_damaged_artifact_is_never_returned(tmp_path):
     artifacts = Artifacts(str(tmp_path / "[a] *"))
-    name = artifacts.put("models/one", b"weights")
+    name = artifacts.put("models/one/", b"weights")
     assert artifacts.get(name) == b"weights"
     (stored,) = (path for path in tmp_path.rglob("*") if path.is_file())
     stored.write_bytes(b"weigh")

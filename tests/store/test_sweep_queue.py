@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sqlalchemy import insert
 
 from shiftproof.store import experiments, runs, tables
+from shiftproof.store.queue import any_ready, claim_next
 from support.samples import planned, quick_spec
 
 
@@ -14,7 +15,7 @@ def queue(database, **changes):
 
 
 def claim_all(database):
-    return list(iter(lambda: runs.claim_next(database, 60), None))
+    return list(iter(lambda: claim_next(database, 60), None))
 
 
 def test_draws_run_side_by_side_and_their_parent_after_the_last(api, database):
@@ -31,7 +32,7 @@ def test_draws_run_side_by_side_and_their_parent_after_the_last(api, database):
     runs.fail(database, second, "nan")
     runs.note(database, third, progress=0.5)
     assert state() == ("running", "searching: 2 of 3 trainings done", 2.5 / 4)
-    assert not runs.any_ready(database)
+    assert not any_ready(database)
     runs.succeed(database, third, [])
     (parent,) = claim_all(database)
     assert parent.run_id == api.get(path).json()["runs"][0]["id"]
@@ -44,7 +45,7 @@ def test_a_twin_waits_for_the_model_and_an_identical_one_for_the_figures(databas
         return {runs.assignment(database, claim)[0]: claim for claim in claim_all(database)}
 
     claim = claimed()[first]
-    assert not runs.any_ready(database)
+    assert not any_ready(database)
     model = {"id": "m", "recipe": {}, "classes": [], "selected_step": 0, "curve": []}
     with database.write() as connection:
         connection.execute(insert(tables.models).values(**model, artifact=""))
@@ -62,7 +63,7 @@ def test_racing_workers_never_start_the_same_training_twice(database):
 
     def claim(_):
         together.wait()
-        return runs.claim_next(database, 60)
+        return claim_next(database, 60)
 
     with ThreadPoolExecutor(4) as pool:
         for seed in range(10):

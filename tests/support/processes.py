@@ -1,7 +1,6 @@
 """Start the product's commands, and wait on what they do."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -11,13 +10,10 @@ from pathlib import Path
 import httpx
 import psutil
 
+from shiftproof.cli.benchmarks.postgres import free_port as free_port
+
 ROOT = Path(__file__).parents[2]
 SHIFTPROOF = str(Path(sys.executable).with_name("shiftproof"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def eventually(check, seconds=240):

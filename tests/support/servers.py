@@ -1,52 +1,30 @@
-"""Throw-away Postgres and Redis servers, from the programs that are installed."""
+"""Throw-away Postgres, Redis and S3 servers, from the programs that are installed."""
 
-import os
+import json
 import shutil
-import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 import redis
+import s3fs
 
+from shiftproof.cli.benchmarks import postgres
 from support.needs import lacking
 from support.processes import eventually, free_port
 
+S3_KEY, S3_SECRET = "tester", "a/secret+of:the@tests"
+
 
 def postgres_programs():
-    # Debian keeps them off the path.
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
-    if found[-1] is None:
-        lacking("Postgres: install the postgresql package")
-    return Path(found[-1]).resolve().parent
+    return postgres.programs() or lacking("Postgres: install the postgresql package")
 
 
-@contextmanager
 def postgres_server(user="tester", password=None):
-    """Yields its port."""
-    programs, port = postgres_programs(), free_port()
-    # Postgres refuses to run as root.
-    owner = {"user": "nobody"} if os.geteuid() == 0 else {}
-    with tempfile.TemporaryDirectory() as folder:
-        if owner:
-            shutil.chown(folder, "nobody")
-        access = ["--auth=trust"]
-        if password is not None:
-            Path(folder, "password").write_text(password)
-            access = ["--auth=scram-sha-256", f"--pwfile={folder}/password"]
-        options = {"cwd": folder, "stdout": subprocess.DEVNULL, **owner}
-        create = [programs / "initdb", "-D", "data", "-U", user, "-E", "UTF8", "--no-locale", "-N"]
-        subprocess.run([*create, *access], check=True, **options)
-        start = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port)]
-        with subprocess.Popen([*start, "-k", ""], stderr=subprocess.DEVNULL, **options) as server:
-            try:
-                ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-                eventually(lambda: subprocess.call([*ready, "-U", user]) == 0, 60)
-                yield port
-            finally:
-                server.send_signal(signal.SIGINT)
+    """Yields the server, which can be stopped and started again."""
+    return postgres.throwaway(postgres_programs(), user, password, durable=False)
 
 
 def create_database(port, name, user="tester", password=None):
@@ -75,3 +53,40 @@ def redis_server(port, command=None):
             yield f"redis://127.0.0.1:{port}/0"
         finally:
             server.kill()
+
+
+@contextmanager
+def s3_server():
+    """Yields its endpoint. It has the bucket `lab`, and wants `S3_KEY` and `S3_SECRET`."""
+    if shutil.which("weed") is None:
+        lacking("SeaweedFS: install conda-forge's seaweedfs")
+    ports = {
+        f"{part}.port{kind}": free_port()
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    credentials = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
+    identity = {"name": "tester", "credentials": credentials, "actions": ["Admin"]}
+
+    def takes_files():
+        files = s3fs.S3FileSystem(key=S3_KEY, secret=S3_SECRET, endpoint_url=endpoint)
+        with suppress(Exception):
+            files.makedirs("lab", exist_ok=True)
+            files.pipe_file("lab/ready", b"yes")
+            return True
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        command = ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+        command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
+        command += ["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=20"]
+        command += [f"-{name}={port}" for name, port in ports.items()]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, cwd=folder, **quiet) as server:
+            try:
+                eventually(lambda: server.poll() is not None or takes_files(), 120)
+                assert server.poll() is None
+                yield endpoint
+            finally:
+                server.kill()

@@ -78,6 +78,7 @@ def test_the_same_spec_gives_the_same_figures_twice(
     complete, forget, settings, shortcuts, make_spec
 ):
     shortcuts.undo()  # the data and its loaders must repeat themselves too
+    shortcuts.setattr("shiftproof.core.datasets.digits._remembered", lambda _, __, make: make())
     write_folders(settings.data)
     spec = make_spec(algorithm=["erm", "at"], sigma=0.25, train=TINY | {"steps": 6})
     _, first = complete(spec)

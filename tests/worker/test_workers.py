@@ -7,10 +7,11 @@ import httpx
 import psutil
 import pytest
 
-from shiftproof.store import experiments, runs
+from shiftproof.store import experiments
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
-from shiftproof.worker.job import patiently
+from shiftproof.store.queue import claim_next
+from shiftproof.worker.patience import patiently
 from shiftproof.worker.reconcile import Reconciler
 from support.processes import alive, descendants, ended, eventually, free_port
 from support.samples import ENDLESS, folder_spec, planned, quick_spec, write_folders
@@ -100,12 +101,12 @@ def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
     dead = Database(f"postgresql://127.0.0.1:{free_port()}/db")
     databases = iter([dead, dead, database])
     monkeypatch.setattr("time.sleep", lambda seconds: None)
-    assert patiently(lambda: runs.claim_next(next(databases), 60)).attempt == 1
+    assert patiently(lambda: claim_next(next(databases), 60)).attempt == 1
 
 
 def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):
     experiment_id = experiments.create(database, planned(quick_spec()))
-    runs.claim_next(database, -1)
+    claim_next(database, -1)
     broker, woken = Broker(settings.broker_url), []
     monkeypatch.setattr(broker, "wake", lambda: woken.append(True))
     reconciler = Reconciler(database, broker, settings, busy=threading.Event())

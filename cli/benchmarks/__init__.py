@@ -1,0 +1,1 @@
+"""Benchmarks of the service. Those of the methods are in `core`."""

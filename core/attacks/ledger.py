@@ -1,0 +1,52 @@
+"""What each stage of an attack has done so far, by example, so that none does it twice."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from shiftproof.core.resuming import Bookmark, State
+from shiftproof.core.subject import Subject
+
+
+@dataclass(frozen=True)
+class Entry:
+    # By position, not by count: another device may find other survivors to attack.
+    attacked: Tensor
+    fooled: Tensor
+    # What the stage has added to `Subject.tally`.
+    tally: dict[str, int]
+
+
+class Ledger:
+    def __init__(self, subject: Subject, examples: int, bookmark: Bookmark) -> None:
+        self._subject = subject
+        self._bookmark = bookmark
+        nobody = torch.zeros(examples, dtype=torch.bool)
+        self._blank = Entry(nobody, nobody, {})
+        self._entries: dict[str, Entry] = {}
+        if state := bookmark.recall():
+            self._entries = {name: Entry(**entry) for name, entry in state["stages"].items()}
+            subject.chunker.size = min(subject.chunker.size, state["chunk_size"])
+            for warning in state["warnings"]:
+                subject.warn(warning)
+
+    def __getitem__(self, stage: str) -> Entry:
+        return self._entries.get(stage, self._blank)
+
+    def record(self, stage: str, chunk: Tensor, fooled: Tensor, tally: Counter[str]) -> None:
+        before = self[stage]
+        self._entries[stage] = Entry(
+            before.attacked.index_fill(0, chunk, True),
+            before.fooled.index_fill(0, chunk[fooled], True),
+            dict(tally),
+        )
+        # Gathered now, since the next chunk changes the subject as it goes.
+        state: State = {
+            "stages": {name: vars(entry) for name, entry in self._entries.items()},
+            "chunk_size": self._subject.chunker.size,
+            "warnings": list(self._subject.warnings),
+        }
+        self._bookmark.reached(partial(dict, state))

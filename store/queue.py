@@ -1,0 +1,98 @@
+"""Which run a worker takes next."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, exists, func, insert, select, update
+
+from shiftproof.store.database import Database
+from shiftproof.store.runs import Claim
+from shiftproof.store.tables import UNFINISHED, Status, attempts, now, runs
+
+_CLAIM_LOCK = 0x434C_4149
+
+
+@dataclass(frozen=True)
+class Claimant:
+    worker_id: str | None = None
+    # The datasets that it has; None for any.
+    datasets: Collection[str] | None = None
+    # Another run is on its device.
+    crowded: bool = False
+
+
+ANYONE = Claimant()
+
+
+def claim_next(
+    database: Database, lease_seconds: float, claimant: Claimant = ANYONE
+) -> Claim | None:
+    claiming = update(runs).values(
+        status=Status.RUNNING,
+        stage="starting",
+        attempt=runs.c.attempt + 1,
+        lease_expires=database.clock + lease_seconds,
+        started_at=now(),
+    )
+    # In turn, or two workers could each find the other's twin run still queued.
+    with database.write_in_turn(_CLAIM_LOCK) as connection:
+        for experiment_id in _in_turn(connection, claimant):
+            first = (
+                select(runs.c.serial)
+                .where(runs.c.experiment_id == experiment_id, _ready(claimant))
+                .order_by(runs.c.serial)
+                .limit(1)
+                .with_for_update(skip_locked=True)
+            )
+            claimed = claiming.where(runs.c.serial == first.scalar_subquery())
+            returned = claimed.returning(runs.c.id, runs.c.attempt, runs.c.alone)
+            if row := connection.execute(returned).first():
+                attempt = {"run_id": row.id, "number": row.attempt, "experiment_id": experiment_id}
+                connection.execute(insert(attempts).values(**attempt, worker_id=claimant.worker_id))
+                return Claim(*row)
+    return None
+
+
+def any_ready(database: Database, claimant: Claimant = ANYONE) -> bool:
+    with database.read() as connection:
+        return bool(connection.scalar(select(runs.c.serial).where(_ready(claimant)).limit(1)))
+
+
+def _in_turn(connection: Connection, claimant: Claimant) -> list[str]:
+    """By priority; then whichever has the fewest runs going; then the one that waited longest."""
+    waiting = (
+        select(
+            runs.c.experiment_id,
+            func.max(runs.c.priority).label("priority"),
+            func.min(runs.c.serial).label("arrival"),
+        )
+        .where(_suits(claimant))
+        .group_by(runs.c.experiment_id)
+        .subquery()
+    )
+    going = select(func.count()).where(
+        runs.c.status == Status.RUNNING, runs.c.experiment_id == waiting.c.experiment_id
+    )
+    served = select(func.max(attempts.c.serial)).where(
+        attempts.c.experiment_id == waiting.c.experiment_id
+    )
+    order = (going.scalar_subquery(), func.coalesce(served.scalar_subquery(), 0), waiting.c.arrival)
+    query = select(waiting.c.experiment_id).order_by(waiting.c.priority.desc(), *order)
+    return list(connection.scalars(query))
+
+
+def _suits(claimant: Claimant) -> ColumnElement[bool]:
+    suits = runs.c.status == Status.QUEUED
+    if claimant.datasets is not None:
+        suits &= runs.c.dataset.in_(claimant.datasets)
+    return suits & ~runs.c.alone if claimant.crowded else suits
+
+
+def _ready(claimant: Claimant) -> ColumnElement[bool]:
+    """With its children ended, and with no running run that is doing the same work."""
+    child, other = runs.alias("child"), runs.alias("other")
+    waiting = exists().where(child.c.parent_id == runs.c.id, child.c.status.in_(UNFINISHED))
+    same_training = (other.c.training_key == runs.c.training_key) & other.c.model_id.is_(None)
+    same_work = same_training | (other.c.measuring_key == runs.c.measuring_key)
+    shadowed = exists().where(other.c.status == Status.RUNNING, same_work)
+    return _suits(claimant) & ~waiting & ~shadowed

@@ -1,0 +1,42 @@
+"""The datasets that this host has."""
+
+import logging
+import threading
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# Listing a dataset that is there takes far longer than missing one that is not.
+_PRESENT_SECONDS, _ABSENT_SECONDS = 600, 5
+_REST_PER_LOOK = 20
+
+
+class Holdings:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._lock = threading.Lock()
+        self._due: dict[str, float] = {}
+        # By name. It is replaced, never changed, so any thread may read it.
+        self.summaries: dict[str, dict[str, Any]] = {}
+
+    def refresh(self, *, everything: bool = False) -> None:
+        with self._lock:
+            found = dict(self.summaries)
+            for entry in DATASETS:
+                start = monotonic()
+                if not everything and start < self._due.get(entry.name, 0):
+                    continue
+                try:
+                    found[entry.name] = survey(entry, self._root).summary()
+                except InputError as error:
+                    if found.pop(entry.name, None):
+                        log.warning("No more runs on %s are taken: %s", entry.name, error)
+                rest = _PRESENT_SECONDS if entry.name in found else _ABSENT_SECONDS
+                self._due[entry.name] = start + max(rest, _REST_PER_LOOK * (monotonic() - start))
+            self.summaries = found
