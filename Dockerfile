@@ -22,7 +22,7 @@ FROM base AS api
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
 USER shiftproof
 EXPOSE 8000
-CMD ["shiftproof", "api", "--host", "0.0.0.0", "--port", "8000"]
+CMD ["shiftproof", "api", "--host", "0.0.0.0", "--port", "8000", "--require-token"]
 
 # torch's wheels bring CUDA and cuDNN with them, and the container runtime brings the driver.
 FROM base AS worker

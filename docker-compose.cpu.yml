@@ -3,3 +3,5 @@
 services:
   worker:
     deploy: !reset null
+    environment:
+      SHIFTPROOF_DEVICE: cpu

@@ -1,4 +1,4 @@
-# shiftproof on a host with an NVIDIA GPU:  docker compose up --build --detach
+# shiftproof on a host with NVIDIA GPUs:  docker compose up --build --detach
 # For a host with none, add docker-compose.cpu.yml. See docs/deployment.md.
 name: shiftproof
 
@@ -7,10 +7,14 @@ x-environment: &environment
   # Outside the URL, so that it may hold any character.
   PGPASSWORD: &password ${POSTGRES_PASSWORD:-shiftproof}
   SHIFTPROOF_BROKER_URL: redis://redis:6379/0
-  SHIFTPROOF_ARTIFACTS_URL: /artifacts
+  SHIFTPROOF_ARTIFACTS_URL: ${SHIFTPROOF_ARTIFACTS_URL:-/artifacts}
   SHIFTPROOF_DATA: /data
   SHIFTPROOF_HOME: /state
   SHIFTPROOF_LEASE_SECONDS: ${SHIFTPROOF_LEASE_SECONDS:-60}
+  SHIFTPROOF_CHECKPOINT_SECONDS: ${SHIFTPROOF_CHECKPOINT_SECONDS:-60}
+  SHIFTPROOF_STALL_SECONDS: ${SHIFTPROOF_STALL_SECONDS:-1800}
+  SHIFTPROOF_RUNS_PER_DEVICE: ${SHIFTPROOF_RUNS_PER_DEVICE:-1}
+  SHIFTPROOF_LOG_FORMAT: ${SHIFTPROOF_LOG_FORMAT:-json}
 
 x-lasting: &lasting
   restart: unless-stopped
@@ -59,7 +63,8 @@ services:
   api:
     <<: *lasting
     build: { context: ., target: api }
-    command: [shiftproof, api, --host, 0.0.0.0, --port, "8000"]
+    # Nobody is let in until:  docker compose exec api shiftproof token create NAME
+    command: [shiftproof, api, --host, 0.0.0.0, --port, "8000", --require-token]
     environment: *environment
     init: true
     depends_on: *after-migration
@@ -81,12 +86,16 @@ services:
     <<: *lasting
     build: { context: ., target: worker }
     command: [shiftproof, worker, --heartbeat-file, /tmp/heartbeat]
-    environment: *environment
+    environment:
+      <<: *environment
+      # Without its GPUs it exits and is restarted, rather than go on slowly on the CPU.
+      SHIFTPROOF_DEVICE: cuda
+      CUDA_VISIBLE_DEVICES:
     init: true
     depends_on: *after-migration
     # Loader processes hand batches over through shared memory, and the default is 64 MB.
     shm_size: 8gb
-    stop_grace_period: 60s
+    stop_grace_period: 60s # a run has 45 s to write its checkpoint
     volumes:
       - ${SHIFTPROOF_DATA:-datasets}:/data:ro
       - artifacts:/artifacts
@@ -96,7 +105,8 @@ services:
         reservations:
           devices:
             - driver: nvidia
-              device_ids: ["${SHIFTPROOF_GPU:-0}"]
+              # The worker runs a process on each.
+              count: all
               capabilities: [gpu]
     healthcheck:
       test: [CMD-SHELL, "find /tmp/heartbeat -mmin -1 | grep -q ."]

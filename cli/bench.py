@@ -13,16 +13,14 @@ from shiftproof.core.catalogue.names import match
 from shiftproof.core.errors import ShiftproofError, require_numeric_stack
 from shiftproof.store.settings import load_settings
 
-_COST = {
+_COST_IN_TIME = {
     "case": "{}",
     "n": "{:,}",
     "speedup": "{:.1f}×",
     "seconds": "{:.1f}",
     "peer_seconds": "{:.1f}",
-    "pass_ratio": "{:.1f}×",
-    "passes": "{:,}",
-    "peer_passes": "{:,}",
 }
+_COST = _COST_IN_TIME | {"pass_ratio": "{:.1f}×", "passes": "{:,}", "peer_passes": "{:,}"}
 # Each benchmark's heading, and the format of each column.
 _BENCHMARKS = {
     "attack": (
@@ -30,6 +28,16 @@ _BENCHMARKS = {
         _COST | {"accuracy": "{:.1%}", "peer_accuracy": "{:.1%}", "points_above_peer": "{:+.2f}"},
     ),
     "certify": ("sequential beside fixed", _COST | {"most_points_lost": "{:+.2f}"}),
+    "service": (
+        "The service beside plainer designs",
+        _COST_IN_TIME
+        | {
+            "seconds": "{:.3f}",
+            "peer_seconds": "{:.3f}",
+            "growth": "{:.1f}×",
+            "megabytes": "{:.0f}",
+        },
+    ),
 }
 
 
@@ -43,19 +51,27 @@ def bench(
 ) -> None:
     """Run a benchmark on this machine, beside its peer."""
     name, settings = match("benchmark", name, list(_BENCHMARKS)), load_settings()
-    require_numeric_stack()
-    # By name, so that the other commands need no torch.
-    given = resolve_name("shiftproof.core.benchmarks.bench:Bench")(
-        settings.data, settings.cache, full, cases or (), say
-    )
-    entries = list(resolve_name(f"shiftproof.core.benchmarks.{name}:run")(given))
+    if name == "service":
+        from shiftproof.cli.benchmarks import service
+        from shiftproof.cli.workers import interrupt_on_termination
+
+        interrupt_on_termination()  # so that its schema and its servers are removed
+        entries, place = list(service.run(settings, cases or (), say)), "Postgres"
+    else:
+        require_numeric_stack()
+        # By name, so that the other commands need no torch.
+        given = resolve_name("shiftproof.core.benchmarks.bench:Bench")(
+            settings.data, settings.cache, full, cases or (), say
+        )
+        entries = list(resolve_name(f"shiftproof.core.benchmarks.{name}:run")(given))
+        place = given.device
     if not entries:
         raise ShiftproofError("No case could be run. See docs/performance.md for what each needs.")
     if as_json:
         print(json.dumps(entries, indent=1))
     else:
         title, formats = _BENCHMARKS[name]
-        print_table(f"{title}, on {given.device}", _table(entries, formats))
+        print_table(f"{title}, on {place}", _table(entries, formats))
 
 
 def _table(entries: list[dict[str, Any]], formats: dict[str, str]) -> Table:

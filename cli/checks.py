@@ -26,7 +26,7 @@ from shiftproof.store.schema import require_current
 from shiftproof.store.settings import Settings
 from shiftproof.worker.gpus import devices
 from shiftproof.worker.holdings import Holdings
-from shiftproof.worker.runner import Runner
+from shiftproof.worker.runner import START_SECONDS, Runner
 from shiftproof.worker.supervise import describe_exit
 
 Status = Literal["ok", "warning", "failed"]
@@ -34,7 +34,6 @@ Verdict = tuple[Status, str]
 
 _LITTLE_SPACE, _NO_SPACE = 2 * 10**9, 10**6
 _SAFE_SQLITE = (3, 51, 3)
-_START_SECONDS = 300
 
 
 class Finding(NamedTuple):
@@ -139,7 +138,7 @@ def _device(settings: Settings) -> Verdict:
     for visible in devices(settings.device).values():
         environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
         with closing(Runner("doctor", environment)) as runner:
-            any(runner.wait(1) for _ in range(_START_SECONDS))
+            any(runner.wait(1) for _ in range(START_SECONDS))
         if runner.device is None:
             return "failed", runner.problem or describe_exit(runner.process.returncode)
         names.append(runner.device)

@@ -1,5 +1,6 @@
 """`api`, `worker` and `migrate`: the service's parts, for a deployment."""
 
+import gc
 import logging
 import socket
 from contextlib import closing
@@ -127,6 +128,9 @@ def serve_api(settings: Settings, listener: socket.socket, access: "Access") -> 
     from shiftproof.api.app import create_app
 
     app = create_app(settings, access)
+    # A large grid makes many objects and no cycles, so frequent collections only slow it.
+    gc.freeze()
+    gc.set_threshold(50_000)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     log.info("shiftproof is at %s (API reference: %s/docs). Ctrl-C stops it.", url, url)

@@ -4,12 +4,12 @@ import hashlib
 import json
 
 SEEDS = 2**31
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
 def digest(value: object) -> str:
     """The identity of a JSON value, whatever the order of its keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
-    return digest_bytes(text.encode())
+    return digest_bytes(_CANONICAL.encode(value).encode())
 
 
 def digest_bytes(content: bytes) -> str:

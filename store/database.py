@@ -1,21 +1,26 @@
 """Transactions that behave alike on Postgres and SQLite."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json, to_json
 from sqlalchemy import (
+    JSON,
     URL,
     ColumnElement,
     Connection,
     Double,
     Engine,
     Table,
+    cast,
     create_engine,
     event,
     func,
+    insert,
+    literal,
     literal_column,
     make_url,
     select,
@@ -69,6 +74,20 @@ class Database:
     def upsert(self, table: Table, row: Mapping[str, Any]) -> postgresql.Insert | sqlite.Insert:
         adding = self._insert(table).values(row)
         return adding.on_conflict_do_update(index_elements=table.primary_key, set_=dict(row))
+
+    def insert_many(
+        self, connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """On Postgres as one JSON value, which is several times quicker than a row at a time.
+
+        It also keeps psycopg out of pipeline mode, where a frozen client's locks never time out.
+        """
+        if self.file:
+            connection.execute(insert(table), rows)
+            return
+        names, document = list(rows[0]), cast(literal(to_json(rows).decode()), JSON)
+        records = func.json_populate_recordset(literal_column(f"NULL::{table.name}"), document)
+        connection.execute(insert(table).from_select(names, select(records.table_valued(*names))))
 
     @contextmanager
     def write_in_turn(self, lock: int) -> Iterator[Connection]:
@@ -137,6 +156,7 @@ def _postgres(url: URL) -> Engine:
         url,
         pool_pre_ping=True,
         hide_parameters=True,
+        json_deserializer=from_json,
         connect_args=options | {"prepare_threshold": None},
     )
 

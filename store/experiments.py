@@ -15,7 +15,6 @@ from sqlalchemy import (
     delete,
     exists,
     func,
-    insert,
     select,
     update,
 )
@@ -64,11 +63,11 @@ def create(database: Database, plan: Plan, idempotency_key: str | None = None) -
     """Queue the plan's runs. A key that was seen before gives that experiment's id instead."""
     new = {"id": _new_id(), "spec": plan.spec, "idempotency_key": idempotency_key}
     shared = {"experiment_id": new["id"], "priority": plan.spec["priority"]}
-    rows = [shared | row for run in plan.runs for row in _rows(run)]
+    rows = [shared | row for run in plan.runs for row in rows_of(run)]
     with database.write() as connection:
         added = database.insert_if_new(experiments).values(new).returning(experiments.c.id)
         if experiment_id := connection.scalar(added):
-            connection.execute(insert(runs), rows)
+            database.insert_many(connection, runs, rows)
             return str(experiment_id)
         earlier = connection.execute(
             select(experiments).where(experiments.c.idempotency_key == idempotency_key)
@@ -81,7 +80,7 @@ def create(database: Database, plan: Plan, idempotency_key: str | None = None) -
     return str(earlier.id)
 
 
-def _rows(run: RunSettings) -> Iterator[dict[str, Any]]:
+def rows_of(run: RunSettings) -> Iterator[dict[str, Any]]:
     run_id = _new_id()
     yield {
         "id": run_id,

@@ -96,7 +96,8 @@ def _distinct(values: list[Item]) -> list[Item]:
 Text = Annotated[str, Field(max_length=200), AfterValidator(_plain_text)]
 Real = Annotated[float, parsed(numbers.real)]
 Name = Annotated[str, BeforeValidator(as_name), WithJsonSchema({"type": ["string", "integer"]})]
-Listed = Annotated[list[Item], BeforeValidator(as_list)]
+# Stopping at the first fault matters: each wrong name is compared with every right one.
+Listed = Annotated[list[Item], Field(fail_fast=True), BeforeValidator(as_list)]
 
 
 class _OneOrMore:
@@ -111,6 +112,7 @@ class _OneOrMore:
 # One axis of a grid: a list in the model, and a lone value outside it where there is only one.
 Axis = Annotated[
     list[Item],
+    Field(fail_fast=True),
     BeforeValidator(as_list),
     AfterValidator(_distinct),
     PlainSerializer(lambda values: values[0] if len(values) == 1 else values),

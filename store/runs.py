@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, case, literal, select, update
 
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.store import attempts
@@ -77,9 +77,7 @@ def succeed(database: Database, claim: Claim, rows: Sequence[Mapping[str, Any]])
     with fenced(database, claim, **ended(Status.SUCCEEDED), progress=1, error=None) as connection:
         attempts.close(connection, [claim.run_id], Ending.SUCCEEDED)
         if rows:
-            # RETURNING keeps psycopg out of pipeline mode, in which a frozen client holds its
-            # locks past any timeout.
-            connection.execute(insert(results).returning(results.c.serial), rows)
+            database.insert_many(connection, results, rows)
 
 
 def fail(database: Database, claim: Claim, cause: str) -> None:

@@ -44,7 +44,8 @@ def report(database: Database, row: Mapping[str, Any], within_seconds: float) ->
     gone = workers.c.due.is_(None) | (workers.c.due < database.clock)
     replaced = gone & (workers.c.host == row["host"]) & (workers.c.place == row["place"])
     forgotten = workers.c.seen < database.clock - _REMEMBERED_SECONDS
-    stale = select(workers.c.id).where(replaced | forgotten).with_for_update(skip_locked=True)
+    stale = select(workers.c.id).where(replaced | forgotten, workers.c.id != row["id"])
+    stale = stale.with_for_update(skip_locked=True)
     with database.write() as connection:
         connection.execute(upsert)
         connection.execute(delete(workers).where(workers.c.id.in_(stale)))

@@ -19,6 +19,7 @@ from shiftproof.worker.messages import Kind
 from shiftproof.worker.processes import kill_group, spawn
 from shiftproof.worker.transcript import Transcript
 
+START_SECONDS = 600
 _CHILD_DEFAULTS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     # By default idle OpenMP threads spin for long enough to starve a worker on the same cores.

@@ -24,7 +24,7 @@ from shiftproof.store.tables import now
 from shiftproof.store.workers import host_name
 from shiftproof.worker.gpus import CPU
 from shiftproof.worker.holdings import Holdings
-from shiftproof.worker.runner import Runner
+from shiftproof.worker.runner import START_SECONDS, Runner
 from shiftproof.worker.supervise import describe_exit, supervise
 
 log = logging.getLogger(__name__)
@@ -145,8 +145,8 @@ class Slot:
         self._retire()
         runner = self._runner = Runner(self.id, self._environment())
         while not runner.wait(0.1) and not self._host.stopping.is_set():
-            if monotonic() - runner.last_sign > self._host.settings.stall_seconds:
-                runner.problem = "its process did not start within SHIFTPROOF_STALL_SECONDS"
+            if monotonic() - runner.last_sign > START_SECONDS:
+                runner.problem = f"its process did not start within {START_SECONDS} s"
                 break
         if runner.ready and not self._host.stopping.is_set():
             self.device_name, self.problem = runner.device, None

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from time import monotonic
 
-import anyio
+from anyio import sleep, to_thread
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
@@ -59,11 +59,11 @@ async def _events(state: Progress, request: Request, services: Services) -> Asyn
         if state != sent or monotonic() - last_sent > _SILENT_SECONDS:
             yield _event("progress", state) if state != sent else ": waiting\n\n"
             sent, last_sent = state, monotonic()
-        await anyio.sleep(_LOOK_SECONDS)
+        await sleep(_LOOK_SECONDS)
         try:
-            if await anyio.to_thread.run_sync(services.guard.refusal, request):
+            if await to_thread.run_sync(services.guard.refusal, request):
                 return  # its token was revoked meanwhile
-            state = await anyio.to_thread.run_sync(_look, services, state.id)
+            state = await to_thread.run_sync(_look, services, state.id)
         except NotFoundError:
             yield "event: deleted\ndata: {}\n\n"
             return

@@ -1,6 +1,6 @@
 """One run's settings, checked and with nothing left to a default."""
 
-from dataclasses import MISSING, asdict, dataclass, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 from shiftproof.core.catalogue.smoothings import FIXED
@@ -44,10 +44,15 @@ class Recipe:
         if self.left_out is not None:
             # Holding out A and leaving out B is the same training as the reverse.
             values["held_out"], values["left_out"] = sorted((self.held_out, self.left_out))
-        for field in fields(self):
-            if field.default is not MISSING and values[field.name] == field.default:
-                del values[field.name]
+        for name, default in _RECIPE_DEFAULTS.items():
+            if values[name] == default:
+                del values[name]
         return values
+
+
+_RECIPE_DEFAULTS = {
+    each.name: each.default for each in fields(Recipe) if each.default is not MISSING
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class AttackSettings:
     epsilons: tuple[float, ...] = ()
 
     def identifying(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(vars(self))
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class CertificateSettings:
 
     def identifying(self) -> dict[str, Any]:
         """A fixed number of samples gives each image's radius, whichever radii are read off."""
-        return asdict(self) | ({"radii": None} if self.method == FIXED else {})
+        return vars(self) | ({"radii": None} if self.method == FIXED else {})
 
     def settles(self, radius: float) -> bool:
         """Whether sampling goes on until the answer at this radius is known."""

@@ -59,9 +59,9 @@ def test_experiments_are_paged_newest_first(api):
 
 def test_cancel_retry_and_delete_touch_only_what_they_should(api, database):
     path = api.post("/experiments", json=quick_spec(seed=[0, 1, 2])).headers["Location"]
-    other = api.post("/experiments", json=quick_spec(seed=3)).json()
     runs.fail(database, claim_next(database, 60), "broken")
     claim_next(database, 60)
+    other = api.post("/experiments", json=quick_spec(seed=3)).json()
 
     def states(action):
         return [

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from support.needs import lacking
-from support.processes import ROOT, ended, eventually, free_port
+from support.processes import ROOT, eventually, free_port
 from support.samples import quick_spec
 from support.servers import create_database, postgres_programs, postgres_server, redis_server
 
@@ -39,10 +39,12 @@ def test_only_the_api_is_published_and_on_loopback_unless_told_otherwise():
     assert (port["host_ip"], port["published"], port["target"]) == ("0.0.0.0", "81", 8000)
 
 
-def test_the_worker_has_a_gpu_and_the_override_takes_only_that_away():
+def test_the_worker_has_every_gpu_and_the_override_takes_only_that_away():
     services = configured()
     (device,) = services["worker"].pop("deploy")["resources"]["reservations"]["devices"]
-    assert (device["driver"], device["capabilities"]) == ("nvidia", ["gpu"])
+    assert (device["driver"], device["capabilities"], device["count"]) == ("nvidia", ["gpu"], -1)
+    assert services["worker"]["environment"]["SHIFTPROOF_DEVICE"] == "cuda"
+    services["worker"]["environment"]["SHIFTPROOF_DEVICE"] = "cpu"
     assert int(services["worker"]["shm_size"]) >= 2**31
     assert configured("docker-compose.cpu.yml") == services
 
@@ -65,7 +67,7 @@ def test_each_image_is_a_stage_that_is_not_root():
 
 @pytest.mark.slow
 def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_path):
-    services = configured(POSTGRES_PASSWORD="p@ss/w:rd #1")
+    services = configured("docker-compose.cpu.yml", POSTGRES_PASSWORD="p@ss/w:rd #1")
     given = services["postgres"]["environment"]
     account = given["POSTGRES_USER"], given["POSTGRES_PASSWORD"]
     programs = [str(Path(sys.executable).parent), str(postgres_programs()), os.environ["PATH"]]
@@ -92,10 +94,12 @@ def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_p
         def local(text):
             return re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], text)
 
+        def variables(name):
+            return {key: local(each) for key, each in services[name]["environment"].items() if each}
+
         def start(name):
             program, *arguments = map(local, services[name]["command"])
-            variables = {key: local(value) for key, value in services[name]["environment"].items()}
-            return commands.start(*arguments, program=program, **variables)
+            return commands.start(*arguments, program=program, **variables(name))
 
         def healthy(name):
             form, *check = map(local, services[name]["healthcheck"]["test"])
@@ -109,9 +113,13 @@ def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_p
             worker = start("worker")
             eventually(lambda: all(map(healthy, ["postgres", "redis", "api", "worker"])))
             url = f"http://127.0.0.1:{api_port}"
-            posted = httpx.post(f"{url}/experiments", json=quick_spec(sigma=0.25)).json()
-            assert ended(url, posted["id"])["status"] == "succeeded"
-            metrics = {row["metric"] for row in httpx.get(f"{url}/results").json()["items"]}
+            assert httpx.get(f"{url}/results").status_code == 401
+            token = commands.run("token", "create", "me", **variables("api")).stdout
+            spec = json.dumps(quick_spec(sigma=0.25, train={"image_size": 12}))
+            remote = {"SHIFTPROOF_URL": url, "SHIFTPROOF_TOKEN": token}
+            done = commands.run("run", "-", "--json", stdin=spec, **remote)
+            assert done.returncode == 0, done.stderr
+            metrics = {row["metric"] for row in json.loads(done.stdout)}
             assert {"clean", "pgd", "certified"} <= metrics
             assert len(list((tmp_path / "artifacts/models").iterdir())) == 2
             worker.terminate()

@@ -64,12 +64,13 @@ class Commands:
             timeout=400,
         )
 
-    def start(self, *arguments, program=SHIFTPROOF, **settings):
+    def start(self, *arguments, program=SHIFTPROOF, stderr=None, **settings):
         process = subprocess.Popen(
             [program, *map(str, arguments)],
             env=self.environment | settings,
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
+            stderr=stderr,
             start_new_session=True,
         )
         self._started.append(process)

@@ -1,7 +1,9 @@
 """Real Celery workers and their children, on Postgres and Redis."""
 
+import sqlite3
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 import psutil
@@ -11,8 +13,11 @@ from shiftproof.store import experiments
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
 from shiftproof.store.queue import claim_next
+from shiftproof.store.settings import Settings
+from shiftproof.worker.holdings import Holdings
 from shiftproof.worker.patience import patiently
 from shiftproof.worker.reconcile import Reconciler
+from shiftproof.worker.slots import Device, Host, Slot
 from support.processes import alive, descendants, ended, eventually, free_port
 from support.samples import ENDLESS, folder_spec, planned, quick_spec, write_folders
 from support.servers import redis_server
@@ -37,18 +42,23 @@ def post(url, spec):
 
 
 @pytest.mark.slow
-def test_two_workers_share_a_sweep_that_was_posted_twice_while_redis_was_down(commands, deployed):
+def test_two_places_on_a_device_share_a_sweep_that_was_posted_twice_while_redis_was_down(
+    commands, deployed
+):
     url, port = deployed
-    spec = folder_spec(algorithm="at", train={"steps": 5}, search={"draws": 2})
+    spec = folder_spec(algorithm="at", train={"steps": 20}, search={"draws": 2})
     experiment_ids = [post(url, spec), post(url, spec)]
     with redis_server(port):
-        for _ in range(2):
-            commands.start("worker")
+        commands.start("worker", SHIFTPROOF_RUNS_PER_DEVICE="2")
         (run,), (twin,) = (ended(url, each)["runs"] for each in experiment_ids)
     first, second = run["draws"]
     assert {(each["status"], each["attempt"]) for each in (run, twin, first, second)} == {
         ("succeeded", 1)
     }
+    tries = [
+        httpx.get(f"{url}/runs/{each['id']}").json()["attempts"][0] for each in (first, second)
+    ]
+    assert tries[0]["worker_id"] != tries[1]["worker_id"]
     assert second["started_at"] < first["finished_at"]
     assert [draw["reused"] for draw in run["draws"] + twin["draws"]] == [False, False, True, True]
     assert len(httpx.get(f"{url}/results?dataset=vlcs").json()["items"]) == 2 * 4 * 4
@@ -107,9 +117,8 @@ def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
 def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):
     experiment_id = experiments.create(database, planned(quick_spec()))
     claim_next(database, -1)
-    broker, woken = Broker(settings.broker_url), []
-    monkeypatch.setattr(broker, "wake", lambda: woken.append(True))
-    reconciler = Reconciler(database, broker, settings, busy=threading.Event())
+    host = Host(settings, database, Holdings(settings.data), threading.Event())
+    reconciler = Reconciler(host, Broker(settings.broker_url), slots=[])
 
     def status_at(second):
         monkeypatch.setattr("shiftproof.worker.reconcile.monotonic", lambda: second)
@@ -117,10 +126,20 @@ def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database
         return experiments.get(database, experiment_id).status
 
     assert status_at(100) == "running"
-    with closing(Database(f"postgresql://127.0.0.1:{free_port()}/db")) as reconciler.database:
+    with closing(Database(f"postgresql://127.0.0.1:{free_port()}/db")) as dead:
+        away = replace(host, database=dead)
+        reconciler.host, reconciler.slots = away, [Slot(away, Device("cpu", None), 0)]
         assert status_at(150) == "running"
-    reconciler.database = database
-    assert [status_at(second) for second in (170, 229, 230)] == ["running", "running", "queued"]
-    reconciler.busy.set()
-    status_at(240)
-    assert woken == [True]
+    reconciler.host = host
+    assert [status_at(second) for second in (170, 229)] == ["running"] * 2
+    assert status_at(300) == "running", "this host was frozen, and perhaps the others too"
+    assert [status_at(second) for second in (359, 360)] == ["running", "queued"]
+
+
+def test_delivered_messages_leave_the_embedded_broker(tmp_path):
+    broker = Broker(Settings(home=tmp_path).broker_url)
+    broker.wake(3)
+    with closing(sqlite3.connect(tmp_path / "broker.db", isolation_level=None)) as file:
+        file.execute("UPDATE kombu_message SET visible = 0 WHERE id < 3")
+        broker.prune()
+        assert file.execute("SELECT id FROM kombu_message").fetchall() == [(3,)]
