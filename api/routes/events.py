@@ -38,7 +38,20 @@ class Progress(Overall):
     running: list[Going] = Field(description="The runs and draws that a worker has now")
 
 
-@router.get("/experiments/{experiment_id}/events", response_class=EventStream)
+_EVENT = {
+    "type": "object",
+    "properties": {
+        "event": {"enum": ["progress", "end", "deleted"]},
+        "data": {"type": "string", "description": "JSON: the experiment's progress"},
+    },
+}
+
+
+@router.get(
+    "/experiments/{experiment_id}/events",
+    response_class=EventStream,
+    responses={200: {"content": {EventStream.media_type: {"schema": _EVENT}}}},
+)
 def follow(experiment_id: str, request: Request, services: Shared) -> EventStream:
     """A `progress` event at each change, and at last `end`, or `deleted`."""
     first = _look(services, experiment_id)  # while a failure can still be an error status

@@ -18,7 +18,7 @@ from support.needs import lacking, one_database
 from support.processes import SHIFTPROOF, answers, descendants, ended, eventually, free_port
 from support.samples import quick_spec
 
-LONG = {"steps": 900, "checkpoint_every": 100, "batch_size": 4, "image_size": 12}
+LONG = {"steps": 400, "checkpoint_every": 40, "batch_size": 4, "image_size": 12}
 SPEC = quick_spec(train=LONG, evaluate={"attacks": []})
 
 
@@ -43,7 +43,7 @@ def test_a_training_meets_kill_9_and_a_full_disk_and_ends_with_the_same_bits(
     eventually(lambda: answers(f"{url}/healthz"))
     posted = httpx.post(f"{url}/experiments", json=SPEC).json()
 
-    eventually(lambda: run_at(url, posted)["progress"] > 0.15)
+    eventually(lambda: run_at(url, posted)["progress"] > 0.25)
     descendants(service)[-1].kill()
     eventually(lambda: run_at(url, posted)["attempt"] == 2)
     with suppress(OSError), (home / "filler").open("wb", buffering=0) as filler:
@@ -58,7 +58,7 @@ def test_a_training_meets_kill_9_and_a_full_disk_and_ends_with_the_same_bits(
     assert ended(url, posted["id"])["status"] == "succeeded"
     tries = run_at(url, posted)["attempts"]
     assert [each["outcome"] for each in tries] == ["crashed", "failed", "succeeded"]
-    assert tries[-1]["provenance"]["stages"][1]["resumed"]["step"] > 100
+    assert tries[-1]["provenance"]["stages"][1]["resumed"]["step"] > 40
 
     alone, rows = complete(SPEC)
     (weights,) = home.glob("artifacts/models/*/*")

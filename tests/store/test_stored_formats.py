@@ -1,0 +1,66 @@
+"""What each release stored opens, whole, in this one. It also restores as the manual says."""
+
+import json
+import subprocess
+import tarfile
+from contextlib import closing
+
+import pytest
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from shiftproof.api.app import create_app
+from shiftproof.core.networks.classifier import Classifier
+from shiftproof.store import schema, tables
+from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.database import Database
+from support.servers import postgres_programs
+from support.snapshot import STORED, work
+
+
+def holds(found, expected):
+    """A later release may add fields, and may change or drop none."""
+    if isinstance(expected, dict):
+        return all(name in found and holds(found[name], each) for name, each in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(holds, found, expected))
+    return found == expected
+
+
+def test_the_current_format_is_stored():
+    assert (STORED / f"{schema._revisions()[0]}.tar.xz").exists(), "see docs/development.md"
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_service_answers_as_it_did_and_goes_on(stored, settings, tmp_path):
+    kind = "sqlite" if settings.database_url.startswith("sqlite") else "postgres"
+    with tarfile.open(stored) as archive:
+        archive.extractall(tmp_path, filter="data")
+    (tmp_path / kind).rename(settings.home)
+    if kind == "postgres":
+        restore = [postgres_programs() / "pg_restore", "--no-owner", "--exit-on-error"]
+        dump = settings.home / "shiftproof.dump"
+        subprocess.run([*restore, f"--dbname={settings.database_url}", dump], check=True)
+    expected = json.loads((settings.home / "expected.json").read_text())
+
+    with (
+        closing(Database(settings.database_url)) as database,
+        TestClient(create_app(settings), "http://localhost") as api,
+    ):
+        schema.migrate(database)
+        assert api.get("/results").status_code == 401
+        api.headers["Authorization"] = f"Bearer {expected['token']}"
+        for path, answer in expected["answers"].items():
+            assert holds(api.get(path).json(), answer), path
+        artifacts = Artifacts(settings.artifacts_url)
+        with database.read() as connection:
+            for name in connection.scalars(select(tables.models.c.artifact)):
+                Classifier.from_bytes(artifacts.get(name))
+            outcomes = connection.scalars(select(tables.evaluations.c.artifact)).all()
+        assert all(map(artifacts.get, outcomes))
+
+        work(settings, database)
+        (run,) = api.get("/experiments").json()["items"][0]["runs"]
+        assert run["status"] == "succeeded"
+        training = api.get(f"/runs/{run['id']}").json()["attempts"][-1]["provenance"]["stages"][1]
+        assert training["resumed"]["step"] > 0

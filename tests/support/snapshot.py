@@ -1,0 +1,88 @@
+"""Store a small service's state in today's format, for later releases to open."""
+
+import json
+import platform
+import subprocess
+import tarfile
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fastapi.testclient import TestClient
+
+from shiftproof.api.app import create_app
+from shiftproof.store import runs, schema, tokens
+from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.database import Database
+from shiftproof.store.queue import claim_next
+from shiftproof.store.settings import Settings
+from shiftproof.worker.attempt import attempt
+from shiftproof.worker.job import Job
+from support.processes import ROOT
+from support.samples import quick_spec
+from support.servers import create_database, postgres_programs, postgres_server
+
+STORED = ROOT / "tests/store/stored"
+_TRAINING = {"steps": 6, "checkpoint_every": 3, "batch_size": 4, "image_size": 8}
+
+
+def work(settings, database):
+    while claim := claim_next(database, 600):
+        attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
+
+
+def _live_a_little(settings):
+    """Runs in every state, one of them half trained. Returns a token, and the API's answers."""
+    with (
+        closing(Database(settings.database_url)) as database,
+        TestClient(create_app(settings), "http://localhost") as api,
+    ):
+        schema.migrate(database)
+        token = tokens.create(database, "fixture", may_write=True)
+        api.headers["Authorization"] = f"Bearer {token}"
+
+        def post(**changes):
+            posted = api.post("/experiments", json=quick_spec(train=_TRAINING, **changes))
+            return posted.headers["Location"]
+
+        finished = post(sigma=0.25, name="finished é", tags=["kept"])
+        work(settings, database)
+        post(seed=1)
+        runs.fail(database, claim_next(database, 600), "a cause")
+        api.post(f"{post(seed=2, search={'draws': 2})}/cancel")
+        post(seed=3, name="half trained")
+        job = Job(claim_next(database, 600), settings, database, Artifacts(settings.artifacts_url))
+        job.pulse = job.stopping.set  # at its first step
+        attempt(job)
+
+        listed = api.get("/experiments").json()["items"]
+        paths = ["/experiments", "/results?limit=1000", "/models"]
+        paths += [f"{finished}/curves", f"{finished}/certificates"]
+        paths += [f"/runs/{run['id']}" for each in listed for run in each["runs"]]
+        return {"token": token, "answers": {path: api.get(path).json() for path in paths}}
+
+
+def main():
+    target = STORED / f"{schema._revisions()[0]}.tar.xz"
+    with TemporaryDirectory() as scratch, postgres_server() as server:
+        folder, url = Path(scratch), create_database(server.port, "stored")
+        for name, changes in (("sqlite", {}), ("postgres", {"database_url": url})):
+            home = folder / name
+            expected = _live_a_little(Settings(home=home, **changes))
+            (home / "expected.json").write_text(json.dumps(expected))
+        dump = [postgres_programs() / "pg_dump", "--format=custom", "--compress=0", url]
+        subprocess.run([*dump, f"--file={home / 'shiftproof.dump'}"], check=True)
+
+        def anonymous(member):
+            wanted = not Path(member.name).name.startswith(("broker", "shiftproof.db-reserve"))
+            return member.replace(uid=0, gid=0, uname="", gname="") if wanted else None
+
+        STORED.mkdir(exist_ok=True)
+        with tarfile.open(target, "x:xz") as archive:
+            for name in ("sqlite", "postgres"):
+                archive.add(folder / name, name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    platform.node = lambda: "fixture"  # provenance would name this machine
+    main()
