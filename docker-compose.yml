@@ -15,6 +15,12 @@ x-environment: &environment
   SHIFTPROOF_STALL_SECONDS: ${SHIFTPROOF_STALL_SECONDS:-1800}
   SHIFTPROOF_RUNS_PER_DEVICE: ${SHIFTPROOF_RUNS_PER_DEVICE:-1}
   SHIFTPROOF_LOG_FORMAT: ${SHIFTPROOF_LOG_FORMAT:-json}
+  # Passed on where they are set.
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+  HF_TOKEN:
 
 x-lasting: &lasting
   restart: unless-stopped
@@ -72,6 +78,7 @@ services:
       - ${SHIFTPROOF_BIND:-127.0.0.1}:${SHIFTPROOF_PORT:-8000}:8000
     volumes:
       - ${SHIFTPROOF_DATA:-datasets}:/data
+      - artifacts:/artifacts
     healthcheck:
       test:
         - CMD

@@ -1,6 +1,6 @@
 """Experiments, runs and draws as the API shows them."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
 
@@ -96,13 +96,18 @@ class Overall(BaseModel):
     notice: str | None = Field(description="Why some of its runs cannot start")
 
     @staticmethod
-    def fields_of(experiment_id: str, found: Standing, served: Set[str]) -> Fields:
+    def fields_of(experiment_id: str, found: Standing, served: Mapping[str, int]) -> Fields:
         """`served` are the datasets that some running worker has."""
-        notice = None
-        if lacking := ", ".join(sorted(found.waiting_for - served)):
-            notice = f"No running worker has {lacking}." if served else "No worker is running."
+        lacking = [
+            f"all {size:,} images of {name}" if name in served else name
+            for name, size in found.waiting_for.items()
+            if served.get(name, -1) < size
+        ]
+        notice = (
+            f"No running worker has {', '.join(lacking)}." if served else "No worker is running."
+        )
         shown = _pick(vars(found), "status counts progress seconds_left")
-        return shown | {"id": experiment_id, "notice": notice}
+        return shown | {"id": experiment_id, "notice": notice if lacking else None}
 
 
 class Experiment(Overall):
@@ -111,7 +116,7 @@ class Experiment(Overall):
     runs: list[Run]
 
     @classmethod
-    def of(cls, stored: StoredExperiment, served: Set[str]) -> Self:
+    def of(cls, stored: StoredExperiment, served: Mapping[str, int]) -> Self:
         return cls(
             **cls.fields_of(stored.id, stored.standing, served),
             created_at=stored.created_at,

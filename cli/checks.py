@@ -137,7 +137,7 @@ def _device(settings: Settings) -> Verdict:
     names = []
     for visible in devices(settings.device).values():
         environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-        with closing(Runner("doctor", environment)) as runner:
+        with closing(Runner("doctor", environment, probe=True)) as runner:
             any(runner.wait(1) for _ in range(START_SECONDS))
         if runner.device is None:
             return "failed", runner.problem or describe_exit(runner.process.returncode)
@@ -167,7 +167,7 @@ def _queue(settings: Settings) -> Verdict:
     with closing(Database(settings.database_url)) as database:
         counted, served = census(database), workers.served_datasets(database)
     detail = "{queued:,} queued, {running:,} running, {failed:,} failed.".format_map(counted.runs)
-    if stranded := sorted(counted.queued_by_dataset.keys() - served):
+    if stranded := sorted(counted.queued_by_dataset.keys() - served.keys()):
         return "warning", f"{detail} No running worker has {', '.join(stranded)}."
     return "ok", detail
 

@@ -19,6 +19,7 @@ from shiftproof.core.hashing import digest_bytes
 from shiftproof.store.redaction import presentable
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
+MARK = "shiftproof-store"
 _SUFFIX = ".safetensors"
 _OURS = re.compile(
     r"(?:(?:models|evaluations)/\w+/|checkpoints/\w+-)[0-9a-f]{32}\.safetensors(?:\.\w+\.part)?"
@@ -49,11 +50,14 @@ class Artifacts:
             raise ShiftproofError(f"SHIFTPROOF_ARTIFACTS_URL cannot be used: {cause}.") from None
         self._root: str = root.rstrip("/")
         self.folder = Path(root) if isinstance(self._files, LocalFileSystem) else None
+        self._insisting = False
 
     def put(self, prefix: str, content: bytes) -> str:
         """The file appears whole or not at all."""
         name = f"{prefix}{digest_bytes(content)}{_SUFFIX}"
         with _reaching("written"):
+            if self.folder is not None:
+                self._check_mark()
             self._write(name, content)
         return name
 
@@ -63,6 +67,7 @@ class Artifacts:
             try:
                 content: bytes = self._files.cat_file(f"{self._root}/{name}")
             except FileNotFoundError:
+                self._check_mark()
                 return None
         return content if name.endswith(digest_bytes(content) + _SUFFIX) else None
 
@@ -91,6 +96,26 @@ class Artifacts:
         except OSError:
             return
         self.discard(probe)
+
+    def has(self, name: str) -> bool:
+        with _reaching("read"):
+            return bool(self._files.isfile(f"{self._root}/{name}"))
+
+    def mark(self) -> None:
+        with _reaching("written"):
+            self._write(MARK, b"")
+
+    def insist_on_mark(self) -> None:
+        """From now on, a disk that is unmounted is an outage, and not a store with no files."""
+        self._insisting = True
+        with _reaching("used"):
+            self._check_mark()
+
+    def _check_mark(self) -> None:
+        if self._insisting and not self._files.isfile(f"{self._root}/{MARK}"):
+            raise FileNotFoundError(
+                f"its file {MARK} is gone. Mount it again, or restart the worker"
+            )
 
     def _write(self, name: str, content: bytes) -> None:
         if self.folder is not None:

@@ -64,8 +64,12 @@ class Cleaner:
         return removed
 
     def _spare_checkpoint(self) -> ColumnElement[bool]:
-        """A failed run keeps its own, since a retry goes on from it."""
-        resumable = select(runs.c.id).where(runs.c.status.in_([*UNFINISHED, Status.FAILED]))
+        """It stays while a run that may yet go on, by a retry too, is about the same model."""
+        alive = select(runs.c.training_key).where(runs.c.status.in_([*UNFINISHED, Status.FAILED]))
+        owner = runs.alias("owner")
+        resumable = select(owner.c.id).where(
+            owner.c.training_key.in_(alive) | owner.c.status.in_(UNFINISHED)
+        )
         old = checkpoints.c.saved_at < now() - self.older_than
         return old & checkpoints.c.run_id.not_in(resumable)
 
@@ -87,9 +91,10 @@ class Cleaner:
         stored = [file.name for file in files if file.name.startswith("models/")]
         known = set(connection.scalars(select(models.c.artifact)))
         used = connection.scalar(select(func.count()).select_from(experiments))
-        if stored and known.isdisjoint(stored) and (len(stored) > 1 or not used):
+        unknown = sum(name not in known for name in stored)
+        if 2 * unknown > len(stored) and (unknown > 1 or not used):
             raise ShiftproofError(
-                f"The database knows none of the {len(stored):,} stored models, so they may belong "
-                "to another. Check SHIFTPROOF_DATABASE_URL and SHIFTPROOF_ARTIFACTS_URL. "
+                f"The database lacks {unknown:,} of {len(stored):,} stored models, which may be "
+                "another's. Check SHIFTPROOF_DATABASE_URL and SHIFTPROOF_ARTIFACTS_URL. "
                 "Nothing was removed."
             )

@@ -100,8 +100,9 @@ class Database:
     def hold_reserve(self) -> None:
         """Set room aside beside a SQLite file, in which to record that the disk is full."""
         with suppress(OSError):
-            if self._reserve and not self._reserve.exists():
-                self._reserve.write_bytes(bytes(_RESERVE_BYTES))
+            if self._reserve:
+                with self._reserve.open("ab") as file:
+                    file.write(bytes(max(0, _RESERVE_BYTES - file.tell())))
 
     def release_reserve(self) -> None:
         if self._reserve:
@@ -140,6 +141,8 @@ def _parse(url: str) -> URL:
     except (ArgumentError, ValueError):
         pass
     else:
+        if "@" in (parsed.host or ""):  # the rest of a password, which errors would show as a host
+            raise ShiftproofError("In SHIFTPROOF_DATABASE_URL, write a password's @ as %40.")
         if parsed.get_backend_name() in ("postgresql", "postgres"):
             return parsed.set(drivername="postgresql+psycopg")
         if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
@@ -155,6 +158,7 @@ def _postgres(url: URL) -> Engine:
     engine = create_engine(
         url,
         pool_pre_ping=True,
+        max_overflow=-1,  # the threads are few, and none should wait on another's stall
         hide_parameters=True,
         json_deserializer=from_json,
         connect_args=options | {"prepare_threshold": None},
@@ -180,7 +184,9 @@ def _postgres(url: URL) -> Engine:
 
 def _sqlite(url: URL) -> Engine:
     Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": SQLITE_LOCK_WAIT})
+    engine = create_engine(
+        url, max_overflow=-1, hide_parameters=True, connect_args={"timeout": SQLITE_LOCK_WAIT}
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -59,11 +59,21 @@ def run_status(run: RowMapping, children: Sequence[RowMapping]) -> Status:
     return Status.RUNNING if begun and run["status"] == Status.QUEUED else Status(run["status"])
 
 
-def create(database: Database, plan: Plan, idempotency_key: str | None = None) -> str:
-    """Queue the plan's runs. A key that was seen before gives that experiment's id instead."""
+def create(
+    database: Database,
+    plan: Plan,
+    idempotency_key: str | None = None,
+    images: Mapping[str, int] | None = None,
+) -> str:
+    """Queue the plan's runs. A key that was seen before gives that experiment's id instead.
+
+    `images` is each dataset's size, which a worker must have.
+    """
     new = {"id": _new_id(), "spec": plan.spec, "idempotency_key": idempotency_key}
     shared = {"experiment_id": new["id"], "priority": plan.spec["priority"]}
     rows = [shared | row for run in plan.runs for row in rows_of(run)]
+    for row in rows:
+        row["images"] = (images or {}).get(row["dataset"], 0)
     with database.write() as connection:
         added = database.insert_if_new(experiments).values(new).returning(experiments.c.id)
         if experiment_id := connection.scalar(added):
@@ -156,7 +166,7 @@ def retry(database: Database, experiment_id: str) -> int:
     )
     wanted = runs.c.parent_id.is_(None) | parent_failed
     fresh = {"status": Status.QUEUED, "progress": 0, "crashes": 0, "error": None}
-    fresh |= {"finished_at": None}
+    fresh |= {"finished_at": None, "retried": True}
     with database.write() as connection:
         return _move_runs(connection, experiment_id, [Status.FAILED], fresh, wanted)
 

@@ -19,6 +19,12 @@ def oldest(database: Database, limit: int, skipped: int) -> Rows:
     return Rows(rows[:limit], skipped + limit if len(rows) > limit else None)
 
 
+def newest_artifacts(database: Database, limit: int) -> list[str]:
+    query = select(models.c.artifact).order_by(models.c.created_at.desc()).limit(limit)
+    with database.read() as connection:
+        return list(connection.scalars(query))
+
+
 def get(database: Database, model_id: str) -> RowMapping:
     query = select(models).where(models.c.id == model_id)
     with database.read() as connection:

@@ -1,9 +1,9 @@
 """Which run a worker takes next."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, exists, false, func, insert, or_, select, update
 
 from shiftproof.store.database import Database
 from shiftproof.store.runs import Claim
@@ -15,8 +15,8 @@ _CLAIM_LOCK = 0x434C_4149
 @dataclass(frozen=True)
 class Claimant:
     worker_id: str | None = None
-    # The datasets that it has; None for any.
-    datasets: Collection[str] | None = None
+    # How many images it has of each dataset; None for all of any.
+    datasets: Mapping[str, int] | None = None
     # Another run is on its device.
     crowded: bool = False
 
@@ -38,18 +38,20 @@ def claim_next(
     with database.write_in_turn(_CLAIM_LOCK) as connection:
         for experiment_id in _in_turn(connection, claimant):
             first = (
-                select(runs.c.serial)
+                select(runs.c.id, runs.c.attempt, runs.c.alone, runs.c.retried)
                 .where(runs.c.experiment_id == experiment_id, _ready(claimant))
                 .order_by(runs.c.serial)
                 .limit(1)
                 .with_for_update(skip_locked=True)
             )
-            claimed = claiming.where(runs.c.serial == first.scalar_subquery())
-            returned = claimed.returning(runs.c.id, runs.c.attempt, runs.c.alone)
-            if row := connection.execute(returned).first():
-                attempt = {"run_id": row.id, "number": row.attempt, "experiment_id": experiment_id}
-                connection.execute(insert(attempts).values(**attempt, worker_id=claimant.worker_id))
-                return Claim(*row)
+            if (run := connection.execute(first).first()) is None:
+                continue
+            if run.alone and claimant.crowded:
+                return None  # taking another run instead would keep the device full for ever
+            connection.execute(claiming.where(runs.c.id == run.id))
+            attempt = {"run_id": run.id, "number": run.attempt + 1, "experiment_id": experiment_id}
+            connection.execute(insert(attempts).values(**attempt, worker_id=claimant.worker_id))
+            return Claim(run.id, run.attempt + 1, run.alone, run.retried)
     return None
 
 
@@ -82,10 +84,13 @@ def _in_turn(connection: Connection, claimant: Claimant) -> list[str]:
 
 
 def _suits(claimant: Claimant) -> ColumnElement[bool]:
-    suits = runs.c.status == Status.QUEUED
-    if claimant.datasets is not None:
-        suits &= runs.c.dataset.in_(claimant.datasets)
-    return suits & ~runs.c.alone if claimant.crowded else suits
+    queued = runs.c.status == Status.QUEUED
+    if claimant.datasets is None:
+        return queued
+    held = claimant.datasets.items()
+    return queued & or_(
+        false(), *((runs.c.dataset == name) & (runs.c.images <= size) for name, size in held)
+    )
 
 
 def _ready(claimant: Claimant) -> ColumnElement[bool]:

@@ -30,6 +30,7 @@ class Claim:
     attempt: int
     # It ran out of memory beside another run, and now needs the whole device.
     alone: bool = False
+    retried: bool = False
 
     @property
     def holds(self) -> ColumnElement[bool]:

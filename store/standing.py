@@ -21,8 +21,8 @@ class Standing:
     seconds_left: float | None
     # The runs and draws that a worker has now.
     running: Sequence[Row[Any]]
-    # The datasets of its queued runs.
-    waiting_for: set[str]
+    # The datasets of its queued runs, with their sizes.
+    waiting_for: dict[str, int]
 
 
 def overall_status(statuses: Collection[Status]) -> Status:
@@ -37,7 +37,7 @@ def overall_status(statuses: Collection[Status]) -> Status:
 def standing(connection: Connection, experiment_id: str) -> Standing | None:
     """None if the experiment has been deleted."""
     own = runs.c.experiment_id == experiment_id
-    kinds = (runs.c.parent_id, runs.c.status, runs.c.dataset)
+    kinds = (runs.c.parent_id, runs.c.status, runs.c.dataset, runs.c.images)
     sizes = (func.count().label("size"), func.sum(runs.c.progress).label("progress"))
     groups = connection.execute(select(*kinds, *sizes).where(own).group_by(*kinds)).all()
     if not groups:
@@ -57,13 +57,15 @@ def standing(connection: Connection, experiment_id: str) -> Standing | None:
     done = sum(each.progress if each.status in partial else each.size for each in groups)
     progress = done / sum(each.size for each in groups)
     if status not in UNFINISHED:
-        return Standing(status, counts, progress, None, [], set())
+        return Standing(status, counts, progress, None, [], {})
     going = select(runs).where(own, runs.c.status == Status.RUNNING).order_by(runs.c.serial)
     running = connection.execute(going).all()
     queued = [each for each in groups if each.status == Status.QUEUED]
     recent = _recent_seconds(connection, experiment_id)
     left = _seconds_left(running, sum(each.size - each.progress for each in queued), recent)
-    return Standing(status, counts, progress, left, running, {each.dataset for each in queued})
+    return Standing(
+        status, counts, progress, left, running, {each.dataset: each.images for each in queued}
+    )
 
 
 def _recent_seconds(connection: Connection, experiment_id: str) -> list[float]:

@@ -165,7 +165,11 @@ runs = Table(
     # The selected draw, and each draw's score.
     Column("choice", Json),
     Column("dataset", Text),
+    # The dataset's size when the run was accepted. A worker with less may be copying it still.
+    _required("images", Integer, server_default="0"),
     Column("seconds_left", Double),
+    # A user has asked for it again, so a training that diverged is tried once more.
+    _required("retried", Boolean, server_default=false()),
     # It ran out of memory on a shared device.
     _required("alone", Boolean, server_default=false()),
     Index(None, "parent_id", "status"),

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.names import storable
@@ -18,6 +18,7 @@ WorkerStatus = Literal["starting", "idle", "busy", "unfit", "lost"]
 LIVE: tuple[WorkerStatus, ...] = ("starting", "idle", "busy")
 # For this long, a host that is down still vouches for its datasets.
 _REMEMBERED_SECONDS = 7 * 86_400
+_MISSED_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -57,37 +58,38 @@ def sign_off(database: Database, worker_ids: Collection[str]) -> None:
 
 
 def listed(database: Database) -> Sequence[Worker]:
-    """All but those that were stopped."""
+    """All but those that were stopped, or were lost long ago."""
     current = (attempts.c.run_id == runs.c.id) & (attempts.c.number == runs.c.attempt)
     working = select(attempts.c.worker_id, runs.c.id).where(
         runs.c.status == Status.RUNNING, current
     )
     query = select(workers, (workers.c.due < database.clock).label("lost"))
-    query = query.where(workers.c.due.is_not(None))
+    query = query.where(workers.c.due > database.clock - _MISSED_SECONDS)
     with database.read() as connection:
         run_ids = {row.worker_id: row.id for row in connection.execute(working)}
         rows = connection.execute(query.order_by(workers.c.host, workers.c.place, workers.c.id))
         return [_worker(row, run_ids.get(row.id)) for row in rows]
 
 
-def served_datasets(database: Database) -> set[str]:
-    """Those that a worker could start on now."""
+def served_datasets(database: Database) -> dict[str, int]:
+    """Those that a worker could start on now, with the size of the largest copy."""
     fit = (workers.c.due >= database.clock) & workers.c.problem.is_(None)
-    with database.read() as connection:
-        return {
-            name
-            for each in connection.scalars(select(workers.c.datasets).where(fit))
-            for name in each
-        }
+    return {name: each.size for name, each in _largest(database, fit).items()}
 
 
 def remote_datasets(database: Database, besides: Path) -> dict[str, Contents]:
-    """Each as the last worker to report has it. `besides` is a data root on this host."""
+    """The largest copy of each, leaving aside one data root on this host."""
     elsewhere = (workers.c.host != host_name()) | (workers.c.data_root != storable(str(besides)))
-    query = select(workers.c.datasets).where(elsewhere).order_by(workers.c.seen)
+    return _largest(database, elsewhere)
+
+
+def _largest(database: Database, chosen: ColumnElement[bool]) -> dict[str, Contents]:
     with database.read() as connection:
-        reports = connection.scalars(query).all()
-    return {name: Contents.from_summary(found) for each in reports for name, found in each.items()}
+        reports = connection.scalars(select(workers.c.datasets).where(chosen)).all()
+    copies = [
+        (name, Contents.from_summary(found)) for each in reports for name, found in each.items()
+    ]
+    return dict(sorted(copies, key=lambda copy: copy[1].size))
 
 
 def host_name() -> str:

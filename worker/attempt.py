@@ -1,6 +1,7 @@
 """Perform a claimed run, and record how it ended."""
 
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,11 +14,14 @@ from shiftproof.store import runs
 from shiftproof.store.artifacts import FULL, ArtifactsError
 from shiftproof.store.database import explain, is_full
 from shiftproof.store.runs import LeaseLostError
-from shiftproof.worker.job import STOPPING, Job, StepAsideError
+from shiftproof.worker.devices import others_hold_the_gpu
+from shiftproof.worker.job import Job, StepAsideError
 from shiftproof.worker.patience import patiently
 from shiftproof.worker.pipeline import perform
 
 log = logging.getLogger(__name__)
+
+_MACHINE_FAULT = re.compile(r"DataLoader worker \(pid|CUDA error|CUBLAS_STATUS|CUDNN_STATUS")
 
 
 def attempt(job: Job) -> bool:
@@ -28,6 +32,10 @@ def attempt(job: Job) -> bool:
     except LeaseLostError:
         log.info("Stopped: the run was cancelled, or has gone to another worker")
     except Exception as error:
+        if job.stopping.is_set():  # only the worker knows whether it was the one to ask
+            with suppress(DBAPIError):
+                job.record_provenance()
+            return False
         if full := _full_disk(error):
             job.database.release_reserve()
         record = _verdict(job, error, full)
@@ -35,12 +43,9 @@ def attempt(job: Job) -> bool:
             with suppress(DBAPIError):
                 job.record_provenance()
             patiently(record)
-        # After stepping aside, a new child makes the worker look at its data again.
-        return (
-            isinstance(error, ShiftproofError)
-            and not isinstance(error, StepAsideError)
-            and not job.stopping.is_set()
-        )
+        # The next child checks the device and the artifacts, and the worker its data.
+        suspect = isinstance(error, StepAsideError | ArtifactsError)
+        return isinstance(error, ShiftproofError) and not suspect
     else:
         log.info("Succeeded")
     return not job.stopping.is_set()
@@ -49,16 +54,18 @@ def attempt(job: Job) -> bool:
 def _verdict(job: Job, error: Exception, full: str | None) -> Callable[[], None]:
     """A run fails only for what another try would meet too."""
     run = job.database, job.claim
-    # A service manager signals the loaders too, and their end raises here.
-    if isinstance(error, StepAsideError) or job.stopping.is_set():
-        cause = str(error) if isinstance(error, StepAsideError) else STOPPING
-        log.info("Handed back: %s", cause)
-        return partial(runs.hand_back, *run, cause)
+    if isinstance(error, StepAsideError):
+        log.warning("Handed back: %s", error)
+        return partial(runs.hand_back, *run, str(error))
     sharing = job.settings.runs_per_device > 1 and not job.claim.alone
     if sharing and _short_of_memory(error):
         cause = "it ran out of memory on a shared device, and waits for a whole one"
         log.warning("Handed back: %s", cause)
         return partial(runs.hand_back, *run, cause, alone=True)
+    if _short_of_memory(error) and others_hold_the_gpu():
+        cause = "other programs hold most of the GPU's memory"
+        log.warning("Handed back: %s", cause)
+        return partial(runs.hand_back, *run, cause)
 
     foreseen = isinstance(error, ShiftproofError)
     cause = str(error) if foreseen else _describe(error, job.stage)
@@ -83,10 +90,10 @@ def _full_disk(error: Exception) -> str | None:
 
 
 def _is_the_machines_fault(error: Exception) -> bool:
-    lost_loader = str(error).startswith("DataLoader worker (pid")
+    said = isinstance(error, RuntimeError) and _MACHINE_FAULT.search(str(error))
     # A loader that dies in the middle of handing over a batch breaks the connection.
     kinds = DBAPIError, ArtifactsError, torch.AcceleratorError, ConnectionError, EOFError
-    return lost_loader or isinstance(error, kinds)
+    return bool(said) or isinstance(error, kinds)
 
 
 def _short_of_memory(error: Exception) -> bool:

@@ -33,6 +33,8 @@ class StoredBookmark(Bookmark):
     _on_resume: Callable[[dict[str, Any]], None]
     _unsaved: Callable[[], State] | None = None
     _stored: bool = False
+    # A checkpoint was read, and no work has followed from it yet.
+    untried: bool = False
 
     def __post_init__(self) -> None:
         self._due = monotonic() + min(self._interval, _SHORTEST_INTERVAL)
@@ -45,6 +47,7 @@ class StoredBookmark(Bookmark):
         if (content := patiently(lambda: self._artifacts.get(row["artifact"]))) is None:
             log.warning("The checkpoint is missing or damaged, so this part starts again")
             return None
+        self.untried = True
         state = unpack(content)
         self._on_resume({"saved_at": row["saved_at"].isoformat(), "step": state.get("steps_taken")})
         place = f"at step {state['steps_taken']}" if "steps_taken" in state else "from a checkpoint"
@@ -52,7 +55,7 @@ class StoredBookmark(Bookmark):
         return state
 
     def reached(self, state: Callable[[], State], *, milestone: bool = False) -> None:
-        self._unsaved = state
+        self._unsaved, self.untried = state, False
         self.save(only_if_due=not milestone)
 
     def save(self, *, only_if_due: bool) -> None:

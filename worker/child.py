@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import signal
+import sys
 import threading
 from functools import partial
 from queue import SimpleQueue
@@ -40,13 +41,16 @@ def main() -> None:
     log_to(_ToWorker())
     try:
         settings = load_settings()
+        artifacts = Artifacts(settings.artifacts_url)
+        if "--probe" not in sys.argv:
+            artifacts.insist_on_mark()
         tell(Kind.READY, _warm_up(settings))
     except Exception as error:
         foreseen = isinstance(error, ShiftproofError)
         log.error("The worker cannot start its runs", exc_info=not foreseen)
         tell(Kind.UNFIT, str(error) if foreseen else f"{type(error).__name__}: {error}")
     else:
-        _work(settings, orders, stopping)
+        _work(settings, artifacts, orders, stopping)
 
 
 def _warm_up(settings: Settings) -> str:
@@ -61,16 +65,21 @@ def _warm_up(settings: Settings) -> str:
     return require_device(settings.device)
 
 
-def _work(settings: Settings, orders: SimpleQueue[bytes], stopping: threading.Event) -> None:
+def _work(
+    settings: Settings, artifacts: Artifacts, orders: SimpleQueue[bytes], stopping: threading.Event
+) -> None:
     from shiftproof.worker.attempt import attempt
     from shiftproof.worker.devices import release_memory
     from shiftproof.worker.job import Job
 
-    database, artifacts = Database(settings.database_url), Artifacts(settings.artifacts_url)
+    database = Database(settings.database_url)
     pulse = partial(tell, Kind.ALIVE)
     for count in range(1, _MAX_RUNS + 1):
         claim = Claim(**json.loads(orders.get()))
         sound = attempt(Job(claim, settings, database, artifacts, stopping, pulse))
+        if stopping.is_set():  # its checkpoint is written, and the worker records the rest
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
         if not sound or count == _MAX_RUNS:
             tell(Kind.DONE, False)
             return

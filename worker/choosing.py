@@ -7,7 +7,7 @@ from shiftproof.core.analysis.selection import Curve, ranked
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.core.catalogue.search import ORACLE, is_sweep
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.progress import Progress, unreported
+from shiftproof.core.progress import Progress
 from shiftproof.store import sweeps
 from shiftproof.store.tables import Status
 from shiftproof.worker.job import Job
@@ -57,7 +57,7 @@ class Chooser:
         error = child.error
         if child.status == Status.SUCCEEDED:
             # It is trained here only if the data has changed since the child ran.
-            outcome = self._trainer.outcome(child.recipe, unreported)
+            outcome = self._trainer.outcome(child.recipe, lambda _: self._job.advance(0))
             if not (error := outcome.error):
                 return outcome.curve
         self._failures.setdefault(child.recipe.draw, str(error))

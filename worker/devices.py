@@ -43,6 +43,16 @@ def describe_device() -> dict[str, Any]:
     return {"type": "cpu", "name": name, "threads": torch.get_num_threads()}
 
 
+def others_hold_the_gpu() -> bool:
+    if choose_device().type != "cuda":
+        return False
+    try:
+        free, total = torch.cuda.mem_get_info()
+    except RuntimeError:  # it cannot even say
+        return False
+    return total - free - torch.cuda.memory_reserved() > total / 2
+
+
 def release_memory() -> None:
     """Leave the device to its other users until the next run."""
     gc.collect()

@@ -1,7 +1,10 @@
 """This host's GPUs, by asking the driver, since torch takes seconds to import."""
 
 import os
+import re
 import subprocess
+
+from shiftproof.core.errors import ShiftproofError
 
 CPU = "cpu"
 
@@ -10,10 +13,17 @@ def devices(wanted: str = "auto") -> dict[str, str | None]:
     """Each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it."""
     if wanted == CPU:
         return {CPU: ""}
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        gpus = subprocess.check_output(query, text=True, timeout=20).split()
-    except (OSError, subprocess.SubprocessError):
+        # With one faulty GPU it lists the others, and still exits with an error.
+        listed = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
+    except OSError:
+        return {CPU: None}
+    except subprocess.TimeoutExpired:
+        raise ShiftproofError(
+            "nvidia-smi does not answer. Mend the driver, or set SHIFTPROOF_DEVICE=cpu."
+        ) from None
+    if not (gpus := re.findall(r"^GPU-\S+", listed, re.MULTILINE)):
         return {CPU: None}
     by_number = {str(number): gpu for number, gpu in enumerate(gpus)}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).replace(",", " ").split()

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -21,22 +22,29 @@ class Holdings:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._lock = threading.Lock()
-        self._due: dict[str, float] = {}
+        # The soonest that another look at each is worth its cost.
+        self._rested: dict[str, float] = {}
         # By name. It is replaced, never changed, so any thread may read it.
         self.summaries: dict[str, dict[str, Any]] = {}
 
-    def refresh(self, *, everything: bool = False) -> None:
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: sum(each["domains"].values()) for name, each in self.summaries.items()}
+
+    def refresh(self, *, in_doubt: bool = False, at_once: bool = False) -> None:
         with self._lock:
             found = dict(self.summaries)
             for entry in DATASETS:
                 start = monotonic()
-                if not everything and start < self._due.get(entry.name, 0):
+                trusted = _PRESENT_SECONDS if entry.name in found and not in_doubt else 0
+                if not at_once and start < self._rested.get(entry.name, -inf) + trusted:
                     continue
                 try:
                     found[entry.name] = survey(entry, self._root).summary()
                 except InputError as error:
                     if found.pop(entry.name, None):
                         log.warning("No more runs on %s are taken: %s", entry.name, error)
-                rest = _PRESENT_SECONDS if entry.name in found else _ABSENT_SECONDS
-                self._due[entry.name] = start + max(rest, _REST_PER_LOOK * (monotonic() - start))
+                self._rested[entry.name] = start + max(
+                    _ABSENT_SECONDS, _REST_PER_LOOK * (monotonic() - start)
+                )
             self.summaries = found

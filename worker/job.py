@@ -16,7 +16,7 @@ from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest
 from shiftproof.core.resuming import Bookmark
 from shiftproof.store import attempts, runs, shelf
-from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.artifacts import Artifacts, ArtifactsError
 from shiftproof.store.database import Database
 from shiftproof.store.runs import Claim
 from shiftproof.store.settings import Settings
@@ -27,7 +27,6 @@ from shiftproof.worker.provenance import Provenance
 
 log = logging.getLogger(__name__)
 
-STOPPING = "its worker was told to stop"
 _REPORT_INTERVAL = 0.5
 
 
@@ -100,6 +99,14 @@ class Job:
         self._bookmark = bookmark
         try:
             yield bookmark
+        except (LookupError, TypeError, RuntimeError) as error:
+            misfit = not isinstance(error, RuntimeError) or "state_dict" in str(error)
+            if misfit and bookmark.untried:  # such as one from before a library's upgrade
+                bookmark.discard()
+                raise ArtifactsError(
+                    f"its checkpoint did not fit, and is dropped: {error!r}"
+                ) from error
+            raise
         finally:
             self._bookmark = None
         bookmark.discard()
@@ -140,4 +147,4 @@ class Job:
         if self.stopping.is_set():
             if self._bookmark:
                 self._bookmark.save(only_if_due=False)
-            raise StepAsideError(STOPPING)
+            raise StepAsideError("it was told to stop")

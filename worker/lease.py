@@ -34,6 +34,8 @@ def heartbeat(
                 return
             except DBAPIError as error:
                 log.warning(explain(error))
+            except Exception:  # if this thread ended, a healthy run would lose its lease
+                log.exception("Renewing the lease failed")
 
     # Never joined: a frozen database must not keep the worker from stopping the child.
     threading.Thread(target=beat, name="heartbeat", daemon=True).start()

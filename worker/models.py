@@ -98,7 +98,7 @@ class Trainer:
         return Model(identity, _pinned(recipe), checkpoint, weights, choose_device())
 
     def _divergence(self, recipe: Recipe) -> RowMapping | None:
-        if self._job.claim.attempt > 1:  # a retry tries again: a faulty GPU may have caused it
+        if self._job.claim.retried:  # a faulty GPU may have caused it
             return None
         return self._find(curves, _diverged(self._identity(recipe)))
 
@@ -117,6 +117,7 @@ class Trainer:
                 _pinned(recipe), self._material(recipe), choose_device(), progress, bookmark
             )
         except DivergedError as error:
+            self._job.note(retried=False)  # or each later attempt would train it again
             row |= {"id": _diverged(identity), "failure": str(error)}
             return self._keep_curve(row, error.curve)
         if recipe.left_out is not None:  # a fold only says which draw and step to choose

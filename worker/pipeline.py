@@ -18,10 +18,14 @@ from shiftproof.worker.rows import result_rows
 
 def perform(job: Job) -> None:
     experiment_id, work = patiently(lambda: runs.assignment(job.database, job.claim))
-    if isinstance(work, Recipe):
-        _train_child(job, work)
-    else:
-        _choose_and_measure(job, experiment_id, work)
+    try:
+        if isinstance(work, Recipe):
+            _train_child(job, work)
+        else:
+            _choose_and_measure(job, experiment_id, work)
+    except (InputError, OSError):
+        _require_held(job, (work if isinstance(work, Recipe) else work.model).dataset)
+        raise
 
 
 def _train_child(job: Job, recipe: Recipe) -> None:
@@ -71,18 +75,14 @@ def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
 def _read(job: Job, recipe: Recipe) -> Dataset:
     job.provenance.facts["device"] = describe_device()
     job.begin("reading the data")
-    try:
-        dataset = open_dataset(
-            recipe.dataset,
-            recipe.held_out,
-            root=job.settings.data,
-            cache=job.settings.cache,
-            seed=recipe.seed,
-            image_size=recipe.image_size,
-        )
-    except InputError:
-        _require_held(job, recipe.dataset)
-        raise
+    dataset = open_dataset(
+        recipe.dataset,
+        recipe.held_out,
+        root=job.settings.data,
+        cache=job.settings.cache,
+        seed=recipe.seed,
+        image_size=recipe.image_size,
+    )
     # Indexed now, so that a fault in it shows before hours of training.
     dataset.domain(recipe.held_out)
     job.provenance.facts["data_fingerprint"] = dataset.fingerprint()

@@ -29,7 +29,10 @@ _LONGEST_LINE = 2**20
 
 
 class Runner:
-    def __init__(self, worker_id: str, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, worker_id: str, environment: Mapping[str, str], *, probe: bool = False
+    ) -> None:
+        """A probe only shows that the device works, and is given no run."""
         self.device: str | None = None
         self.problem: str | None = None
         # Set when it is ready, has finished its run, or has ended.
@@ -41,6 +44,7 @@ class Runner:
         self._claim: Claim | None = None
         self.process = spawn(
             "shiftproof.worker.child",
+            *["--probe"] * probe,
             environment=_CHILD_DEFAULTS | os.environ | dict(environment),
             output=subprocess.PIPE,
         )

@@ -34,6 +34,8 @@ _POLL_SECONDS = 2.0
 _UNFIT_SECONDS = 30
 # An idle child holds memory, on the GPU too.
 _IDLE_SECONDS = 300
+_EXCUSED = 3
+_ANY_SIZE = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Device:
         claim = None
         with self._lock:
             if not any(each.alone for each in self._claims):
-                claimant = Claimant(worker_id, list(host.holdings.summaries), bool(self._claims))
+                claimant = Claimant(worker_id, host.holdings.sizes, bool(self._claims))
                 claim = queue.claim_next(host.database, host.settings.lease_seconds, claimant)
             self._claims += [claim] if claim else []
         try:
@@ -80,6 +82,8 @@ class Slot:
         self._device = device
         self._woken = threading.Event()
         self._runner: Runner | None = None
+        # Children in a row that ended before their time.
+        self._mishaps = 0
         self._row = {
             "id": self.id,
             "host": host_name(),
@@ -123,9 +127,13 @@ class Slot:
         host = self._host
         if self.device_name is None or self.problem:
             self._ready_runner()
-        if not queue.any_ready(host.database, Claimant(datasets=list(host.holdings.summaries))):
+        if not queue.any_ready(host.database, Claimant(datasets=host.holdings.sizes)):
             if self._runner and monotonic() - self._runner.last_sign > _IDLE_SECONDS:
                 self._retire()
+            if queue.any_ready(
+                host.database, Claimant(datasets=dict.fromkeys(host.holdings.sizes, _ANY_SIZE))
+            ):
+                host.holdings.refresh(in_doubt=True)  # its copy may have grown since the last look
             return False
         if self.problem or (runner := self._ready_runner()) is None:
             return False
@@ -134,8 +142,11 @@ class Slot:
                 return False
             self.idle.clear()
             supervise(claim, runner, host.database, host.settings, host.stopping)
-        if not runner.ready and not host.stopping.is_set():  # the data may be what went wrong
-            host.holdings.refresh(everything=True)
+        self._mishaps = 0 if runner.ready else self._mishaps + 1
+        if self._mishaps and not host.stopping.is_set():
+            host.holdings.refresh(at_once=True)  # the data may be what went wrong
+        if self._mishaps > _EXCUSED:  # a sick host must not race the healthy ones for the queue
+            host.stopping.wait(2 ** min(self._mishaps - _EXCUSED, 8))
         return True
 
     def _ready_runner(self) -> Runner | None:
@@ -153,7 +164,9 @@ class Slot:
             return runner
         self._retire()
         status = runner.process.returncode
-        if runner.problem or status != -signal.SIGKILL:
+        self._mishaps += 1
+        excused = status == -signal.SIGKILL and not runner.problem and self._mishaps <= _EXCUSED
+        if not excused and not self._host.stopping.is_set():
             self.problem = presentable(runner.problem or describe_exit(status))
             log.error("No runs are taken on %s: %s", self._row["place"], self.problem)
         return None

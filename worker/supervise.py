@@ -43,11 +43,15 @@ def supervise(
         store_log()
         return
 
-    cause = cause or describe_exit(runner.process.returncode)
-    runner.log(logging.WARNING, f"Stopped: {cause}")
+    # A service manager signals the child and the worker together.
+    asked = stopping.wait(1 if runner.process.returncode == -signal.SIGTERM else 0)
+    cause = cause or (
+        "its worker was told to stop" if asked else describe_exit(runner.process.returncode)
+    )
+    runner.log(logging.INFO if asked else logging.WARNING, f"Stopped: {cause}")
     store_log()
     with suppress(LeaseLostError):
-        (runs.hand_back if stopping.is_set() else runs.crashed)(database, claim, cause)
+        (runs.hand_back if asked else runs.crashed)(database, claim, cause)
 
 
 def _watch(

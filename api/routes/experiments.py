@@ -53,7 +53,8 @@ def submit(
     if options.dry_run:
         response.status_code = 200
         return DryRun.of(planned.spec, forecast(services.database, planned.runs, contents))
-    experiment_id = experiments.create(services.database, planned, idempotency_key or None)
+    images = {name: each.size for name, each in contents.items()}
+    experiment_id = experiments.create(services.database, planned, idempotency_key or None, images)
     response.headers["Location"] = f"/experiments/{experiment_id}"
     accepted = _shown(experiment_id, services)
     services.broker.wake(sum(len(run.draws) or 1 for run in accepted.runs))

@@ -155,7 +155,7 @@ def _between_runs(scratch: Scratch) -> Entry:
     on_one = [each for each in attempts if each["worker_id"] == attempts[0]["worker_id"]]
     gaps = [_gap(*pair) for pair in pairwise(on_one)]
     start = time.perf_counter()
-    with closing(Runner("bench", {})) as runner:
+    with closing(Runner("bench", {}, probe=True)) as runner:
         while not runner.wait(0.01):
             pass
         peer = time.perf_counter() - start + max(gaps)

@@ -42,6 +42,10 @@ class Contents:
     # Each domain's `outline`, where the files are on another host.
     outlines: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return sum(self.domains.values())
+
     def summary(self) -> dict[str, Any]:
         """As JSON, all that a host without the files needs to accept and forecast a spec."""
         return {

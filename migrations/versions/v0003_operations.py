@@ -74,7 +74,11 @@ def upgrade() -> None:
 def _extend_runs() -> None:
     op.add_column("runs", sa.Column("dataset", sa.Text))
     op.add_column("runs", sa.Column("seconds_left", sa.Double))
-    op.add_column("runs", sa.Column("alone", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("runs", sa.Column("images", sa.Integer, nullable=False, server_default="0"))
+    for name in ("alone", "retried"):
+        op.add_column(
+            "runs", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        )
     runs = sa.table("runs", sa.column("dataset"), sa.column("settings", sa.JSON))
     own, models = runs.c.settings["dataset"], runs.c.settings["model"]["dataset"]
     op.execute(runs.update().values(dataset=sa.func.coalesce(own.as_string(), models.as_string())))

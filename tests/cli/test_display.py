@@ -3,7 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from shiftproof.cli import tables, watch, workers
+from shiftproof.cli import tables, watch
+from shiftproof.worker.gpus import devices
 from support.needs import one_database
 from support.samples import quick_spec
 
@@ -32,14 +33,14 @@ def test_a_narrow_window_cuts_no_figure(complete, monkeypatch):
 
 
 def test_a_terminal_gets_bars_with_the_time_left(monkeypatch):
-    screen, clock = io.StringIO(), [0]
-    console = Console(file=screen, force_terminal=True, width=100, get_time=lambda: clock[0])
+    screen = io.StringIO()
+    console = Console(file=screen, force_terminal=True, width=100)
     monkeypatch.setattr(watch, "err", console)
     run = {"id": "a", "status": "running", "stage": "training", "algorithm": "at", "seed": 0}
     run |= {"held_out": "30", "epsilon": 0.1, "sigma": None, "backbone": "small_cnn"}
     with watch._Display(runs=1) as display:
-        for clock[0] in (0, 10, 20, 30):
-            display.show([run | {"progress": clock[0] / 80}])
+        run |= {"progress": 0.4, "seconds_left": 50}
+        display.show({"runs": [run], "notice": None, "seconds_left": None})
         display.refresh()
     assert "at, small_cnn, held out 30, ε 0.1: training" in screen.getvalue()
     assert "0:00:50" in screen.getvalue()
@@ -57,9 +58,10 @@ def test_a_terminal_gets_bars_with_the_time_left(monkeypatch):
 def test_there_is_a_worker_for_each_visible_gpu(tmp_path, monkeypatch, visible, expected):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert workers.devices() == {"cpu": None}
+    assert devices() == {"cpu": None}
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a\necho GPU-b\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert workers.devices() == expected
+    assert devices() == expected
+    assert devices("cpu") == {"cpu": ""}

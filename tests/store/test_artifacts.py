@@ -114,3 +114,16 @@ def test_cleaning_refuses_files_that_belong_to_another_database(settings, databa
     with pytest.raises(ShiftproofError, match="Nothing was removed"):
         Cleaner(database, store, NOW).remove()
     assert store.get(name)
+
+
+def test_a_disk_that_is_unmounted_is_an_outage_and_not_a_loss(tmp_path):
+    store = Artifacts(str(tmp_path / "disk"))
+    store.mark()
+    store.insist_on_mark()
+    name = store.put("models/one/", b"weights")
+    assert store.get("models/other") is None
+    store.folder.rename(tmp_path / "away")
+    for use in (lambda: store.get(name), lambda: store.put("models/two/", b"more")):
+        with pytest.raises(ArtifactsError, match="Mount it again"):
+            use()
+    assert not store.folder.exists()

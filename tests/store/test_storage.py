@@ -73,7 +73,9 @@ def test_the_home_may_have_any_name(tmp_path):
     assert {path.name for path in settings.home.glob("*.db")} == {"broker.db", "shiftproof.db"}
 
 
-@pytest.mark.parametrize("url", ["mysql://me:secret@host/db", "secret", "sqlite://"])
+@pytest.mark.parametrize(
+    "url", ["mysql://me:secret@host/db", "secret", "sqlite://", "postgresql://me:a@secret@host/db"]
+)
 @pytest.mark.parametrize(("kind", "name"), [(Database, "DATABASE"), (Broker, "BROKER")])
 def test_a_bad_url_names_its_setting_and_not_its_secret(kind, name, url):
     with pytest.raises(ShiftproofError, match=f"SHIFTPROOF_{name}_URL") as refusal:

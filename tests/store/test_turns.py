@@ -44,17 +44,22 @@ def test_priority_outranks_turns(database):
     assert [serve(database, finish=False) for _ in range(3)] == [urgent] * 3
 
 
-def test_a_worker_takes_only_runs_whose_dataset_it_has(database):
-    photos = experiments.create(database, planned(folder_spec(priority=9, search={"draws": 2})))
+def test_a_worker_takes_only_runs_whose_whole_dataset_it_has(database):
+    photos = experiments.create(
+        database, planned(folder_spec(priority=9, search={"draws": 2})), images={"vlcs": 80}
+    )
     digits = queue(database, 0, 1)
-    plain, rich = Claimant(datasets=["rotated_digits"]), Claimant(datasets=["vlcs"])
+    plain, rich = (
+        Claimant(datasets={"rotated_digits": 9, "vlcs": 79}),
+        Claimant(datasets={"vlcs": 80}),
+    )
     assert runs.assignment(database, claim_next(database, 60, plain))[0] == digits
     assert (any_ready(database, plain), claim_next(database, 60, plain)) == (False, None)
     assert runs.assignment(database, claim_next(database, 60, rich))[0] == photos
 
 
 def test_a_run_that_needs_a_whole_device_waits_for_one(database):
-    queue(database, 0, 1)
+    queue(database, 0, 2)
     runs.hand_back(database, claim_next(database, 60), "out of memory", alone=True)
     assert claim_next(database, 60, Claimant(crowded=True)) is None
     runs.hand_back(database, claim_next(database, 60), "stopping")

@@ -54,6 +54,7 @@ def _live_a_little(settings):
         job = Job(claim_next(database, 600), settings, database, Artifacts(settings.artifacts_url))
         job.pulse = job.stopping.set  # at its first step
         attempt(job)
+        runs.hand_back(database, job.claim, "its worker was told to stop")
 
         listed = api.get("/experiments").json()["items"]
         paths = ["/experiments", "/results?limit=1000", "/models"]

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.resuming import pack
 from shiftproof.core.training.batches import Steps
 from shiftproof.core.training.loop import train
 from shiftproof.core.training.material import Material
-from shiftproof.store import runs, tables
+from shiftproof.store import runs, shelf, tables
 from shiftproof.store.artifacts import Artifacts, ArtifactsError
 from shiftproof.store.queue import claim_next
 from shiftproof.worker import attempt as attempts
@@ -68,6 +69,7 @@ def test_a_training_that_is_cut_off_repeats_little_and_ends_the_same(
     monkeypatch.setattr(Steps, "__getitem__", watched)
     if blow == "stop":
         assert not attempts.attempt(job)
+        runs.hand_back(database, job.claim, "stopping")
     else:
         with pytest.raises(Killed):
             attempts.attempt(job)
@@ -106,6 +108,7 @@ def test_provenance_says_what_a_run_ran_on(api, complete):
     [
         (torch.AcceleratorError("CUDA error: unspecified launch failure"), 1, "crashed", "CUDA"),
         (RuntimeError("DataLoader worker (pid 7) is killed by signal"), 1, "crashed", "killed"),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"), 1, "crashed", "cuDNN"),
         (ArtifactsError("S3 is away."), 1, "crashed", "S3 is away"),
         (torch.OutOfMemoryError("CUDA out of memory"), 1, "failed", "Lower train.batch_size"),
         (torch.OutOfMemoryError("CUDA out of memory"), 2, "handed_back", "shared device"),
@@ -138,6 +141,22 @@ def test_a_host_that_has_lost_its_data_hands_the_run_back(api, settings, start, 
     assert not attempts.attempt(start(data=tmp_path / "unmounted"))
     run = only_run(api)
     assert (run["status"], run["attempts"][0]["outcome"]) == ("queued", "handed_back")
+
+
+@one_database
+def test_a_checkpoint_that_does_not_fit_is_dropped(api, database, start):
+    api.post("/experiments", json=SPEC)
+    job = start()
+    job.pulse = job.stopping.set
+    attempts.attempt(job)
+    with database.read() as connection:
+        identity = connection.scalar(select(tables.checkpoints.c.id))
+    shelf.move_checkpoint(
+        database, job.claim, identity, job.artifacts.put("checkpoints/x-", pack({"old": 1}))
+    )
+    runs.hand_back(database, job.claim, "stopping")
+    assert [attempts.attempt(start()) for _ in range(2)] == [False, True]
+    assert only_run(api)["status"] == "succeeded"
 
 
 def test_secrets_stay_out_of_the_log(monkeypatch):

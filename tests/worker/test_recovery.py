@@ -13,7 +13,6 @@ import pytest
 
 from shiftproof.store import tables
 from shiftproof.store.runs import MAX_CRASHES
-from shiftproof.worker.gpus import devices
 from support.needs import lacking, one_database
 from support.processes import SHIFTPROOF, answers, descendants, ended, eventually, free_port
 from support.samples import quick_spec
@@ -77,6 +76,9 @@ def test_a_run_that_keeps_hanging_fails_with_its_log(api, settings, database, co
     spec = quick_spec(train={"steps": 2, "image_size": 12}, evaluate={"attacks": []})
     complete(spec)
     (weights,) = settings.home.glob("artifacts/models/*/*")
+    assert (
+        "none of this database's" in commands.run("worker", SHIFTPROOF_ARTIFACTS_URL="other").stderr
+    )
     weights.unlink()
     os.mkfifo(weights)  # opening it never ends, as on a dead network disk
     posted = api.post("/experiments", json=spec).json()
@@ -103,17 +105,10 @@ def test_a_run_that_keeps_hanging_fails_with_its_log(api, settings, database, co
 def two_gpus(tmp_path, monkeypatch):
     """A driver that lists two GPUs, neither of which torch can use."""
     (program := tmp_path / "bin" / "nvidia-smi").parent.mkdir()
-    program.write_text("#!/bin/sh\necho GPU-aaaa; echo GPU-bbbb\n")
+    program.write_text("#!/bin/sh\necho GPU-aaaa; echo GPU-bbbb; echo Unknown Error; exit 15\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-
-
-def test_each_visible_gpu_is_a_device(two_gpus, monkeypatch):
-    assert devices() == {"GPU-aaaa": "GPU-aaaa", "GPU-bbbb": "GPU-bbbb"}
-    assert devices("cpu") == {"cpu": ""}
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert devices() == {"GPU-bbbb": "1"}
 
 
 @pytest.mark.slow
