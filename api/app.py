@@ -14,13 +14,19 @@ from shiftproof.api.observing import Observed
 from shiftproof.api.routes import (
     catalogue,
     certificates,
+    comparisons,
+    distances,
     events,
     experiments,
+    figures,
     health,
     metrics,
     models,
+    pages,
+    reports,
     results,
     runs,
+    tables,
     workers,
 )
 from shiftproof.api.services import Services
@@ -30,7 +36,8 @@ from shiftproof.store.settings import Settings
 
 _ROUTES = (
     *(experiments, events, runs, results, certificates, models, catalogue),
-    *(workers, metrics, health),
+    *(tables, comparisons, figures, distances, reports),
+    *(workers, metrics, health, pages),
 )
 
 

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
+from shiftproof.store.artifacts import ArtifactsError
 from shiftproof.store.database import explain, is_full
 from shiftproof.store.experiments import NotFoundError
 
@@ -85,6 +86,11 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(OperationalError)
     def outage(_: Request, error: OperationalError) -> Response:
         return database_down(error)
+
+    @app.exception_handler(ArtifactsError)
+    def store_down(_: Request, error: ArtifactsError) -> Response:
+        log.error("%s", error)
+        return problem(503, "The artifact store does not answer. The API's log has the cause.")
 
     @app.exception_handler(Exception)
     def unexpected(_: Request, error: Exception) -> Response:

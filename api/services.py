@@ -1,12 +1,14 @@
 """What the routes share."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import Depends, Request
 from prometheus_client import CollectorRegistry
 
 from shiftproof.api.access import Guard
+from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
 from shiftproof.store.settings import Settings
@@ -19,6 +21,11 @@ class Services:
     broker: Broker
     guard: Guard
     registry: CollectorRegistry = field(default_factory=CollectorRegistry)
+
+    @cached_property
+    def artifacts(self) -> Artifacts:
+        """On first use: only comparisons and figures read them."""
+        return Artifacts(self.settings.artifacts_url)
 
 
 async def _services(request: Request) -> Services:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from shiftproof.cli import bench, clean, data, doctor, parts, run, serve, tokens
+from shiftproof.cli import bench, clean, data, doctor, parts, report, results, run, serve, tokens
 from shiftproof.cli.terminal import say
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
@@ -20,6 +20,7 @@ BAD_INPUT = 2
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     *(run.run, serve.serve, parts.api, parts.worker, parts.migrate),
+    *(results.results, results.table, report.report),
     *(doctor.doctor, clean.clean, bench.bench),
 ):
     app.command()(command)

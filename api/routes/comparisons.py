@@ -1,0 +1,5 @@
+"""Comparisons."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["results"])

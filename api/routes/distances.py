@@ -1,0 +1,5 @@
+"""Distances."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["results"])

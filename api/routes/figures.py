@@ -1,0 +1,5 @@
+"""Figures."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["results"])

@@ -1,0 +1,5 @@
+"""Tables."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["results"])

@@ -1,0 +1,9 @@
+"""`results` and `table`."""
+
+
+def results() -> None:
+    """Print result rows."""
+
+
+def table() -> None:
+    """Print a table."""
