@@ -116,13 +116,22 @@ class Examiner:
         if isinstance(question, AttackSettings):
             self.job.begin(f"attacking {split.domain.name}")
             attacked = attack_examples(
-                *given, question, seed, progress, earlier=earlier, bookmark=bookmark
+                *given,
+                question,
+                seed,
+                progress,
+                earlier=earlier,
+                bookmark=bookmark,
+                with_gallery=True,
             )
-            return attacked.robust, {"warnings": attacked.warnings, "details": attacked.details}
+            # The API finds galleries by this entry, without opening every artifact.
+            details = attacked.details | {"gallery": attacked.fooled_by}
+            known = {"warnings": attacked.warnings, "details": details}
+            return attacked.robust | attacked.gallery, known
         self.job.begin(f"certifying {split.domain.name}")
         certified = certify_examples(*given, question, seed, progress, bookmark)
         outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
-        # The API reads no artifact, and draws curves from these.
+        # The API draws curves from these, without opening the artifact.
         radii = sorted(certified.radius[certified.radius >= 0].tolist())
         return outcomes, {"warnings": certified.warnings, "details": {"radii": radii}}
 

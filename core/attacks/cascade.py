@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core import trust
+from shiftproof.core.attacks import gallery
 from shiftproof.core.attacks.ledger import Ledger
 from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
@@ -31,6 +32,9 @@ class AttackOutcome:
     warnings: list[str]
     # For each attack asked for: its stages and the size of its chunks.
     details: dict[str, dict[str, object]]
+    # If asked for: a few fooled examples, and the attack that fooled each.
+    gallery: dict[str, Tensor]
+    fooled_by: list[str]
 
 
 def attack_examples(
@@ -43,6 +47,7 @@ def attack_examples(
     adversarial: Tensor | None = None,
     earlier: Mapping[str, Tensor] | None = None,
     bookmark: Bookmark = UNKEPT,
+    with_gallery: bool = False,
 ) -> AttackOutcome:
     """Each fooling image is written to its place in `adversarial`, if that is given.
 
@@ -61,7 +66,7 @@ def attack_examples(
 
         threat = Threat(settings.epsilon, settings.norm)
         ledger = Ledger(subject, len(labels), bookmark)
-        cascade = _Cascade(subject, images, labels, threat, seed, adversarial, ledger)
+        cascade = _Cascade(subject, images, labels, threat, seed, adversarial, ledger, with_gallery)
         plan = _plan(settings, look.classes)
         stretches = iter(
             divide(progress, [stage.cost for _, _, stages in plan for stage in stages])
@@ -71,7 +76,7 @@ def attack_examples(
             robust[name] = robust[follows] & (earlier or {}).get(name, wanted)
             subject.tally.clear()
             for number, stage in enumerate(stages):
-                cascade.run(f"{name} {number}", stage, robust[name], next(stretches))
+                cascade.run(name, number, stage, robust[name], next(stretches))
             trust.check_black_box(subject, name, subject.tally[BLACK_BOX], len(labels))
             details[name] = {
                 "suite": [stage.name for stage in stages],
@@ -80,10 +85,15 @@ def attack_examples(
             }
             if name == "fast":
                 details[name][FULL_BUDGET] = subject.tally[FULL_BUDGET]
+        # Last, so that its pass through the model cannot bear on any figure.
+        subject.on_pass = lambda _: None
+        shown = gallery.arrays(ledger.exhibits, subject, images, labels, look.predictions)
     return AttackOutcome(
         {name: robust[name] for name in ("clean", *settings.attacks)},
         subject.warnings,
         {name: details[name] for name in settings.attacks},
+        shown,
+        [attack for attack, _ in ledger.exhibits.values()],
     )
 
 
@@ -108,11 +118,14 @@ class _Cascade:
     seed: int
     adversarial: Tensor | None
     ledger: Ledger
+    with_gallery: bool
 
-    def run(self, name: str, stage: Stage, standing: Tensor, progress: Progress) -> None:
+    def run(
+        self, attack: str, number: int, stage: Stage, standing: Tensor, progress: Progress
+    ) -> None:
         """Clear `standing` for each example that the stage breaks."""
         survivors = standing.nonzero()[:, 0] if self.threat.epsilon > 0 else torch.arange(0)
-        chunker = self.subject.chunker
+        name, chunker = f"{attack} {number}", self.subject.chunker
         if stage.pooled:
             chunker = Chunker(_CHUNKS_PER_POOL * chunker.size)
         done, tally_before = self.ledger[name], self.subject.tally.copy()
@@ -127,7 +140,7 @@ class _Cascade:
             progress((finished + min(passes / stage.passes, chunker.size)) / len(survivors))
 
         self.subject.on_pass = count
-        for chunk, fooled in chunker.map(lambda at: (at, self._attack(stage, at)), waiting):
+        for chunk, fooled in chunker.map(lambda at: (at, self._attack(attack, stage, at)), waiting):
             standing[chunk[fooled]] = False
             finished, passes = finished + len(chunk), 0
             self.ledger.record(name, chunk, fooled, self.subject.tally - tally_before)
@@ -135,7 +148,7 @@ class _Cascade:
             self.subject.tally[BLACK_BOX] += int((~standing[survivors]).sum())
         progress(1.0)
 
-    def _attack(self, stage: Stage, chunk: Tensor) -> Tensor:
+    def _attack(self, attack: str, stage: Stage, chunk: Tensor) -> Tensor:
         device = self.subject.device
         originals, labels = self.images[chunk].to(device), self.labels[chunk].to(device)
         with seeded(derive_seed("attack", self.seed, stage.name, int(chunk[0])), device):
@@ -146,4 +159,8 @@ class _Cascade:
         fooled = ~self.subject.right(candidates, labels)
         if self.adversarial is not None:
             self.adversarial[chunk[fooled.cpu()]] = candidates[fooled].to(self.adversarial)
+        if self.with_gallery:
+            self.ledger.exhibits = gallery.with_fooled(
+                self.ledger.exhibits, attack, chunk[fooled.cpu()], candidates[fooled]
+            )
         return fooled.cpu()

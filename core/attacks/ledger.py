@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from shiftproof.core.attacks.gallery import Exhibits
 from shiftproof.core.resuming import Bookmark, State
 from shiftproof.core.subject import Subject
 
@@ -27,7 +28,10 @@ class Ledger:
         nobody = torch.zeros(examples, dtype=torch.bool)
         self._blank = Entry(nobody, nobody, {})
         self._entries: dict[str, Entry] = {}
+        # Replaced, never changed in place: a checkpoint may still hold the one before.
+        self.exhibits: Exhibits = {}
         if state := bookmark.recall():
+            self.exhibits = state.get("exhibits", {})
             self._entries = {name: Entry(**entry) for name, entry in state["stages"].items()}
             subject.chunker.size = min(subject.chunker.size, state["chunk_size"])
             for warning in state["warnings"]:
@@ -46,6 +50,7 @@ class Ledger:
         # Gathered now, since the next chunk changes the subject as it goes.
         state: State = {
             "stages": {name: vars(entry) for name, entry in self._entries.items()},
+            "exhibits": self.exhibits,
             "chunk_size": self._subject.chunker.size,
             "warnings": list(self._subject.warnings),
         }
