@@ -1,5 +1,58 @@
-"""Figures."""
+"""List an experiment's figures, and draw them."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import BaseModel, Field
+
+from shiftproof.api.paging import Page
+from shiftproof.api.reports.figures.evidence import Scope, gather
+from shiftproof.api.reports.figures.kinds import FIGURES, MEDIA_TYPES
+from shiftproof.api.services import Shared
+from shiftproof.core.errors import InputError
+from shiftproof.store.experiments import NotFoundError
+from shiftproof.store.fields import choice
 
 router = APIRouter(tags=["results"])
+
+
+class Figure(BaseModel):
+    name: str
+    title: str
+    caption: str = Field(description="How to read it; it also serves as alternative text")
+
+
+class FigureQuery(Scope):
+    format: Annotated[str, choice("format", MEDIA_TYPES)] = "svg"
+
+
+@router.get("/experiments/{experiment_id}/figures")
+def list_figures(
+    experiment_id: str, scope: Annotated[Scope, Query()], services: Shared
+) -> Page[Figure]:
+    """Those that it has data for."""
+    evidence = gather(services, experiment_id, scope)
+    found = [Figure.model_validate(vars(kind)) for kind in FIGURES if kind.has_data(evidence)]
+    return Page[Figure].of(found, None)
+
+
+@router.get(
+    "/experiments/{experiment_id}/figures/{name}",
+    response_class=Response,
+    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
+)
+def draw_figure(
+    experiment_id: str,
+    name: Annotated[str, Path(examples=FIGURES.names)],
+    query: Annotated[FigureQuery, Query()],
+    services: Shared,
+) -> Response:
+    """With no data to draw, the figure says what it needs."""
+    try:
+        kind = FIGURES[name]
+    except InputError as error:
+        raise NotFoundError(str(error)) from None
+    content = kind.draw(gather(services, experiment_id, query), query.format)
+    # Both parts of the name are known to be plain by now.
+    disposition = f'inline; filename="{experiment_id}-{kind.name}.{query.format}"'
+    return Response(content, 200, {"Content-Disposition": disposition}, MEDIA_TYPES[query.format])

@@ -1,0 +1,1 @@
+"""An experiment's figures. Only `drawing` imports matplotlib."""

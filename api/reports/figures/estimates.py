@@ -1,0 +1,46 @@
+"""Accuracies with their 95 % intervals, and the intervals of their means and differences."""
+
+from collections.abc import Sequence
+from math import hypot, sqrt
+from statistics import NormalDist, fmean
+from typing import NamedTuple, Self
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+class Estimate(NamedTuple):
+    """Intervals are combined by adding their arms in squares (MOVER: Zou and Donner, 2008).
+
+    That holds for independent samples, and unlike a standard error it stays wide at 0 and 100 %.
+    """
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+    @classmethod
+    def mean(cls, parts: Sequence[Self]) -> Self:
+        """Unweighted, as the studies average their sources."""
+        value = fmean(each.value for each in parts)
+        below = hypot(*(each.value - each.low for each in parts)) / len(parts)
+        above = hypot(*(each.high - each.value for each in parts)) / len(parts)
+        return cls(value, value - below, value + above, sum(each.n for each in parts))
+
+    @classmethod
+    def share(cls, count: int, n: int) -> Self:
+        """With Wilson's interval."""
+        centre = (count + _Z**2 / 2) / (n + _Z**2)
+        arm = _Z * sqrt(count * (n - count) / n + _Z**2 / 4) / (n + _Z**2)
+        return cls(count / n, max(0, centre - arm), min(1, centre + arm), n)
+
+    def minus(self, other: Self) -> "Estimate":
+        value = self.value - other.value
+        below = hypot(self.value - self.low, other.high - other.value)
+        above = hypot(self.high - self.value, other.value - other.low)
+        return Estimate(value, value - below, value + above, self.n + other.n)
+
+    @property
+    def sign(self) -> int:
+        """0 where the interval includes 0."""
+        return (self.low > 0) - (self.high < 0)

@@ -1,0 +1,197 @@
+"""What an experiment's finished runs have measured: as much of it as one request may read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+from sqlalchemy import Connection, Row, select
+
+from shiftproof.api.reports.figures.estimates import Estimate
+from shiftproof.api.services import Services
+from shiftproof.core.catalogue import numbers
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.recipes import AttackSettings, Recipe, RunSettings
+from shiftproof.store.experiments import RUN_SETTINGS, find
+from shiftproof.store.fields import Real, Section, Text, choice, parsed
+from shiftproof.store.results import Filters
+from shiftproof.store.tables import Status, results, runs
+
+MOST_RUNS, MOST_ROWS = 2000, 50_000
+_OF_THE_MODEL = ("dataset", "algorithm", "backbone", "held_out", "seed")
+_OF_THE_NOISE = ("sigma", "smoothing")
+
+
+class Scope(Section):
+    """Which runs to draw. Repeat a filter to allow several values."""
+
+    dataset: list[Text] = Field([])
+    algorithm: list[Text] = Field([])
+    backbone: list[Text] = Field([])
+    held_out: list[Text] = Field([])
+    seed: list[Annotated[int, parsed(numbers.seed)]] = Field([])
+    sigma: list[Real] = Field([], description="Of the certified runs")
+    smoothing: list[Text] = Field([], description="Of the certified runs")
+    epsilon: list[Real] = Field([], description="Of the attack; by default, each run's own")
+    metric: Annotated[str, choice("attack", ATTACKS.names)] | None = Field(
+        None, description="The attack; by default, the strongest"
+    )
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    model_id: str
+    settings: RunSettings
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.settings.model
+
+
+class Reading(NamedTuple):
+    """One metric of one model, on its target and on the mean of its sources."""
+
+    run: Run
+    metric: str
+    # The ε of an attack, or the radius of a certificate.
+    radius: float | None
+    setting_id: str
+    target: Estimate
+    source: Estimate
+    # By role: each evaluation's id, and its number of examples.
+    evaluations: Mapping[str, Mapping[str, int]]
+
+    @property
+    def gap(self) -> Estimate:
+        return self.source.minus(self.target)
+
+
+@dataclass
+class Evidence:
+    services: Services
+    experiment_id: str
+    scope: Scope
+    runs: list[Run] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    # What a reader must know is missing.
+    notes: list[str] = field(default_factory=list)
+
+    def of(self, metric: str | None) -> list[Reading]:
+        """A figure that several runs share is given once."""
+        return _once([each for each in self.readings if each.metric == metric])
+
+    @cached_property
+    def attack(self) -> str | None:
+        measured = {each.metric for each in self.readings}
+        strongest = next((name for name in reversed(ATTACKS.names) if name in measured), None)
+        return self.scope.metric or strongest
+
+    @cached_property
+    def robust(self) -> list[Reading]:
+        """Under `attack`, at the ε asked for or else at each run's own."""
+        return _once(
+            [
+                each
+                for each in self.readings
+                if each.metric == self.attack
+                and isinstance(asked := each.run.settings.measure, AttackSettings)
+                and each.radius in (self.scope.epsilon or [asked.epsilon])
+            ]
+        )
+
+    @cached_property
+    def clean(self) -> dict[str, Reading]:
+        """By model."""
+        return {each.run.model_id: each for each in self.of("clean")}
+
+
+def gather(services: Services, experiment_id: str, scope: Scope) -> Evidence:
+    evidence = Evidence(services, experiment_id, scope)
+    with services.database.read() as connection:
+        find(connection, experiment_id)
+        _choose_runs(connection, evidence)
+        evidence.readings = list(_readings(connection, evidence.runs))
+    return evidence
+
+
+def _choose_runs(connection: Connection, evidence: Evidence) -> None:
+    """Whole runs, in the grid's order, so that no mean of the sources lacks one."""
+    scope = evidence.scope
+    # The filters of /results know each name's other spellings.
+    spelled = Filters.model_validate(scope.model_dump(include={*_OF_THE_MODEL, *_OF_THE_NOISE}))
+    wanted = {name: set(values) for name, values in spelled if values}
+    cells = select(runs.c.id, runs.c.model_id, runs.c.status, runs.c.settings)
+    cells = cells.where(runs.c.experiment_id == evidence.experiment_id, runs.c.parent_id.is_(None))
+    rows, lacking = 0, 0
+    with connection.execute(cells.order_by(runs.c.serial)) as found:
+        for cell in found:
+            if not _matches(cell.settings, wanted, scope.epsilon):
+                continue
+            if cell.status != Status.SUCCEEDED:
+                lacking += 1
+                continue
+            if len(evidence.runs) >= MOST_RUNS or rows >= MOST_ROWS:
+                evidence.notes.append(
+                    f"Only the grid's first {len(evidence.runs):,} runs are read."
+                )
+                break
+            run = Run(cell.id, cell.model_id, RUN_SETTINGS.validate_python(cell.settings))
+            evidence.runs.append(run)
+            rows += _row_count(run.settings)
+    if lacking:
+        evidence.notes.append(f"Runs that have not succeeded are missing: {lacking:,}.")
+
+
+def _matches(
+    settings: Mapping[str, Any], wanted: Mapping[str, set[Any]], epsilons: list[float]
+) -> bool:
+    model, measure = settings["model"], settings["measure"]
+    if any(model[name] not in {None, *values} for name, values in wanted.items()):
+        return False
+    if not epsilons or "epsilon" not in measure:
+        return True
+    return not {measure["epsilon"], *measure.get("epsilons", ())}.isdisjoint(epsilons)
+
+
+def _row_count(run: RunSettings) -> int:
+    asked = run.measure
+    if isinstance(asked, AttackSettings):
+        each = 2 + len(asked.attacks) * (1 + len(asked.epsilons))
+    else:
+        each = len(asked.radii)
+    return each * len(DATASETS[run.model.dataset].domains)
+
+
+def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
+    names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
+    query = select(*(results.c[name] for name in names.split()))
+    query = query.where(results.c.run_id.in_([run.id for run in chosen]))
+    by_run: dict[str, dict[str, list[Row[Any]]]] = defaultdict(lambda: defaultdict(list))
+    metrics = {"clean", "majority", "certified", *ATTACKS.names}
+    for row in connection.execute(query.order_by(results.c.serial)):
+        if row.metric in metrics:
+            by_run[row.run_id][row.setting_id].append(row)
+    for run in chosen:
+        for setting_id, rows in by_run[run.id].items():
+            sides = {role: [r for r in rows if r.role == role] for role in ("target", "source")}
+            if not all(sides.values()):
+                continue
+            target, source = (
+                Estimate.mean([Estimate(r.value, r.ci_low, r.ci_high, r.n) for r in side])
+                for side in sides.values()
+            )
+            ids = {role: {r.evaluation_id: r.n for r in side} for role, side in sides.items()}
+            first = rows[0]
+            radius = first.epsilon if first.radius is None else first.radius
+            yield Reading(run, first.metric, radius, setting_id, target, source, ids)
+
+
+def _once(readings: list[Reading]) -> list[Reading]:
+    first: dict[tuple[str, str], Reading] = {}
+    for each in readings:
+        first.setdefault((each.run.model_id, each.setting_id), each)
+    return list(first.values())

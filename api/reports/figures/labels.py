@@ -1,0 +1,64 @@
+"""Short names for models and threats, which still tell apart all that differs."""
+
+from collections.abc import Iterable
+
+from shiftproof.api.reports.figures.evidence import Reading, Run
+from shiftproof.core.catalogue.recipes import AttackSettings
+
+_ATTACKS = {"fgsm": "FGSM", "pgd": "PGD", "autoattack": "AutoAttack"}
+
+
+def number(value: float | None) -> str:
+    """As it was probably typed: 4/255, and not 0.0156863."""
+    assert value is not None
+    short, steps = f"{value:g}", round(value * 255, 2)
+    if float(short) == value:
+        return short
+    return f"{steps:g}/255" if steps / 255 == value else repr(value)
+
+
+def attack_name(metric: str | None) -> str:
+    return _ATTACKS.get(str(metric), f"the {metric} attack")
+
+
+def norm_name(run: Run) -> str:
+    assert isinstance(run.settings.measure, AttackSettings)
+    return {"linf": "ℓ∞", "l2": "ℓ2"}[run.settings.measure.norm]
+
+
+def threat(reading: Reading) -> str:
+    return f"{attack_name(reading.metric)}, {norm_name(reading.run)} ε {number(reading.radius)}"
+
+
+class Names:
+    """Within one experiment, only the axes of its grid can differ."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        recipes = [run.recipe for run in runs]
+        self._varied = {
+            name
+            for name in ("backbone", "seed", "epsilon", "smoothing")
+            if len({getattr(each, name) for each in recipes} - {None}) > 1
+        }
+
+    def method(self, run: Run, *, noise: bool = True) -> str:
+        """The same for runs that differ only in seed and domains."""
+        recipe = run.recipe
+        parts = [recipe.algorithm]
+        if "backbone" in self._varied:
+            parts.append(recipe.backbone)
+        if "epsilon" in self._varied and recipe.epsilon is not None:
+            parts.append(f"trained at ε {number(recipe.epsilon)}")
+        if noise and recipe.sigma is not None:
+            kind = f"{recipe.smoothing} " if "smoothing" in self._varied else ""
+            parts.append(f"{kind}σ {number(recipe.sigma)}")
+        return ", ".join(parts)
+
+    def seeded(self, text: str, run: Run) -> str:
+        return f"{text}, seed {run.recipe.seed}" if "seed" in self._varied else text
+
+    def place(self, run: Run) -> str:
+        return f"{run.recipe.dataset}, held out {run.recipe.held_out}"
+
+    def model(self, run: Run) -> str:
+        return f"{self.seeded(self.method(run), run)}; {self.place(run)}"
