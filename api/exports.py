@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from shiftproof.store.tables import results
 Pages = Iterable[Sequence[RowMapping]]
 
 _COLUMNS = list(Result.model_fields)
+# Some spreadsheets skip leading blanks, and some take the full-width signs too.
+_COMPUTED = re.compile(r"['\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def _flat(row: RowMapping) -> dict[str, Any]:
@@ -22,14 +25,21 @@ def _flat(row: RowMapping) -> dict[str, Any]:
     return {name: row[name] for name in _COLUMNS} | nested
 
 
+def _inert(value: object) -> object:
+    """Text that a spreadsheet would compute gets an apostrophe, as does text that has one."""
+    return f"'{value}" if isinstance(value, str) and _COMPUTED.match(value) else value
+
+
+def csv_text(lines: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, line) for line in lines)
+    return text.getvalue()
+
+
 def _csv(pages: Pages) -> Iterator[bytes]:
-    for number, rows in enumerate(pages):
-        text = io.StringIO()
-        writer = csv.DictWriter(text, _COLUMNS)
-        if number == 0:
-            writer.writeheader()
-        writer.writerows(map(_flat, rows))
-        yield text.getvalue().encode()
+    yield csv_text([_COLUMNS]).encode()
+    for rows in pages:
+        yield csv_text(_flat(row).values() for row in rows).encode()
 
 
 def _parquet(pages: Pages) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """The Python client. It needs only httpx."""
 
-from shiftproof.client.http import Client, ServiceError
+from shiftproof.client.errors import ServiceError
+from shiftproof.client.http import Client
 
 __all__ = ["Client", "ServiceError"]

@@ -1,22 +1,24 @@
 """Calls to the API, with its answers as plain dictionaries."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import httpx
 
+from shiftproof.client import waiting
+from shiftproof.client.errors import ServiceError
+
+if TYPE_CHECKING:
+    import pandas
+
 Document = dict[str, Any]
 
 _PAGE = 1000
-
-
-class ServiceError(Exception):
-    """The service refused a request, or, where `status` is None, could not be reached."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+_DRAWING_SECONDS = 300
 
 
 class Client:
@@ -55,23 +57,92 @@ class Client:
         """The runs that a spec would make, and what they would reuse. Nothing is queued."""
         return self._call("POST", "/experiments", json=spec, params={"dry_run": True})
 
-    def experiment(self, experiment_id: str) -> Document:
-        return self._call("GET", f"/experiments/{quote(experiment_id, safe='')}")
+    def experiment(self, experiment_id: str, *, runs: bool = True) -> Document:
+        """Without its `runs`, the answer is quick for any grid."""
+        return self._call("GET", _path(experiment_id), params={"runs": runs})
+
+    def experiments(self) -> list[Document]:
+        """Newest first, without their runs."""
+        return self._all("/experiments", {"runs": False})
+
+    def wait(
+        self, experiment_id: str, *, timeout: float | None = None, progress: bool = True
+    ) -> Document:
+        """The experiment, once it has ended in any way. The bar goes to standard error.
+
+        Raises `TimeoutError` after `timeout` seconds, and leaves the experiment running.
+        """
+        return waiting.wait(
+            lambda runs: self.experiment(experiment_id, runs=runs), timeout, progress
+        )
 
     def cancel(self, experiment_id: str) -> Document:
-        return self._call("POST", f"/experiments/{quote(experiment_id, safe='')}/cancel")
+        return self._call("POST", _path(experiment_id, "cancel"))
 
     def retry(self, experiment_id: str) -> Document:
         """Queue its failed runs again."""
-        return self._call("POST", f"/experiments/{quote(experiment_id, safe='')}/retry")
+        return self._call("POST", _path(experiment_id, "retry"))
+
+    def delete(self, experiment_id: str) -> None:
+        """Stop it, and remove it with its result rows."""
+        with self._answer("DELETE", _path(experiment_id)):
+            pass
 
     def results(self, **filters: Any) -> list[Document]:
         """Every row that matches. A filter takes one value or a list."""
         return self._all("/results", filters)
 
+    def export(self, file: IO[bytes], format: str = "csv", **filters: Any) -> None:
+        """Write every row that matches, as `csv` or `parquet`."""
+        if format.lower() == "json":  # the answer would be only the first page
+            raise ValueError("export writes csv or parquet. For JSON, call results.")
+        with self._answer("GET", "/results", params=_params(filters, format=format)) as response:
+            file.writelines(response.iter_bytes())
+
+    def dataframe(self, **filters: Any) -> "pandas.DataFrame":
+        """`results` for pandas. Its columns are there even when no row matches."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError(
+                "Client.dataframe needs pandas: pip install pandas. Client.results gives the same "
+                "rows without it."
+            ) from error
+        self.export(file := io.BytesIO(), "parquet", **filters)
+        frame = pandas.read_parquet(file)
+        for name in ("warnings", "details"):
+            frame[name] = frame[name].astype(object).map(json.loads)
+        return frame
+
+    def tables(self, **filters: Any) -> list[Document]:
+        """Algorithm by held-out domain, for each thing measured in the rows that match."""
+        return self._all("/tables", filters)
+
+    def table(self, format: str = "markdown", **filters: Any) -> str:
+        """The same tables as text: `markdown`, `latex` or `csv`."""
+        if format.lower() == "json":
+            raise ValueError("table gives markdown, latex or csv. For JSON, call tables.")
+        return self._content("/tables", _params(filters, format=format)).decode()
+
+    def compare(self, first: str, second: str, **filters: Any) -> list[Document]:
+        """Two algorithms on the same examples. A difference is first minus second."""
+        return self._all("/comparisons", filters | {"algorithm": [first, second]})
+
     def certificates(self, experiment_id: str) -> list[Document]:
         """Its certified-accuracy curves, with their envelopes over σ."""
-        return self._all(f"/experiments/{quote(experiment_id, safe='')}/certificates", {})
+        return self._all(_path(experiment_id, "certificates"), {})
+
+    def figures(self, experiment_id: str) -> list[Document]:
+        """Those that it has the data for."""
+        return self._all(_path(experiment_id, "figures"), {})
+
+    def figure(self, experiment_id: str, name: str, format: str = "svg") -> bytes:
+        """One of `figures`, as `svg`, `png` or `pdf`."""
+        return self._content(_path(experiment_id, "figures", name), {"format": format})
+
+    def report(self, experiment_id: str) -> str:
+        """One self-contained HTML page."""
+        return self._content(_path(experiment_id, "report"), {}).decode()
 
     def datasets(self) -> list[Document]:
         return self._all("/datasets", {})
@@ -85,7 +156,7 @@ class Client:
 
     def _all(self, path: str, filters: Mapping[str, Any]) -> list[Document]:
         items: list[Document] = []
-        params = {**filters, "limit": _PAGE}
+        params = _params(filters, limit=_PAGE)
         while True:
             page = self._call("GET", path, params=params)
             items += page["items"]
@@ -93,25 +164,60 @@ class Client:
                 return items
             params["cursor"] = page["next"]
 
+    def _content(self, path: str, params: Mapping[str, Any]) -> bytes:
+        with self._answer("GET", path, params=params, timeout=_DRAWING_SECONDS) as response:
+            return response.read()
+
     def _call(self, method: str, path: str, **options: Any) -> Document:
-        address = self._http.base_url.copy_with(userinfo=b"")
+        with self._answer(method, path, **options) as response:
+            return self._document(response)
+
+    @contextmanager
+    def _answer(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """A successful one, whose body is yet to be read."""
         try:
-            response = self._http.request(method, path, **options)
+            with self._http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    problem = self._document(response)
+                    raise ServiceError(str(problem.get("detail", problem)), response.status_code)
+                yield response
         except httpx.HTTPError as error:
             raise ServiceError(
-                f"No service answers at {address} ({error}). Start one with `shiftproof serve`, "
-                "or correct the URL, which begins with http:// or https://."
+                f"No service answers at {self._address} ({error}). Start one with "
+                "`shiftproof serve`, or correct the URL, which begins with http:// or https://."
             ) from error
+
+    def _document(self, response: httpx.Response) -> Document:
         try:
-            document = response.json()
+            document = json.loads(response.read())
         except ValueError:
             document = None
         if not isinstance(document, dict):
             raise ServiceError(
-                f"{address} answered {response.status_code}, and not as shiftproof does. "
+                f"{self._address} answered {response.status_code}, and not as shiftproof does. "
                 "Check the URL.",
                 response.status_code,
             )
-        if not response.is_success:
-            raise ServiceError(str(document.get("detail", document)), response.status_code)
         return document
+
+    @property
+    def _address(self) -> httpx.URL:
+        return self._http.base_url.copy_with(userinfo=b"")
+
+
+def _path(*parts: str) -> str:
+    return "/experiments/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _params(filters: Mapping[str, Any], **own: Any) -> dict[str, Any]:
+    """None is no filter. An empty list would vanish from the URL, and so match everything."""
+    params = {}
+    for name, value in filters.items():
+        if name in ("format", "limit", "cursor"):
+            raise ValueError(f"{name} is no filter: the client fetches all that matches.")
+        if value is not None:
+            several = isinstance(value, Iterable) and not isinstance(value, str)
+            params[name] = list(value) if several else [value]
+            if not params[name]:
+                raise ValueError(f"The filter {name} is empty. Give a value, or leave it out.")
+    return params | own

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import RowMapping, select
+from sqlalchemy import ColumnElement, RowMapping, select
 
 from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
@@ -22,7 +22,8 @@ from shiftproof.store.paging import Rows, fetch_page
 from shiftproof.store.spec import ALL
 from shiftproof.store.tables import results
 
-METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
+MODEL_METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
+METRICS = (*MODEL_METRICS, "fid", "rfid", "discrepancy", "d_avg")
 _EXPORT_PAGE = 5000
 
 
@@ -110,11 +111,13 @@ class Filters(Section):
     metric: Annotated[list[Text], _spelled_as(METRICS)] = []
 
 
+def conditions(filters: Filters) -> list[ColumnElement[bool]]:
+    given = {name: getattr(filters, name) for name in Filters.model_fields}
+    return [results.c[name].in_(values) for name, values in given.items() if values]
+
+
 def page(database: Database, filters: Filters, limit: int, after: int | None) -> Rows:
-    query = select(results).order_by(results.c.serial)
-    for name in Filters.model_fields:
-        if values := getattr(filters, name):
-            query = query.where(results.c[name].in_(values))
+    query = select(results).where(*conditions(filters)).order_by(results.c.serial)
     if after is not None:
         query = query.where(results.c.serial > after)
     with database.read() as connection:

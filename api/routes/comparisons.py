@@ -1,5 +1,24 @@
-"""Comparisons."""
+"""Paired comparisons of two algorithms."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from shiftproof.api.paging import Page, Paging
+from shiftproof.api.reports.comparison import Comparison, compare
+from shiftproof.api.services import Shared
+from shiftproof.store.results import Filters
 
 router = APIRouter(tags=["results"])
+
+
+class ComparisonsQuery(Paging, Filters):
+    pass
+
+
+@router.get("/comparisons")
+def list_comparisons(
+    query: Annotated[ComparisonsQuery, Query()], services: Shared
+) -> Page[Comparison]:
+    """Give `algorithm` twice. There is an item for each figure that both have under one seed."""
+    return compare(services, query, query.limit, query.cursor or 0)

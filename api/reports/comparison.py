@@ -1,0 +1,222 @@
+"""Two algorithms on the same examples."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, product
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from shiftproof.api.paging import Page
+from shiftproof.api.reports.paired import paired_interval
+from shiftproof.api.reports.tables.naming import about, named
+from shiftproof.api.reports.tables.shapes import About, Setting
+from shiftproof.api.services import Services
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.errors import InputError
+from shiftproof.store.outcomes import read_outcomes
+from shiftproof.store.results import Filters
+from shiftproof.store.series import Measured, Series, Subject, data_fingerprints, gather
+
+METRICS = ("clean", *ATTACKS.names, "certified")
+MAX_PAIRINGS = 20_000
+# Each seed of a comparison reads two files.
+MAX_SEEDS = 500
+_ALPHA = 0.05
+
+Verdict = Literal["first", "second", "within_noise", "seeds_disagree", "not_comparable"]
+
+
+class Paired(BaseModel):
+    """The two models of one seed."""
+
+    seed: int
+    n: int
+    first: float
+    second: float
+    only_first: int = Field(description="The examples that only the first model gets right")
+    only_second: int
+    ci_low: float = Field(description="95 %, for first minus second")
+    ci_high: float
+
+
+class Comparison(About):
+    held_out: str
+    environment: str
+    role: str
+    first: Setting
+    second: Setting
+    seeds: list[Paired] = Field(description="Those that both have")
+    difference: float | None = Field(None, description="First minus second: the seeds' mean")
+    ci_low: float | None = Field(None, description="95 %, over examples and not over seeds")
+    ci_high: float | None = None
+    verdict: Verdict = Field(description="`first` or `second` names the one that is ahead")
+    summary: str
+    warnings: list[str]
+
+
+class _Match(NamedTuple):
+    subject: Subject
+    about: About
+    first: Setting
+    second: Setting
+    # For each seed that both have.
+    rows: list[tuple[Measured, Measured]]
+
+
+class _NotComparableError(Exception):
+    pass
+
+
+def compare(
+    services: Services, filters: Filters, limit: int = 100, start: int = 0
+) -> Page[Comparison]:
+    """`filters.algorithm` names the first and the second. Raises `InputError` if it does not."""
+    if len(filters.algorithm) != 2 or len(set(filters.algorithm)) != 2:
+        raise InputError(
+            "name two different algorithms, as in algorithm=at&algorithm=erm.", field="algorithm"
+        )
+    matches = _matches(gather(services.database, filters, METRICS), filters.algorithm)
+    page: list[_Match] = []
+    position, seeds = None, 0
+    for match in islice(matches, start, None):
+        seeds += len(match.rows)
+        if page and (len(page) == limit or seeds > MAX_SEEDS):
+            position = start + len(page)
+            break
+        if seeds > MAX_SEEDS:
+            raise InputError(f"a comparison takes {MAX_SEEDS} seeds at most. Filter on seed.")
+        page.append(match)
+    run_ids = {row.run_id for match in page for pair in match.rows for row in pair}
+    data = data_fingerprints(services.database, run_ids)
+    return Page[Comparison].of([_comparison(services, match, data) for match in page], position)
+
+
+def _matches(found: Mapping[Subject, list[Series]], algorithms: list[str]) -> Iterator[_Match]:
+    """Each setting of the first with each of the second."""
+    pairings = 0
+    for subject, members in found.items():
+        lines, what = named(subject, members), about(subject, members[0])
+        sides = [[each for each in lines if each[0].algorithm == name] for name in algorithms]
+        pairings += len(sides[0]) * len(sides[1])
+        if pairings > MAX_PAIRINGS:
+            raise InputError(
+                f"the filters match more than {MAX_PAIRINGS:,} pairs of settings. Narrow them, "
+                "by experiment_id or setting_id for example."
+            )
+        domains = list(DATASETS[subject.dataset].domains)
+        for (one, first), (other, second) in product(*sides):
+            for rows in _common(one, other, domains):
+                yield _Match(subject, what, first, second, rows)
+
+
+def _common(
+    one: Series, other: Series, domains: Sequence[str]
+) -> Iterator[list[tuple[Measured, Measured]]]:
+    """For each held-out domain, its own rows and then those of each source."""
+    for held_out in domains:
+        ours, theirs = one.trials.get(held_out, {}), other.trials.get(held_out, {})
+        trials = [(ours[seed], theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
+        for name in dict.fromkeys([held_out, *domains]) if trials else ():
+            if rows := [(a[name], b[name]) for a, b in trials if name in a and name in b]:
+                yield rows
+
+
+def _comparison(services: Services, match: _Match, data: Mapping[str, str | None]) -> Comparison:
+    try:
+        seeds = [_paired(services, match, pair, data) for pair in match.rows]
+        outcome = _judged(seeds, match.first.label, match.second.label)
+    except _NotComparableError as cause:
+        outcome = {"seeds": [], "verdict": "not_comparable", "summary": f"Not comparable: {cause}."}
+    row = match.rows[0][0]
+    warnings = {
+        f"{text} ({setting.label})"
+        for pair in match.rows
+        for setting, each in zip((match.first, match.second), pair, strict=True)
+        for text in each.warnings
+    }
+    return Comparison(
+        **vars(match.about) | outcome,
+        held_out=row.held_out,
+        environment=row.environment,
+        role="target" if row.environment == row.held_out else "source",
+        first=match.first,
+        second=match.second,
+        warnings=sorted(warnings),
+    )
+
+
+def _paired(
+    services: Services,
+    match: _Match,
+    pair: tuple[Measured, Measured],
+    data: Mapping[str, str | None],
+) -> Paired:
+    one, other = pair
+    if match.first.settings["image_size"] != match.second.settings["image_size"]:
+        raise _NotComparableError("the two saw the images at different sizes")
+    if None in (versions := {data.get(row.run_id) for row in pair}):
+        raise _NotComparableError("a run has no record of its data; post its spec again")
+    if len(versions) > 1:
+        raise _NotComparableError("the dataset's images changed between the two runs")
+    if one.n != other.n:
+        raise _NotComparableError(
+            f"one was measured on {one.n:,} examples and the other on {other.n:,}; give both "
+            "the same max_examples"
+        )
+    (examples, first), (others, second) = (_right(services, match.subject, row) for row in pair)
+    if not np.array_equal(examples, others):
+        raise _NotComparableError("the two were measured on different examples")
+    wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
+    low, high = paired_interval(wins, losses, one.n, _ALPHA)
+    return Paired(
+        seed=one.seed,
+        n=one.n,
+        first=float(first.mean()),
+        second=float(second.mean()),
+        only_first=wins,
+        only_second=losses,
+        ci_low=low,
+        ci_high=high,
+    )
+
+
+def _right(
+    services: Services, subject: Subject, row: Measured
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Each example's index and label, and whether it counts towards the row's figure."""
+    found = read_outcomes(services.database, services.artifacts, row.evaluation_id)
+    if found is None:
+        raise _NotComparableError("the outcomes of a run are lost; post its spec again")
+    right = found[subject.metric] if subject.radius is None else found["radius"] >= subject.radius
+    return np.stack([found["index"], found["label"]]), right
+
+
+def _judged(seeds: list[Paired], first: str, second: str) -> dict[str, Any]:
+    # The seeds' samples overlap, so their examples cannot be pooled as if independent. Intervals
+    # that share α between them hold together under any dependence, and so does their mean.
+    bounds = [
+        paired_interval(each.only_first, each.only_second, each.n, _ALPHA / len(seeds))
+        for each in seeds
+    ]
+    lows, highs = zip(*bounds, strict=True)
+    low, high = fmean(lows), fmean(highs)
+    difference = fmean((each.only_first - each.only_second) / each.n for each in seeds)
+    verdict, words = "within_noise", f"The gap between {first} and {second} is within noise"
+    if max(lows) > 0 > min(highs):
+        verdict, words = "seeds_disagree", f"The seeds disagree on {first} and {second}"
+    elif low > 0:
+        verdict, words = "first", f"{first} is ahead of {second}"
+    elif high < 0:
+        verdict, words = "second", f"{first} is behind {second}"
+    models = "one seed's models" if len(seeds) == 1 else f"these {len(seeds)} seeds' models"
+    summary = (
+        f"{words}: {100 * difference:+z.1f} points (95 % interval {100 * low:+.1f} to "
+        f"{100 * high:+.1f}). That covers the sampling of examples for {models}, and not "
+        "training with other seeds."
+    )
+    figures = {"difference": difference, "ci_low": low, "ci_high": high}
+    return figures | {"seeds": seeds, "verdict": verdict, "summary": summary}

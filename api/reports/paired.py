@@ -1,0 +1,35 @@
+"""An interval for the difference of two proportions that were measured on the same examples.
+
+It inverts Tango's score test (Statistics in Medicine 17, 1998) with a continuity correction,
+which keeps it valid when few examples, or none, tell the two apart. At a difference of zero the
+test is McNemar's.
+"""
+
+from math import sqrt
+from statistics import NormalDist
+
+
+def paired_interval(wins: int, losses: int, n: int, alpha: float = 0.05) -> tuple[float, float]:
+    """Of `n` examples, only the first model is right on `wins`, and only the second on `losses`."""
+    z = NormalDist().inv_cdf(1 - alpha / 2)
+    return _lower(wins, losses, n, z), -_lower(losses, wins, n, z)
+
+
+def _lower(wins: int, losses: int, n: int, z: float) -> float:
+    rejected, accepted = -1.0, (wins - losses) / n
+    for _ in range(50):
+        difference = (rejected + accepted) / 2
+        excess = wins - losses - n * difference - 1
+        if excess > z * sqrt(_variance(wins, losses, n, difference)):
+            rejected = difference
+        else:
+            accepted = difference
+    return rejected
+
+
+def _variance(wins: int, losses: int, n: int, difference: float) -> float:
+    """Of wins minus losses, at the likeliest rate of losses that has this true difference."""
+    linear = (2 * n - wins + losses) * difference - wins - losses
+    constant = -losses * difference * (1 - difference)
+    rate = (sqrt(max(0, linear**2 - 8 * n * constant)) - linear) / (4 * n)
+    return max(0, n * (2 * rate + difference * (1 - difference)))

@@ -1,0 +1,135 @@
+"""From rows to cells and averages."""
+
+from collections.abc import Mapping, Sequence
+from math import sqrt
+from statistics import fmean
+from typing import NamedTuple
+
+from shiftproof.api.reports.tables.naming import about, named
+from shiftproof.api.reports.tables.notes import notes
+from shiftproof.api.reports.tables.published import published
+from shiftproof.api.reports.tables.shapes import Entry, Line, Summary, Table
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.store.database import Database
+from shiftproof.store.results import Filters
+from shiftproof.store.series import Series, Subject, Trial, gather
+
+
+class _Figure(NamedTuple):
+    value: float
+    n: int
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+
+_BySeed = dict[int, _Figure]
+
+
+class _Cell(NamedTuple):
+    target: _BySeed
+    source: _BySeed
+    warnings: list[str]
+
+
+def build_tables(database: Database, filters: Filters) -> list[Table]:
+    """One for each thing measured. Raises `InputError` if the filters match too much."""
+    tables = (_table(subject, members) for subject, members in gather(database, filters).items())
+    return [table for table in tables if table.lines]
+
+
+def _table(subject: Subject, members: Sequence[Series]) -> Table:
+    domains = list(DATASETS[subject.dataset].domains)
+    cells = {series.setting_id: _cells(series, domains) for series in members}
+    wanted = set().union(*cells.values(), *(series.intended for series in members))
+    columns = [name for name in domains if name in wanted]
+    lines = [
+        Line(
+            **vars(setting),
+            cells={name: _entry(cell) for name, cell in own.items()},
+            average=_average(own, columns),
+            published=published(subject, series, columns),
+        )
+        for series, setting in named(subject, members)
+        if (own := cells[series.setting_id])
+    ]
+    return Table(
+        **vars(about(subject, members[0])),
+        held_out=columns,
+        lines=lines,
+        notes=notes(lines, columns, domains),
+    )
+
+
+def _cells(series: Series, domains: Sequence[str]) -> dict[str, _Cell]:
+    cells = {name: _cell(series.trials.get(name, {}), name, domains) for name in domains}
+    return {name: cell for name, cell in cells.items() if cell.target or cell.source}
+
+
+def _cell(trials: Mapping[int, Trial], held_out: str, domains: Sequence[str]) -> _Cell:
+    target, source, warnings = {}, {}, set()
+    for seed, trial in trials.items():
+        if row := trial.get(held_out):
+            target[seed] = _Figure(row.value, row.n, row.ci_low, row.ci_high)
+        sources = [trial[name] for name in domains if name != held_out and name in trial]
+        if len(sources) == len(domains) - 1:  # else a filter has left some out
+            source[seed] = _mean([_Figure(each.value, each.n) for each in sources])
+        warnings |= {warning for each in trial.values() for warning in each.warnings}
+    return _Cell(target, source, sorted(warnings))
+
+
+def _average(cells: Mapping[str, _Cell], columns: Sequence[str]) -> Entry | None:
+    if len(cells) < len(columns):
+        return None
+    target = _across([cell.target for cell in cells.values()])
+    source = _across([cell.source for cell in cells.values()])
+    warnings = sorted({warning for cell in cells.values() for warning in cell.warnings})
+    return _entry(_Cell(target, source, warnings)) if target or source else None
+
+
+def _across(columns: Sequence[_BySeed]) -> _BySeed:
+    """Each seed's mean over the domains.
+
+    With uneven seeds there is none: leaving out a seed that lacks a cell would also hide the
+    cells that it has, and those may be its poor ones.
+    """
+    if any(column.keys() != columns[0].keys() for column in columns):
+        return {}
+    return {seed: _mean([column[seed] for column in columns]) for seed in columns[0]}
+
+
+def _mean(figures: Sequence[_Figure]) -> _Figure:
+    if len(figures) == 1:
+        return figures[0]
+    return _Figure(fmean([each.value for each in figures]), sum(each.n for each in figures))
+
+
+def _entry(cell: _Cell) -> Entry:
+    gaps = {
+        seed: _Figure(source.value - target.value, source.n + target.n)
+        for seed, source in cell.source.items()
+        if (target := cell.target.get(seed))
+    }
+    return Entry(
+        target=_summary(cell.target),
+        source=_summary(cell.source),
+        gap=_summary(gaps),
+        warnings=cell.warnings,
+    )
+
+
+def _summary(by_seed: _BySeed) -> Summary | None:
+    if not by_seed:
+        return None
+    figures, count = list(by_seed.values()), len(by_seed)
+    mean = fmean([each.value for each in figures])
+    squares = sum((each.value - mean) ** 2 for each in figures)
+    std = sqrt(squares / (count - 1)) if count > 1 else None
+    return Summary(
+        mean=mean,
+        std=std,
+        sem=None if std is None else std / sqrt(count),
+        seeds=sorted(by_seed),
+        n=min(each.n for each in figures),
+        ci_low=figures[0].ci_low if count == 1 else None,
+        ci_high=figures[0].ci_high if count == 1 else None,
+    )

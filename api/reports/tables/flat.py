@@ -1,0 +1,47 @@
+"""Tables as CSV: a line for each figure, unrounded."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from shiftproof.api.exports import csv_text
+from shiftproof.api.reports.tables.shapes import Line, Table
+from shiftproof.store.series import Subject
+
+_COLUMNS = (
+    *Subject._fields,
+    *("algorithm", "label", "setting_id", "held_out", "figure", "mean", "std", "sem", "seeds"),
+    *("n", "ci_low", "ci_high", "citation", "warnings"),
+)
+
+
+def flat(tables: Sequence[Table]) -> str:
+    rows = (
+        vars(table) | vars(line) | figure
+        for table in tables
+        for line in table.lines
+        for figure in _figures(line)
+    )
+    return csv_text([_COLUMNS, *(map(row.get, _COLUMNS) for row in rows)])
+
+
+def _figures(line: Line) -> Iterator[dict[str, Any]]:
+    for held_out, entry in [*line.cells.items(), ("average", line.average)]:
+        for side in ("target", "source", "gap"):
+            if entry and (summary := getattr(entry, side)):
+                place = {"held_out": held_out, "figure": side, "seeds": len(summary.seeds)}
+                yield vars(summary) | place | _remarks(entry.warnings)
+    for study in line.published:
+        for held_out, quoted in [*study.cells.items(), ("average", study.average)]:
+            if quoted:
+                yield _remarks(study.differences) | {
+                    "held_out": held_out,
+                    "figure": f"published_{study.role}",
+                    "mean": quoted.value,
+                    "std": quoted.std,
+                    "citation": f"{study.citation}, table {quoted.table}",
+                }
+
+
+def _remarks(texts: list[str]) -> dict[str, str]:
+    return {"warnings": json.dumps(texts, ensure_ascii=False)}

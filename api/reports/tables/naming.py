@@ -1,0 +1,109 @@
+"""Words for what a table measures, and for the settings of its lines."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from shiftproof.api.reports.tables.shapes import About, Setting
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.recipes import AttackSettings
+from shiftproof.core.catalogue.search import ORACLE
+from shiftproof.store.series import Series, Subject
+
+_NORMS = {"linf": "ℓ∞", "l2": "ℓ2"}
+_PLAIN = {
+    "clean": "clean accuracy (%)",
+    "majority": "share of the commonest class (%)",
+    "abstained": "abstentions (%)",
+    "acr": "average certified radius (a lower bound)",
+}
+_MAX_NAMED = 3
+
+
+def epsilon_text(epsilon: float) -> str:
+    """As it would be typed: 0.1, but 4/255."""
+    return min(f"{epsilon:.6g}", f"{epsilon * 255:.6g}/255", key=len)
+
+
+def about(subject: Subject, sample: Series) -> About:
+    what = _PLAIN.get(subject.metric, "")
+    if subject.epsilon is not None:
+        attack = subject.metric + " (variant)" * bool(sample.details.get("variant"))
+        threat = f"{_NORMS[str(subject.norm)]} ε {epsilon_text(subject.epsilon)}"
+        what = f"accuracy under {attack} at {threat} (%, an upper bound on robustness)"
+    if subject.radius is not None:
+        what = f"certified accuracy at radius {subject.radius:.6g} (%, a lower bound)"
+    if subject.sigma is not None:
+        what += f", {subject.smoothing} σ {subject.sigma:g}, radii: {sample.details.get('unit')}"
+    chosen = f"selected by {subject.selection}"
+    if subject.selection == ORACLE:
+        chosen = "ORACLE selection, which looks at the target"
+    title = f"{subject.dataset}, {subject.backbone}: {what}; {chosen}"
+    return About(title=title, **subject._asdict())
+
+
+def named(subject: Subject, members: Sequence[Series]) -> list[tuple[Series, Setting]]:
+    """In the catalogue's order, each under a label that no other has."""
+    by_algorithm = defaultdict(list)
+    for series in members:
+        by_algorithm[series.algorithm].append(series)
+    found = []
+    for algorithm in sorted(by_algorithm, key=ALGORITHMS.names.index):
+        own = sorted(by_algorithm[algorithm], key=lambda each: each.run.model.epsilon or 0)
+        settings = [_settings(subject, series) for series in own]
+        for series, values, parts in zip(own, settings, _marks(subject, settings), strict=True):
+            marks = [f"setting {series.setting_id[:8]}"] if parts is None else parts
+            label = f"{algorithm} ({', '.join(marks)})" if marks else algorithm
+            described = Setting(
+                setting_id=series.setting_id, algorithm=algorithm, label=label, settings=values
+            )
+            found.append((series, described))
+    return found
+
+
+def _settings(subject: Subject, series: Series) -> dict[str, Any]:
+    """What a search draws is left out, since it differs between the seeds and domains."""
+    run, recipe, asked = series.run, series.run.model, series.run.measure
+    values = {
+        "train_epsilon": recipe.epsilon,
+        "train_norm": recipe.norm,
+        "steps": recipe.steps,
+        "batch_size": recipe.batch_size,
+        "image_size": recipe.image_size,
+        "weights": series.details.get("weights", recipe.weights),
+        "checkpoint_every": recipe.checkpoint_every,
+        "draws": run.draws,
+        "selection_metric": recipe.selection_metric,
+        "max_examples": run.max_examples,
+        **recipe.hparams,
+    }
+    if not isinstance(asked, AttackSettings):
+        values |= {name: getattr(asked, name) for name in ("method", "samples", "alpha")}
+    elif subject.metric in ATTACKS.names:
+        # An example that fell at one of these stays fallen.
+        radii = {asked.epsilon, *asked.epsilons}
+        values["smaller_epsilons"] = sum(radius < (subject.epsilon or 0) for radius in radii)
+    return {name: value for name, value in values.items() if name not in run.searched}
+
+
+def _marks(subject: Subject, settings: Sequence[dict[str, Any]]) -> list[list[str] | None]:
+    """What sets each apart. None where that is too much to say, or is only the data or code."""
+    names = dict.fromkeys(name for values in settings for name in values)
+    differing = [name for name in names if len({each.get(name, ...) for each in settings}) > 1]
+    marks = []
+    for values in settings:
+        shown = [name for name in differing if name in values]
+        if values["train_epsilon"] not in (None, subject.epsilon):
+            shown = list(dict.fromkeys(["train_epsilon", *shown]))
+        marks.append([setting_text(name, values[name]) for name in shown])
+    uses = Counter(map(tuple, marks))
+    return [each if len(each) <= _MAX_NAMED and uses[tuple(each)] == 1 else None for each in marks]
+
+
+def setting_text(name: str, value: object) -> str:
+    if name == "train_epsilon" and isinstance(value, float):
+        return f"trained at ε {epsilon_text(value)}"
+    if value is None:
+        return f"{name} " + {"weights": "random", "max_examples": "all"}.get(name, "none")
+    return f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"

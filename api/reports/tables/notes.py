@@ -1,0 +1,84 @@
+"""What a reader must know before quoting a table."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from shiftproof.api.reports.tables.naming import setting_text
+from shiftproof.api.reports.tables.shapes import Line
+
+_BUDGET = ("steps", "batch_size", "image_size", "weights", "draws", "method", "samples", "alpha")
+_MAX_LISTED = 8
+_MAX_QUOTED = 400
+
+
+def notes(lines: Sequence[Line], columns: Sequence[str], domains: Sequence[str]) -> list[str]:
+    partial = f"The average covers {len(columns)} of the dataset's {len(domains)} domains."
+    return [
+        *_shared((line.label, _budget(line)) for line in lines),
+        *([partial] if 1 < len(columns) < len(domains) else []),
+        *_shared((line.label, _lack(line, columns)) for line in lines if line.average is None),
+        *_warnings(lines),
+        *_citations(lines),
+    ]
+
+
+def _shared(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Each remark once, after the labels that it is made of."""
+    labels = defaultdict(list)
+    for label, remark in remarks:
+        labels[remark].append(label)
+    return (f"{_listed(names)}: {remark}." for remark, names in labels.items())
+
+
+def _listed(items: Iterable[object], separator: str = ", ") -> str:
+    names = list(dict.fromkeys(map(str, items)))
+    more = len(names) - _MAX_LISTED
+    return separator.join(names[:_MAX_LISTED]) + f" and {more:,} more" * (more > 0)
+
+
+def _budget(line: Line) -> str:
+    known = line.settings
+    return ", ".join(setting_text(name, known[name]) for name in _BUDGET if name in known)
+
+
+def _lack(line: Line, columns: Sequence[str]) -> str:
+    if missing := [name for name in columns if name not in line.cells]:
+        return f"no average, as there is no figure for {_listed(missing)}"
+    targets = [cell.target for cell in line.cells.values()]
+    sides = targets if any(targets) else [cell.source for cell in line.cells.values()]
+    seeds = [set(side.seeds if side else ()) for side in sides]
+    complete = sorted(set.intersection(*seeds))
+    cure = f"; to average those that all have, filter on seed {_listed(complete)}"
+    return "no average, as the domains have different seeds" + cure * bool(complete)
+
+
+def _warnings(lines: Sequence[Line]) -> Iterator[str]:
+    """One note for each kind: the texts differ in their counts, and the cells have them all."""
+    places, texts = defaultdict(list), defaultdict(list)
+    for line in lines:
+        for held_out, cell in line.cells.items():
+            for warning in cell.warnings:
+                code = warning.partition(":")[0]
+                places[code].append(f"{line.label} on {held_out}")
+                texts[code].append(warning)
+    cells = sum(len(line.cells) for line in lines)
+    for code, (first, *others) in texts.items():
+        where = "every cell" if len(set(places[code])) == cells else _listed(places[code], "; ")
+        quoted = first if len(first) <= _MAX_QUOTED else first[:_MAX_QUOTED] + "…"
+        alike = len(set(others) - {first})
+        yield f"† Warning ({where}): {quoted}" + f" (and {alike:,} like it)" * bool(alike)
+
+
+def _citations(lines: Sequence[Line]) -> Iterator[str]:
+    found = [(line.label, each) for line in lines for each in line.published]
+    yield from _shared(
+        (label, f"unlike {each.study}, " + "; ".join(each.differences))
+        for label, each in found
+        if each.differences
+    )
+    tables: dict[str, set[str]] = defaultdict(set)
+    for _, each in found:
+        quoted = filter(None, [*each.cells.values(), each.average])
+        tables[each.citation] |= {figure.table for figure in quoted}
+    for citation, numbers in tables.items():
+        yield f"Published figures: {citation}, table {', '.join(sorted(numbers))}."

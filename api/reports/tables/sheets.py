@@ -1,0 +1,77 @@
+"""A table as plain text in rows and columns, for any format to escape and lay out."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shiftproof.api.reports.tables.shapes import Entry, Line, Quoted, Summary, Table
+
+LEGEND = (
+    "Columns are held-out domains. A figure is the mean over seeds, ± their sample standard "
+    "deviation if there are several; n is seeds × target images. Source is the unweighted mean of "
+    "the source domains' validation splits, which selection also used, and gap is source minus "
+    "target. An interval covers the sampling of images only."
+)
+EMPTY = "No results match these filters."
+_ABSENT = "–"
+
+
+class Sheet(NamedTuple):
+    title: str
+    # Two columns of names, and then the figures.
+    header: list[str]
+    # The rows of each algorithm. The first holds its label.
+    groups: list[list[list[str]]]
+    notes: list[str]
+
+
+def sheet(table: Table) -> Sheet:
+    header = ["algorithm", "figure", *table.held_out, "average"]
+    width = len(header) - (len(table.held_out) == 1)  # the average of one column would repeat it
+    groups = [
+        [["" if at else line.label, *row][:width] for at, row in enumerate(_rows(table, line))]
+        for line in table.lines
+    ]
+    return Sheet(table.title, header[:width], groups, table.notes)
+
+
+def _rows(table: Table, line: Line) -> Iterator[list[str]]:
+    entries = [*map(line.cells.get, table.held_out), line.average]
+    for side in ("target", "source", "gap"):
+        figures: list[Summary | None] = [each and getattr(each, side) for each in entries]
+        if not any(figures):
+            continue
+        marks = ["†" * bool(each and each.warnings and side != "gap") for each in entries]
+        texts = (_spread(table, each) for each in figures)
+        yield [side, *(text + mark for text, mark in zip(texts, marks, strict=True))]
+        if any(each and each.ci_low is not None for each in figures):
+            yield ["95 % interval", *(_interval(table, each) for each in figures)]
+    for study in line.published:
+        quoted = [*map(study.cells.get, table.held_out), study.average]
+        name = f"published {study.role}, {study.study}" + " (see note)" * bool(study.differences)
+        yield [name, *(_spread(table, each) for each in quoted)]
+    yield ["n", *map(_size, entries)]
+
+
+def _number(table: Table, value: float) -> str:
+    return f"{value:z.3f}" if table.metric == "acr" else f"{100 * value:z.1f}"
+
+
+def _spread(table: Table, figure: Summary | Quoted | None) -> str:
+    if figure is None:
+        return _ABSENT
+    centre = _number(table, figure.mean if isinstance(figure, Summary) else figure.value)
+    return centre if figure.std is None else f"{centre} ± {_number(table, figure.std)}"
+
+
+def _interval(table: Table, figure: Summary | None) -> str:
+    if figure is None or figure.ci_low is None or figure.ci_high is None:
+        return ""
+    return f"{_number(table, figure.ci_low)}–{_number(table, figure.ci_high)}"
+
+
+def _size(entry: Entry | None) -> str:
+    if entry is not None and entry.target is not None:
+        return f"{len(entry.target.seeds)} × {entry.target.n:,}"
+    if entry is not None and entry.source is not None:
+        return f"{len(entry.source.seeds)} × {entry.source.n:,} source"
+    return _ABSENT
