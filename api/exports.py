@@ -48,6 +48,7 @@ def _parquet(pages: Pages) -> Iterator[bytes]:
 
     def arrow_type(name: str) -> Any:
         kind = results.c[name].type
+        kind = getattr(kind, "impl", kind)  # under a decorator
         if isinstance(kind, Integer):
             return pyarrow.int64()
         return pyarrow.float64() if isinstance(kind, Double) else pyarrow.string()

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from shiftproof.cli.requirements import parse
 from shiftproof.cli.specs import read_spec
 from shiftproof.cli.sweeps import choices, forecast
 from shiftproof.cli.tables import print_envelopes, print_results
@@ -15,6 +16,8 @@ from shiftproof.cli.watch import label, watch
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.settings import load_settings
+
+NOT_MET = 3
 
 
 def run(
@@ -25,6 +28,14 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list the runs, and what they would reuse.")
     ] = False,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CONDITION",
+            help='Exit with 3 unless every such figure passes: "target.autoattack>=0.4", or '
+            '"target.certified@0.5>=0.3" at one radius. Repeat it for several.',
+        ),
+    ] = None,
 ) -> None:
     """Run a spec and print its results. Ctrl-C cancels it.
 
@@ -34,10 +45,16 @@ def run(
     from shiftproof.cli.workers import LocalWorkers, interrupt_on_termination
 
     settings, document = load_settings(), read_spec(spec)
-    if dry_run:
+    requirements = list(map(parse, require or []))
+    if dry_run or requirements:
         with connect(settings) as client:
             planned = client.dry_run(document)
+        for requirement in requirements:
+            requirement.require_measured_by(planned["runs"])
+    if dry_run:
         print(json.dumps(planned, indent=1) if as_json else "\n".join(forecast(planned)))
+        if requirements:
+            say("The requirements fit this spec. A dry run does not judge them.")
         return
     workers = None
     if settings.url is None:
@@ -75,5 +92,10 @@ def run(
             say(
                 f"{label(each)} {each['status']}" + (f": {each['error']}" if each["error"] else ".")
             )
+    findings = [requirement.judge(experiment["runs"], rows) for requirement in requirements]
+    for finding in findings:
+        say("\n".join(finding.lines))
     if experiment["status"] != "succeeded":
         raise typer.Exit(1)
+    if not all(finding.met for finding in findings):
+        raise typer.Exit(NOT_MET)

@@ -132,9 +132,13 @@ class Client:
         """Its certified-accuracy curves, with their envelopes over σ."""
         return self._all(_path(experiment_id, "certificates"), {})
 
+    def distances(self, experiment_id: str) -> list[Document]:
+        """Each distance between domains, beside the gap in robustness."""
+        return self._all(_path(experiment_id, "distances"), {})
+
     def figures(self, experiment_id: str) -> list[Document]:
         """Those that it has the data for."""
-        return self._all(_path(experiment_id, "figures"), {})
+        return list(self._call("GET", _path(experiment_id, "figures"))["items"])
 
     def figure(self, experiment_id: str, name: str, format: str = "svg") -> bytes:
         """One of `figures`, as `svg`, `png` or `pdf`."""

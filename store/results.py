@@ -53,8 +53,8 @@ class Result(BaseModel):
     metric: str
     value: float
     n: int
-    ci_low: float
-    ci_high: float
+    ci_low: float | None = Field(description="Null for a distance, which has no interval")
+    ci_high: float | None
     warnings: list[str]
     details: dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 from shiftproof.api.reports.tables.shapes import About, Setting
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.recipes import AttackSettings
+from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.store.series import Series, Subject
 
@@ -78,9 +78,9 @@ def _settings(subject: Subject, series: Series) -> dict[str, Any]:
         "max_examples": run.max_examples,
         **recipe.hparams,
     }
-    if not isinstance(asked, AttackSettings):
+    if isinstance(asked, CertificateSettings):
         values |= {name: getattr(asked, name) for name in ("method", "samples", "alpha")}
-    elif subject.metric in ATTACKS.names:
+    elif isinstance(asked, AttackSettings) and subject.metric in ATTACKS.names:
         # An example that fell at one of these stays fallen.
         radii = {asked.epsilon, *asked.epsilons}
         values["smaller_epsilons"] = sum(radius < (subject.epsilon or 0) for radius in radii)

@@ -1,0 +1,140 @@
+"""`run --require`: conditions that an experiment's figures must meet."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isclose
+from typing import NamedTuple
+
+from shiftproof.cli.tables import radius_text
+from shiftproof.cli.watch import label
+from shiftproof.client.http import Document
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.names import match, quoted
+from shiftproof.core.catalogue.numbers import real
+from shiftproof.core.catalogue.smoothings import FIXED
+from shiftproof.core.errors import InputError
+from shiftproof.store.results import MODEL_METRICS
+
+_FORM = re.compile(r"(\w+)\.(\w+) ?(?:@([^<>=]+))?(>=|<=|>|<)([^<>=]+)")
+_OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_MAX_LINES = 10
+
+
+class Finding(NamedTuple):
+    met: bool
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    text: str
+    role: str
+    metric: str
+    # An attack's ε or a certificate's radius. None: every one.
+    at: float | None
+    sign: str
+    threshold: float
+
+    def require_measured_by(self, runs: Sequence[Document]) -> None:
+        """Raises `InputError` unless some run would give a figure to judge."""
+        if any(map(self._radii_owed, runs)):
+            return
+        offers = [_offered(run) for run in runs]
+        if radii := sorted(
+            {r for each in offers for r in each.get(self.metric, []) if r is not None}
+        ):
+            shown = radius_text if self.metric in ATTACKS.names else "{:.10g}".format
+            cure = f"It has {self.metric} at {', '.join(map(shown, radii[:30]))}"
+        else:
+            names = [name for name in MODEL_METRICS if any(name in each for each in offers)]
+            cure = f"It has {', '.join(names)}"
+        raise InputError(
+            f"--require {quoted(self.text)}: the spec gives no such figure. {cure}. Require one "
+            "of those, or add this one to the spec."
+        )
+
+    def judge(self, runs: Sequence[Document], rows: Sequence[Document]) -> Finding:
+        """Met only if every run that owes the figure has given it, and every such row passes."""
+        matching = [
+            row
+            for row in rows
+            if (row["role"], row["metric"]) == (self.role, self.metric)
+            and self._covers(_radius(row))
+        ]
+        given = {(row["run_id"], _radius(row)) for row in matching}
+        faults = [
+            f"{run['dataset']}, {label(run)}: no figure"
+            for run in runs
+            if any((run["id"], radius) not in given for radius in self._radii_owed(run))
+        ]
+        # The one that is furthest from passing comes first.
+        matching.sort(key=lambda row: row["value"], reverse=self.sign.startswith("<"))
+        faults += [_described(row) for row in matching if not self._passes(row["value"])]
+        if faults or not matching:
+            more = [f"and {len(faults) - _MAX_LINES:,} more"] * (len(faults) > _MAX_LINES)
+            details = [*faults[:_MAX_LINES], *more] or ["no figure"]
+            return Finding(False, [f"Not met: {self.text}", *(f"  {each}" for each in details)])
+        count = f"{len(matching):,} figure{'s' * (len(matching) > 1)}"
+        lines = [f"Met by {count}: {self.text}", f"  closest: {_described(matching[0])}"]
+        if codes := {text.partition(":")[0] for row in matching for text in row["warnings"]}:
+            lines.append(f"  with warnings: {', '.join(sorted(codes))}")
+        return Finding(True, lines)
+
+    def _passes(self, value: float) -> bool:
+        return bool(_OPERATORS[self.sign](value, self.threshold))
+
+    def _covers(self, radius: float | None) -> bool:
+        """As far as six digits, which is how radii are printed."""
+        return self.at is None or (radius is not None and isclose(radius, self.at, rel_tol=5e-6))
+
+    def _radii_owed(self, run: Document) -> list[float | None]:
+        return [radius for radius in _offered(run).get(self.metric, []) if self._covers(radius)]
+
+
+def parse(text: str) -> Requirement:
+    try:
+        return _parse(" ".join(text.split()))
+    except InputError as error:
+        raise InputError(f"--require {quoted(text)}: {error}") from None
+
+
+def _parse(text: str) -> Requirement:
+    if not (found := _FORM.fullmatch(text)):
+        raise InputError(
+            "write ROLE.METRIC, one of >=, >, <= and <, and a number, in quotes for the shell: "
+            '"target.autoattack>=0.4", or at one radius "target.certified@0.5>=0.3".'
+        )
+    role, metric, at, sign, number = found.groups()
+    role, metric = match("role", role, ["target", "source"]), match("metric", metric, MODEL_METRICS)
+    if at is not None and metric not in (*ATTACKS.names, "certified"):
+        raise InputError(f"{metric} has no radius. Leave out the @ and its number.")
+    threshold = real(number)
+    if threshold < 0 or (threshold > 1 and metric != "acr"):
+        raise InputError("accuracies run from 0 to 1. For 40 %, write 0.4.")
+    return Requirement(text, role, metric, None if at is None else real(at), sign, threshold)
+
+
+def _offered(run: Document) -> dict[str, list[float | None]]:
+    """The metrics that a run gives, each with its radii."""
+    if attacked := run["evaluate"]:
+        radii = [run["epsilon"], *attacked["epsilons"]]
+        return {"clean": [None], "majority": [None], **dict.fromkeys(attacked["attacks"], radii)}
+    if certified := run["certify"]:
+        others = ("abstained", "acr") if certified["method"] == FIXED else ()
+        return {"certified": certified["radii"], **{name: [None] for name in others}}
+    return {}
+
+
+def _radius(row: Document) -> float | None:
+    radius: float | None = row["radius"] if row["epsilon"] is None else row["epsilon"]
+    return radius
+
+
+def _described(row: Document) -> str:
+    radius = "" if row["radius"] is None else f", radius {row['radius']:.6g}"
+    return (
+        f"{row['dataset']}, {label(row)}{radius}, on {row['environment']}: {row['value']:.4f} "
+        f"(n {row['n']:,}, 95 % interval {row['ci_low']:.3f} to {row['ci_high']:.3f})"
+    )
