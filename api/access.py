@@ -18,6 +18,7 @@ from shiftproof.store import tokens
 from shiftproof.store.database import Database
 
 HEALTH = ("/healthz", "/readyz")
+SESSION = "/ui/session"
 _HOW = "`shiftproof token create NAME` makes one; send it as `Authorization: Bearer TOKEN`."
 
 
@@ -43,12 +44,17 @@ class Guard:
             return self._foreign_host(request) or _foreign_page(request)
         self._access = Access.TOKENS_ONLY
 
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
+        bearer = bearer_token(request)
+        token = request.cookies.get(cookie_name(request)) if bearer is None else bearer
+        if not token:
             return _unknown(f"This service needs a token. {_HOW}")
-        if (holder := tokens.holder(self._database, token.strip())) is None:
+        if (holder := tokens.holder(self._database, token)) is None:
             return _unknown(f"The token is wrong, or has been revoked. {_HOW}")
+        # SameSite is not enough: a page on another port of this host is sent the cookie too.
+        if bearer is None and (foreign := _foreign_page(request)):
+            return foreign
         request.state.token_name = holder.name
+        request.state.read_only = not holder.may_write
         if not holder.may_write and not _only_reads(request):
             return problem(403, "This token is read-only. Use one made without --read-only.")
         return None
@@ -83,6 +89,17 @@ class Guarded:
         await (refusal or self._app)(scope, receive, send)
 
 
+def bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def cookie_name(request: Request) -> str:
+    """Ports share their cookies, and two services on one host must not sign each other out."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"shiftproof_{port}" if port.isascii() and port.isdecimal() else "shiftproof"
+
+
 def document(openapi: dict[str, Any]) -> None:
     openapi["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in openapi["paths"].items():
@@ -102,8 +119,9 @@ def _foreign_page(request: Request) -> Response | None:
 
 
 def _only_reads(request: Request) -> bool:
-    dry_run = (request.scope["path"], request.scope["query_string"])
-    return request.method in ("GET", "HEAD") or dry_run == ("/experiments", b"dry_run=true")
+    path = request.scope["path"]
+    dry_run = (path, request.scope["query_string"]) == ("/experiments", b"dry_run=true")
+    return request.method in ("GET", "HEAD") or dry_run or path == SESSION
 
 
 def _unknown(detail: str) -> Response:

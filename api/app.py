@@ -6,11 +6,12 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
 
 from shiftproof.api import problems
 from shiftproof.api.access import Access, Guard, Guarded, document
 from shiftproof.api.observing import Observed
+from shiftproof.api.pages.browsers import STATIC, ForBrowsers
 from shiftproof.api.routes import (
     catalogue,
     certificates,
@@ -63,14 +64,16 @@ def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> Fas
         summary="Does a model's robustness survive a domain it has never seen?",
         version=version("shiftproof"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         responses=problems.DOCUMENTED,
     )
     app.state.services = services
     app.add_middleware(Guarded, guard)
+    app.add_middleware(ForBrowsers)
     app.add_middleware(Observed, services.registry)
     problems.install(app)
     for module in _ROUTES:
         app.include_router(module.router)
-    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    app.mount(STATIC, StaticFiles(packages=[("shiftproof.api", "static")]))
     return app

@@ -1,0 +1,1 @@
+"""The web pages. The server renders them; scripts only keep them current and send commands."""

@@ -1,0 +1,44 @@
+"""The list of experiments, and the head that every page of one experiment has."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from shiftproof.api.pages.rendering import page
+from shiftproof.api.paging import Cursor
+from shiftproof.api.routes.experiments import Listing, list_experiments
+from shiftproof.api.services import Services, Shared
+from shiftproof.api.views import Experiment
+from shiftproof.store import experiments, workers
+
+router = APIRouter()
+
+_PAGE_SIZE = 20
+
+
+def standing(services: Services, experiment_id: str) -> dict[str, Any]:
+    """What standing.html shows. No run is read but those that a worker has."""
+    stored = experiments.get(services.database, experiment_id, with_runs=False)
+    experiment = Experiment.of(stored, workers.served_datasets(services.database))
+    return {"experiment": experiment, "running": stored.standing.running}
+
+
+@router.get("/")
+def show_experiments(
+    request: Request, services: Shared, cursor: Annotated[Cursor | None, Query()] = None
+) -> Response:
+    query = Listing.model_construct(limit=_PAGE_SIZE, cursor=cursor, runs=False)
+    found = list_experiments(query, services)
+    return page(
+        request, "experiments.html", experiments=found.items, cursor=cursor, older=found.next
+    )
+
+
+@router.get("/ui/experiments/{experiment_id}/standing")
+def show_standing(experiment_id: str, request: Request, services: Shared) -> Response:
+    return page(request, "standing.html", **standing(services, experiment_id))
+
+
+@router.get("/ui/experiments/{experiment_id}/spec")
+def show_spec(experiment_id: str, request: Request, services: Shared) -> Response:
+    return page(request, "spec.html", **standing(services, experiment_id))

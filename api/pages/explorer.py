@@ -1,0 +1,104 @@
+"""The results explorer. Its address holds the filters of /results, and nothing else is kept."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+
+from shiftproof.api.pages import words
+from shiftproof.api.pages.findings import tables
+from shiftproof.api.pages.pager import PageNumber
+from shiftproof.api.pages.rendering import page
+from shiftproof.api.paging import Cursor
+from shiftproof.api.reports.tables.naming import epsilon_text
+from shiftproof.api.services import Shared
+from shiftproof.store import browsing, results
+from shiftproof.store.database import Database
+from shiftproof.store.results import MODEL_METRICS, Filters
+
+router = APIRouter()
+
+_ROWS_A_PAGE = 50
+_MOST_VALUES = 100
+_NEWEST_EXPERIMENTS = 30
+# The filters whose stored values are offered. The others show only when the address has them.
+_OFFERED = (
+    *("dataset", "algorithm", "metric", "held_out", "environment", "backbone", "seed"),
+    *("epsilon", "norm", "train_epsilon", "sigma", "smoothing", "radius", "selection", "origin"),
+)
+_TITLES = {
+    "experiment_id": "Experiment",
+    "epsilon": "Attack ε",
+    "train_epsilon": "Training ε",
+    "sigma": "Noise σ",
+}
+
+
+class ExplorerQuery(Filters):
+    view: Literal["rows", "tables"] = "rows"
+    cursor: Cursor | None = None
+    page: PageNumber = 1
+
+
+class Option(NamedTuple):
+    value: str
+    label: str
+    chosen: bool
+
+
+@router.get("/ui/results")
+def explore(
+    query: Annotated[ExplorerQuery, Query()], request: Request, services: Shared
+) -> Response:
+    typed = {name: request.query_params.getlist(name) for name in Filters.model_fields}
+    facets = _facets(services.database, typed)
+    if query.view == "tables":
+        shown = tables(request, services, query, query.page)
+    else:
+        shown = results.page(services.database, query, _ROWS_A_PAGE, query.cursor)._asdict()
+    filters = [(name, value) for name, values in typed.items() for value in values]
+    return page(
+        request,
+        "explorer.html",
+        **shown,
+        query=query,
+        facets=facets,
+        titles={name: _TITLES.get(name, name.replace("_", " ").capitalize()) for name in facets},
+        filters=filters,
+        shares=set(MODEL_METRICS) - {"acr"},
+        link=lambda path, **more: f"{path}?{urlencode([*filters, *more.items()])}".rstrip("?"),
+    )
+
+
+def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, list[Option]]:
+    specs = browsing.specs(database, typed["experiment_id"], _NEWEST_EXPERIMENTS)
+    labels: dict[str, Mapping[Any, str]] = {
+        "experiment_id": {key: words.title(spec) for key, spec in specs.items()},
+        "role": {role: role for role in ("target", "source")},
+    }
+    for name, values in browsing.values(database, _OFFERED, _MOST_VALUES).items():
+        labels[name] = {value: _label(name, value) for value in values}
+    return {
+        name: _options(name, labels.get(name, {}), typed[name])
+        for name in dict.fromkeys([*labels, *typed])
+        if labels.get(name) or typed[name]
+    }
+
+
+def _label(name: str, value: Any) -> str:
+    if name.endswith("epsilon"):
+        return epsilon_text(value)
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _options(name: str, labels: Mapping[Any, str], typed: Sequence[str]) -> list[Option]:
+    """What was typed ticks the stored values that it means, or else stands for itself."""
+    chosen, unmatched = set(), []
+    for text in dict.fromkeys(typed):
+        meant = labels.keys() & getattr(Filters.model_validate({name: [text]}), name)
+        chosen |= meant
+        if not meant:
+            unmatched.append(Option(text, text, True))
+    known = [Option(str(value), label, value in chosen) for value, label in labels.items()]
+    return known + unmatched

@@ -1,0 +1,79 @@
+"""What an experiment has found: its warnings, tables, distances and figures."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from shiftproof.api.pages.experiments import standing
+from shiftproof.api.pages.pager import PageNumber, Pager
+from shiftproof.api.pages.rendering import page
+from shiftproof.api.paging import Paging
+from shiftproof.api.reports.figures.evidence import Scope
+from shiftproof.api.reports.tables import LEGEND, build_tables, sheet
+from shiftproof.api.routes.distances import DistanceAndGap, list_distances
+from shiftproof.api.routes.figures import FigureQuery, draw_figure, list_figures
+from shiftproof.api.services import Services, Shared
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.errors import InputError
+from shiftproof.store import browsing
+from shiftproof.store.fields import choice
+from shiftproof.store.results import MODEL_METRICS, Filters
+
+router = APIRouter()
+
+Metric = Annotated[str, choice("metric", MODEL_METRICS)]
+
+_TABLES_A_PAGE = 4
+_MOST_DISTANCES = 6
+# The strongest attack first, so that the first figure seen does not flatter.
+_PREFERRED = (*reversed(ATTACKS.names), "certified", "clean")
+
+
+def tables(request: Request, services: Services, filters: Filters, number: int) -> dict[str, Any]:
+    """What tables.html shows."""
+    try:
+        found, refusal = build_tables(services.database, filters), None
+    except InputError as error:
+        found, refusal = [], str(error)
+    pager = Pager(request, number, len(found), _TABLES_A_PAGE, "tables")
+    sheets = list(map(sheet, pager.cut(found)))
+    return {"sheets": sheets, "pager": pager, "legend": LEGEND, "refusal": refusal}
+
+
+@router.get("/ui/experiments/{experiment_id}")
+def show_findings(
+    experiment_id: str,
+    request: Request,
+    services: Shared,
+    metric: Metric | None = None,
+    number: Annotated[PageNumber, Query(alias="page")] = 1,
+) -> Response:
+    head = standing(services, experiment_id)
+    measured = browsing.metrics(services.database, experiment_id)
+    metric = metric or next((name for name in _PREFERRED if name in measured), "clean")
+    filters = Filters(experiment_id=[experiment_id], metric=[metric])
+    distances = _distances(services, experiment_id, metric)
+    return page(
+        request,
+        "findings.html",
+        **head,
+        **tables(request, services, filters, number),
+        metric=metric,
+        metrics=[name for name in MODEL_METRICS if name in measured],
+        warnings=browsing.warnings(services.database, experiment_id),
+        distances=distances[:_MOST_DISTANCES],
+        more_distances=len(distances) > _MOST_DISTANCES,
+        figures=list_figures(experiment_id, Scope(), services).items,
+    )
+
+
+def _distances(services: Services, experiment_id: str, metric: str) -> list[DistanceAndGap]:
+    """Beside the gap that the tables show, if it has one."""
+    found = list_distances(experiment_id, Paging(limit=200), services).items
+    return [each for each in found if each.robustness and each.robustness.metric == metric] or found
+
+
+@router.get("/ui/experiments/{experiment_id}/figures/{name}")
+def show_figure(experiment_id: str, name: str, services: Shared) -> Response:
+    """Unlike the API's, it ignores its query, by which a page makes the browser ask again."""
+    return draw_figure(experiment_id, name, FigureQuery(), services)

@@ -1,0 +1,58 @@
+"""The form that builds a spec. What it offers comes from the catalogue."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from shiftproof.api.pages.rendering import page
+from shiftproof.api.paging import MAX_LIMIT, Paging
+from shiftproof.api.routes.catalogue import list_datasets
+from shiftproof.api.services import Shared
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
+from shiftproof.core.catalogue.backbones import BACKBONES
+from shiftproof.core.catalogue.distances import DEFAULT_MAX_EXAMPLES, DISTANCES
+from shiftproof.core.catalogue.search import SELECTION_METRICS, SELECTIONS
+from shiftproof.core.catalogue.smoothings import METHODS, SMOOTHINGS
+from shiftproof.store import experiments
+from shiftproof.store.spec import Spec
+
+router = APIRouter()
+
+# It needs no download, and no GPU.
+_FIRST_SPEC: dict[str, Any] = {
+    "dataset": "rotated_digits",
+    "held_out": "30",
+    "algorithm": ["erm", "at"],
+    "evaluate": {"attacks": "pgd"},
+}
+_OFFERED = {
+    "algorithms": ALGORITHMS.names,
+    "attacks": ATTACKS.names,
+    "backbones": BACKBONES.names,
+    "distances": DISTANCES,
+    "methods": METHODS,
+    "norms": NORMS,
+    "selection_metrics": SELECTION_METRICS,
+    "selections": SELECTIONS,
+    "smoothings": SMOOTHINGS.names,
+}
+
+
+@router.get("/ui/new")
+def show_form(request: Request, services: Shared, like: str | None = None) -> Response:
+    spec = experiments.get(services.database, like, with_runs=False).spec if like else _FIRST_SPEC
+    datasets = list_datasets(Paging(limit=MAX_LIMIT), services).items
+    about = {each.name: each.description for each in datasets}
+    return page(
+        request,
+        "form.html",
+        spec=spec,
+        usual=Spec.model_construct(dataset=[]),
+        distance_examples=DEFAULT_MAX_EXAMPLES,
+        offered=_OFFERED,
+        domains={each.name: list(each.domains) for each in datasets},
+        absent={each.name: "not on disk" for each in datasets if not each.available},
+        about=about | {each.name: each.description for each in ALGORITHMS},
+        adversarial=[each.name for each in ALGORITHMS if each.adversarial],
+    )

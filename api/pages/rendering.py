@@ -1,0 +1,72 @@
+"""Templates, and the policy under which a browser runs them."""
+
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from shiftproof.api.pages import words
+
+_NOTHING_ELSE = (
+    "default-src 'none'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
+_POLICY = f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'"
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("shiftproof.api"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= words.FILTERS
+    return templates
+
+
+def page(request: Request, template: str, **context: Any) -> HTMLResponse:
+    text = (
+        _templates()
+        .get_template(template)
+        .render(
+            token_name=getattr(request.state, "token_name", None),
+            read_only=getattr(request.state, "read_only", False),
+            **context,
+        )
+    )
+    return HTMLResponse(text, headers=_headers(_POLICY))
+
+
+def lone_page(template: str, status: int, **context: Any) -> HTMLResponse:
+    """One that asks for no other file, since the static files may be refused as well."""
+    style, script = _static("theme.css") + _static("lone.css"), _static("sign-in.js")
+    inline = {"style": Markup(style), "script": Markup(script)}
+    policy = f"{_NOTHING_ELSE}; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:"
+    text = _templates().get_template(template).render(inline | context)
+    return HTMLResponse(text, status, _headers(policy))
+
+
+def _headers(policy: str) -> dict[str, str]:
+    return {
+        "Content-Security-Policy": policy,
+        "Cache-Control": "no-store",
+        "Referrer-Policy": "same-origin",
+    }
+
+
+@cache
+def _static(name: str) -> str:
+    return files("shiftproof.api").joinpath("static", name).read_text("utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

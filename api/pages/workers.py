@@ -1,0 +1,14 @@
+"""The workers' page."""
+
+from fastapi import APIRouter, Request, Response
+
+from shiftproof.api.pages.rendering import page
+from shiftproof.api.services import Shared
+from shiftproof.store import workers
+
+router = APIRouter()
+
+
+@router.get("/ui/workers")
+def list_workers(request: Request, services: Shared) -> Response:
+    return page(request, "workers.html", workers=workers.listed(services.database))

@@ -1,0 +1,36 @@
+// Follows an experiment's events. Its tables are fetched again only when a run has ended.
+import { keepLooking, nudge, refresh } from "./live.js";
+
+const standing = () => document.querySelector("#standing").dataset;
+const { id } = standing();
+const listsRuns = Boolean(document.querySelector("#runs"));
+let drawnFor = standing().ended;
+let stream = null;
+
+// A browser has six connections to a host, so a tab out of view gives its own back.
+function listen() {
+  if (stream?.readyState === EventSource.CLOSED) stream = null;
+  const wanted = "going" in standing() && !document.hidden;
+  if (!wanted) stream?.close();
+  if (!wanted || stream) return;
+  const opened = (stream = new EventSource(`/experiments/${id}/events`));
+  opened.addEventListener("progress", nudge);
+  for (const last of ["end", "deleted", "error"]) {
+    opened.addEventListener(last, () => {
+      opened.close();
+      if (last !== "error") nudge();
+    });
+  }
+}
+
+async function look() {
+  if (!(await refresh(`/ui/experiments/${id}/standing`))) return;
+  const { ended, going } = standing();
+  const stale = ended !== drawnFor || (listsRuns && going !== undefined);
+  if (stale && (await refresh())) drawnFor = standing().ended;
+  listen();
+}
+
+document.addEventListener("visibilitychange", listen);
+listen();
+keepLooking(look, 3);

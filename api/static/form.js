@@ -1,0 +1,138 @@
+// The form. The JSON text is what gets sent; the fields are a view of it.
+import { chip, isAmong, isObject, listOf, show, store } from "./fields.js";
+import { ask, element, problemOf, prose, sleep } from "./service.js";
+
+const form = document.querySelector("#builder");
+const [json, size, send, general] = ["json", "size", "send", "general"].map((id) =>
+  document.getElementById(id),
+);
+const fields = [...form.querySelectorAll("[data-path]")];
+const fieldAt = (path) => fields.find((field) => field.dataset.path === path);
+const domains = JSON.parse(form.dataset.domains);
+const TYPING_MS = 350;
+
+let spec = {};
+let key; // one for each text, so that sending it twice makes one experiment
+let sizing = null;
+let sending = false;
+
+const post = (query, headers = {}) =>
+  ask(`/experiments${query}`, {
+    method: "POST",
+    headers: { "Content-Type": "application/json", ...headers },
+    body: json.value,
+  });
+
+function offerDomains() {
+  const chosen = Object.keys(domains).filter((name) => isAmong(name, spec.dataset));
+  const names = [...new Set(chosen.flatMap((name) => domains[name]))];
+  fieldAt("held_out").querySelector(".chips").replaceChildren(...names.map(chip));
+  return names;
+}
+
+function showFaults(problem) {
+  for (const each of form.querySelectorAll(".fault")) each.replaceChildren();
+  for (const each of form.querySelectorAll("[aria-invalid]")) each.removeAttribute("aria-invalid");
+  if (!problem) return;
+  const faults = problem.errors.length ? problem.errors : [{ field: "", message: problem.detail }];
+  for (const { field: path, message } of faults) {
+    const field = fieldAt(path);
+    const line = element("div", {}, path && `${path}: `, ...prose(message));
+    general.append(line);
+    for (const each of field?.querySelectorAll("input, select") ?? [json]) {
+      each.setAttribute("aria-invalid", "true");
+    }
+    if (!field) continue;
+    const sentence = message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+    field.querySelector(".fault").append(element("span", {}, ...prose(sentence), " "));
+    field.closest("details").open = true;
+    line.replaceChildren(`Check “${field.querySelector("label, legend").textContent}”.`);
+  }
+}
+
+function showSize(plan) {
+  const counts = plan && [plan.runs.length, plan.new_trainings, plan.reused_trainings];
+  size.querySelectorAll("dd").forEach((cell, at) => {
+    cell.textContent = counts?.[at].toLocaleString("en") ?? "–";
+  });
+  size.setAttribute("aria-busy", "false");
+}
+
+/** One dry run at a time, until one has answered for the text as it stands. */
+async function measure() {
+  for (;;) {
+    const text = json.value;
+    await sleep(TYPING_MS);
+    if (text !== json.value) continue;
+    const answer = await post("?dry_run=true");
+    if (!answer) await sleep(2000);
+    if (!answer || text !== json.value) continue;
+    showSize(answer.ok ? JSON.parse(answer.text) : null);
+    showFaults(answer.ok ? null : problemOf(answer));
+    sizing = null;
+    return;
+  }
+}
+
+function changed() {
+  key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  size.setAttribute("aria-busy", "true");
+  sizing ??= measure().then(remember);
+}
+
+const remember = () => history.replaceState({ draft: json.value }, "");
+
+function fromText() {
+  try {
+    const parsed = JSON.parse(json.value);
+    if (isObject(parsed)) spec = parsed;
+  } catch {
+    // The dry run says where the text is broken.
+  }
+  offerDomains();
+  for (const field of fields) show(field, spec);
+}
+
+function fromField(field) {
+  store(field, spec);
+  if (field === fieldAt("dataset")) {
+    const offered = offerDomains();
+    spec.held_out = listOf(spec.held_out).filter((name) => isAmong(name, offered));
+    show(fieldAt("held_out"), spec);
+    store(fieldAt("held_out"), spec);
+  }
+  json.value = format(spec);
+}
+
+/** Indented, with each list of plain values on one line. A string holds no raw line break. */
+const format = (value) =>
+  JSON.stringify(value, null, 2).replace(/\[\n((?: +[^\s{[].*\n)+?) *\]/g, (_, lines) =>
+    `[${lines.trim().split(/\n +/).join(" ")}]`,
+  );
+
+form.addEventListener("input", ({ target }) => {
+  if (target === json) fromText();
+  else fromField(target.closest("[data-path]"));
+  changed();
+});
+
+// Only the button sends: Enter in a field would queue a grid whose size has not been seen.
+form.addEventListener("submit", (event) => event.preventDefault());
+send.addEventListener("click", async () => {
+  if (sending || send.getAttribute("aria-disabled") === "true") return;
+  sending = true;
+  const label = send.textContent;
+  send.textContent = "Sending…";
+  const answer = await post("", { "Idempotency-Key": key });
+  if (answer?.ok) return location.assign(`/ui/experiments/${JSON.parse(answer.text).id}`);
+  const lost = { errors: [], detail: "No answer came. Send it again: it will not be queued twice." };
+  showFaults(answer ? problemOf(answer) : lost);
+  if (answer) form.querySelector("[aria-invalid]")?.focus();
+  [sending, send.textContent] = [false, label];
+  if (!answer) sizing ??= measure();
+});
+
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+json.value = history.state?.draft ?? format(JSON.parse(json.defaultValue));
+fromText();
+changed();

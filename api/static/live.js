@@ -1,0 +1,69 @@
+// Keeps a page current: fetches it again, and patches its [data-live] parts in place, so that
+// focus, selection and scrolling stay where they are.
+import { ask, sleep } from "./service.js";
+
+let requests = 0;
+let shown = 0;
+let wake = () => {};
+
+function patch(node, fresh) {
+  if (node.nodeName !== fresh.nodeName || node.id !== fresh.id) return node.replaceWith(fresh);
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === node.getAttribute(name)) continue; // `open` is the reader's
+    if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  if (node.type === "checkbox") node.checked = fresh.checked;
+
+  const wanted = [...fresh.childNodes];
+  const ids = new Set(wanted.map((child) => child.id));
+  for (const child of [...node.children]) if (child.id && !ids.has(child.id)) child.remove();
+  wanted.forEach((child, at) => {
+    const present = node.childNodes[at];
+    const isNew = child.id && ![...node.children].some((each) => each.id === child.id);
+    if (!present || isNew) node.insertBefore(child, present ?? null);
+    else patch(present, child);
+  });
+  while (node.childNodes.length > wanted.length) node.lastChild.remove();
+}
+
+/** Whether the service answered. */
+export async function refresh(url = location.href) {
+  const [number, address] = [++requests, location.href];
+  const answer = await ask(url);
+  if (!answer) return false;
+  if (number < shown || address !== location.href) return true; // overtaken
+  shown = number;
+  if (!answer.ok) {
+    if (answer.status < 500) location.reload(); // into the page that says why
+    return false;
+  }
+  const fresh = new DOMParser().parseFromString(answer.text, "text/html");
+  for (const part of fresh.querySelectorAll("[data-live]")) {
+    const present = document.getElementById(part.id);
+    if (present) patch(present, part);
+  }
+  return true;
+}
+
+/** Look again at once. */
+export const nudge = () => wake();
+
+/** Call `look` after each nudge, and at least this often, while the page is in view. */
+export async function keepLooking(look, seconds) {
+  const nudged = () => new Promise((resolve) => (wake = resolve));
+  document.addEventListener("visibilitychange", nudge);
+  for (let next = nudged(); ; ) {
+    await Promise.race([next, sleep(1000 * seconds)]);
+    next = nudged();
+    if (document.hidden) continue;
+    const start = performance.now();
+    await look();
+    await sleep(performance.now() - start); // a slow page must not keep the service busy
+  }
+}
