@@ -40,6 +40,10 @@ class Cell(BaseModel):
     search: Fields
     evaluate: Fields | None
     certify: Fields | None
+    distances: Fields | None = Field(
+        None,
+        description="Set if it measures a distance; the fields above then describe the network",
+    )
 
 
 class Reuse(BaseModel):
@@ -197,7 +201,7 @@ def _draw(recipe: Recipe) -> Fields:
 def _cell(run: RunSettings) -> Fields:
     model, measure = vars(run.model), vars(run.measure)
     sample = {"max_examples": run.max_examples}
-    certified = "sigma" in measure
+    certified, distance = "sigma" in measure, "targets" in measure
     return _pick(model, "dataset algorithm backbone held_out seed sigma smoothing") | {
         "epsilon": measure.get("epsilon", model["epsilon"]),
         "train": _pick(model, "steps batch_size image_size weights checkpoint_every hparams"),
@@ -207,7 +211,8 @@ def _cell(run: RunSettings) -> Fields:
             "metric": run.model.selection_metric,
             "searched": run.searched,
         },
-        "evaluate": None if certified else _pick(measure, "attacks epsilons") | sample,
+        "distances": _pick(measure, "metric features targets") | sample if distance else None,
+        "evaluate": None if certified or distance else _pick(measure, "attacks epsilons") | sample,
         "certify": _pick(measure, "samples alpha radii method") | sample if certified else None,
     }
 

@@ -7,12 +7,12 @@ from sqlalchemy import Connection, RowMapping, Table, select
 
 from shiftproof.core.analysis.selection import ranked, read_curve
 from shiftproof.core.catalogue.layout import Contents
-from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.recipes import DistanceSettings, Recipe, RunSettings
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, trainings
 from shiftproof.core.hashing import digest
 from shiftproof.store.database import Database
 from shiftproof.store.keys import Overview
-from shiftproof.store.tables import curves, evaluations, models
+from shiftproof.store.tables import curves, distances, evaluations, models
 
 _KEYS_PER_QUERY = 500
 
@@ -76,7 +76,10 @@ class _Forecaster:
             self._load([winner] if winner else [])
             reuses.append(self._reuses(final))
         model_id = self._model_id(winner) if winner else None
-        measured = self._measured(run, model_id) if model_id else []
+        if isinstance(run.measure, DistanceSettings):
+            measured = self._measured_distances(run, run.measure.targets)
+        else:
+            measured = self._measured(run, model_id) if model_id else []
         children = made if is_sweep(run) else []
         errors = {each.recipe.draw: each.error for each in made if each.error}
         error = errors[0] if len(errors) == run.draws else None
@@ -100,6 +103,11 @@ class _Forecaster:
         query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
         stored = set(self._connection.scalars(query))
         return [domain for lookup, domain in lookups.items() if lookup in stored]
+
+    def _measured_distances(self, run: RunSettings, targets: Sequence[str]) -> list[str]:
+        lookups = {self._overviews[run.model.dataset].distance(run, name): name for name in targets}
+        stored = self._rows(distances, list(lookups))
+        return [target for lookup, target in lookups.items() if lookup in stored]
 
     def _reuses(self, lookup: str) -> bool:
         known = lookup in self._stored or lookup in self._planned

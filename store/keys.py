@@ -7,6 +7,7 @@ from functools import cache
 
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import (
+    DISTANCE_VERSION,
     MEASURING_VERSION,
     TRAINING_VERSION,
     Question,
@@ -43,3 +44,9 @@ class Overview:
         scored = size - size // 5 if domain == run.model.held_out else size // 5
         sample = [domain, self._outline(domain), min(run.max_examples or scored, scored)]
         return digest([MEASURING_VERSION, model_id, sample, question.identifying()])
+
+    def distance(self, run: RunSettings, target: str) -> str:
+        # Only a network that is trained for it depends on which domain the recipe holds out.
+        recipe = run.model.identifying() | ({} if run.trains else {"held_out": None})
+        data = [[self._outline(n), min(run.max_examples or s, s)] for n, s in self.sizes.items()]
+        return digest([DISTANCE_VERSION, recipe, data, run.measure.identifying(), target])

@@ -12,6 +12,7 @@ from shiftproof.core.errors import InputError, about
 from shiftproof.store import choices
 from shiftproof.store.grid import Cell, Grid
 from shiftproof.store.spec import PUBLISHED, Exclusion, Spec
+from shiftproof.store.yardsticks import distance_runs, filled_features
 
 Value = TypeVar("Value")
 
@@ -37,7 +38,16 @@ def plan(spec: Spec) -> Plan:
     with about("exclude"):
         cells = _without([cell for grid in grids.values() for cell in grid.cells()], spec.exclude)
     runs = [grids[cell.dataset].run(cell, weights) for cell in cells]
-    return Plan(_filled(spec, list(grids.values()), weights, runs), runs)
+    filled = _filled(spec, list(grids.values()), weights, runs)
+    if spec.distances is None:
+        del filled["distances"]  # so that an Idempotency-Key from before the field still matches
+        return Plan(filled, runs)
+    filled["distances"]["features"] = filled_features(spec.distances, grids.values())
+    added = distance_runs(spec.distances, grids, cells, weights, MAX_RUNS - len(runs))
+    # Those that train nothing go first, so that missing weights show at once.
+    return Plan(
+        filled, [*(r for r in added if not r.trains), *runs, *(r for r in added if r.trains)]
+    )
 
 
 def _require_small_enough(grids: Sequence[Grid]) -> None:

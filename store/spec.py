@@ -3,14 +3,27 @@
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
 
 from shiftproof.core.catalogue import numbers, smoothings
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, in_order
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.names import fold, unknown
+from shiftproof.core.catalogue.distances import (
+    D_AVG,
+    DEFAULT_MAX_EXAMPLES,
+    DISTANCES,
+    find_features,
+)
+from shiftproof.core.catalogue.names import fold, match, unknown
 from shiftproof.core.catalogue.search import (
     MAX_BATCH_SIZE,
     MAX_DRAWS,
@@ -18,7 +31,18 @@ from shiftproof.core.catalogue.search import (
     SELECTIONS,
 )
 from shiftproof.core.errors import InputError
-from shiftproof.store.fields import Axis, Listed, Name, Real, Section, Text, choice, parsed, whole
+from shiftproof.store.fields import (
+    Axis,
+    Listed,
+    Name,
+    Real,
+    Section,
+    Text,
+    as_name,
+    choice,
+    parsed,
+    whole,
+)
 
 ALL = "all"
 PUBLISHED = "published"
@@ -79,6 +103,35 @@ class Certify(Section):
     max_examples: MaxExamples | None = Field(500, description="Per environment; null for all")
 
 
+_WITH_FEATURES = [name for name in DISTANCES if name != D_AVG]
+
+
+def _features(given: object) -> object:
+    if not isinstance(given, dict):
+        return None if given is None else find_features(as_name(given))
+    return {
+        match("metric", metric, _WITH_FEATURES): find_features(as_name(name))
+        for metric, name in given.items()
+    }
+
+
+class Distances(Section):
+    """How far each held-out domain is from the rest. `d_avg` is added wherever it is defined."""
+
+    metrics: Annotated[
+        Listed[Annotated[str, choice("distance", DISTANCES)]],
+        Field(min_length=1),
+        AfterValidator(lambda names: [name for name in DISTANCES if name in names]),
+    ] = _WITH_FEATURES
+    features: Annotated[str | dict[str, str] | None, BeforeValidator(_features)] = Field(
+        None,
+        description="inception, trained, a pretrained backbone or a model's id; or one per metric",
+    )
+    max_examples: Annotated[int, whole(4, 10_000_000)] | None = Field(
+        DEFAULT_MAX_EXAMPLES, description="Per domain; null for all"
+    )
+
+
 class Exclusion(Section):
     """The runs that match every field given here, in any one of its values."""
 
@@ -121,6 +174,7 @@ class Spec(Section):
     search: Search = Search()
     evaluate: Evaluate = Evaluate()
     certify: Certify = Certify()
+    distances: Distances | None = None
     name: Text | None = None
     tags: Annotated[Listed[Text], Field(max_length=50)] = []
     priority: Annotated[int, whole(-1000, 1000)] = Field(0, description="Higher runs sooner")

@@ -49,6 +49,19 @@ class Moment(TypeDecorator[datetime]):
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
+class _Bound(TypeDecorator[float]):
+    """One end of an interval, or None. The column takes no NULL, and no figure is negative."""
+
+    impl = Double
+    cache_ok = True
+
+    def process_bind_param(self, value: float | None, dialect: Dialect) -> float:
+        return -1.0 if value is None else value
+
+    def process_result_value(self, value: float | None, dialect: Dialect) -> float | None:
+        return None if value == -1 else value
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -72,6 +85,7 @@ def _required(name: str, *kind: Any, **options: Any) -> Column[Any]:
 
 
 Json = JSON().with_variant(JSONB, "postgresql")
+_BOUND = Double().with_variant(_Bound(), "sqlite", "postgresql")
 
 metadata = MetaData(
     naming_convention={
@@ -133,6 +147,19 @@ evaluations = Table(
     _required("artifact", Text),
     _required("created_at", Moment, default=now),
     Column("lookup", Text),
+)
+
+# One target's distance from the other domains.
+distances = Table(
+    "distances",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("lookup", Text, index=True),
+    _required("value", Double),
+    _required("n", Integer),
+    _required("details", Json),
+    _required("warnings", Json),
+    _required("created_at", Moment, default=now),
 )
 
 runs = Table(
@@ -267,8 +294,8 @@ results = Table(
     _required("metric", Text),
     _required("value", Double),
     _required("n", Integer),
-    _required("ci_low", Double),
-    _required("ci_high", Double),
+    _required("ci_low", _BOUND),
+    _required("ci_high", _BOUND),
     _required("warnings", Json),
     _required("details", Json),
     *(Index(None, column, "serial") for column in _FILTERED),

@@ -95,7 +95,7 @@ class Trainer:
         if (outcome := Outcome.of(row)).error:
             return outcome
         (checkpoint,) = (each for each in outcome.curve if each.step == row["selected_step"])
-        return Model(identity, _pinned(recipe), checkpoint, weights, choose_device())
+        return Model(identity, pinned(recipe), checkpoint, weights, choose_device())
 
     def _divergence(self, recipe: Recipe) -> RowMapping | None:
         if self._job.claim.attempt > 1:  # a retry tries again: a faulty GPU may have caused it
@@ -114,7 +114,7 @@ class Trainer:
         row = {"id": identity, "lookup": self.overview.training(recipe)}
         try:
             trained = train(
-                _pinned(recipe), self._material(recipe), choose_device(), progress, bookmark
+                pinned(recipe), self._material(recipe), choose_device(), progress, bookmark
             )
         except DivergedError as error:
             row |= {"id": _diverged(identity), "failure": str(error)}
@@ -122,7 +122,7 @@ class Trainer:
         if recipe.left_out is not None:  # a fold only says which draw and step to choose
             return self._keep_curve(row, trained.curve)
         model = {
-            "recipe": asdict(_pinned(recipe)),
+            "recipe": asdict(pinned(recipe)),
             "classes": self._dataset.contents.classes,
             "selected_step": trained.selected.step,
             "curve": list(map(asdict, trained.curve)),
@@ -138,7 +138,7 @@ class Trainer:
 
     def _identity(self, recipe: Recipe) -> str:
         data = [self._dataset.contents.classes, self._material(recipe).fingerprints]
-        return digest([TRAINING_VERSION, _pinned(recipe).identifying(), *data])
+        return digest([TRAINING_VERSION, pinned(recipe).identifying(), *data])
 
     def _find(self, table: Table, identity: str) -> RowMapping | None:
         return patiently(partial(shelf.find, self._job.database, table, identity))
@@ -148,7 +148,7 @@ def _diverged(identity: str) -> str:
     return digest([identity, "diverged"])
 
 
-def _pinned(recipe: Recipe) -> Recipe:
+def pinned(recipe: Recipe) -> Recipe:
     """With the weights named outright, since timm's default can change between its releases."""
     if recipe.weights != DEFAULT_TAG:
         return recipe

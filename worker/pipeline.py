@@ -1,14 +1,21 @@
 """A claimed run from start to end."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.catalogue.layout import survey
-from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.recipes import DistanceSettings, Recipe, RunSettings
 from shiftproof.core.datasets.base import Dataset, open_dataset
 from shiftproof.core.errors import InputError, ShiftproofError
-from shiftproof.core.progress import divide
+from shiftproof.core.progress import Progress, divide
 from shiftproof.store import runs, sweeps
+from shiftproof.worker import yardsticks
 from shiftproof.worker.choosing import Chooser
 from shiftproof.worker.devices import describe_device
+from shiftproof.worker.distance_rows import Row, defined_rows, measured_rows
+from shiftproof.worker.distances import Surveyor
 from shiftproof.worker.job import Job, StepAsideError
 from shiftproof.worker.measuring import Examiner, measuring_cost
 from shiftproof.worker.models import Trainer
@@ -20,6 +27,9 @@ def perform(job: Job) -> None:
     experiment_id, work = patiently(lambda: runs.assignment(job.database, job.claim))
     if isinstance(work, Recipe):
         _train_child(job, work)
+    elif isinstance(work.measure, DistanceSettings):
+        origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
+        job.succeed([origin | row for row in _measure_distances(job, work, work.measure)])
     else:
         _choose_and_measure(job, experiment_id, work)
 
@@ -66,6 +76,30 @@ def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
     origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
     rows = [origin | row for row in result_rows(run, dataset, choice, evaluations)]
     job.succeed(rows)
+
+
+def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
+    job.note(reused=not run.trains)
+    if asked.features is None:
+        return defined_rows(run, asked)
+    progress: Progress = job.advance
+    if run.trains:
+        dataset = _read(job, run.model)
+        chooser = Chooser(job, run, Trainer(job, dataset))
+        images = sum(min(run.max_examples or n, n) for n in dataset.contents.domains.values())
+        training, progress = divide(progress, [chooser.cost(), images])
+        model = chooser.choose(training).model
+        yardstick = yardsticks.trained(model, run.model.dataset, len(dataset.contents.classes))
+    else:
+        job.begin("loading the feature network")
+        if is_model_id(asked.features):
+            yardstick = yardsticks.stored(job, asked.features, run.model.dataset, asked.metric)
+            job.note(model_id=yardstick.model_id)
+        else:
+            yardstick = yardsticks.pretrained(job, run.model)
+        dataset = _read(job, replace(run.model, image_size=yardstick.recipe.image_size))
+    found = Surveyor(job, run, asked, dataset, yardstick).measure(progress)
+    return measured_rows(run, asked, dataset, yardstick, found)
 
 
 def _read(job: Job, recipe: Recipe) -> Dataset:

@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.smoothings import FIXED
 # figures that the same settings give, so that older work is not reused in place of new.
 TRAINING_VERSION = 1
 MEASURING_VERSION = 2
+DISTANCE_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,24 @@ class CertificateSettings:
         return self.method == FIXED or radius in self.radii
 
 
-Question = AttackSettings | CertificateSettings
+@dataclass(frozen=True)
+class DistanceSettings:
+    metric: str
+    # None for `d_avg`. Under `trained` the run's recipe makes the network, and otherwise only says
+    # which images to read.
+    features: str | None
+    # Each in turn is compared with all the other domains.
+    targets: tuple[str, ...]
+    # The discrepancy's attack.
+    epsilon: float | None = None
+    norm: str | None = None
+
+    def identifying(self) -> dict[str, Any]:
+        """Of one target's distance. On the same network, `fid` and `rfid` are the same work."""
+        return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
+
+
+Question = AttackSettings | CertificateSettings | DistanceSettings
 
 
 @dataclass(frozen=True)
@@ -94,6 +112,10 @@ class RunSettings:
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
     searched: tuple[str, ...] = ()
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.model.algorithm)
 
     @property
     def first_question(self) -> Question:

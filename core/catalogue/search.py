@@ -42,7 +42,7 @@ def is_sweep(run: RunSettings) -> bool:
 
 def trainings(run: RunSettings) -> list[Recipe]:
     """Each draw, or under `leave_one_out` each draw's folds."""
-    draws = [drawn(run, draw) for draw in range(run.draws)]
+    draws = [drawn(run, draw) for draw in range(run.draws if run.trains else 0)]
     if run.model.selection != LEAVE_ONE_OUT:
         return draws
     sources = [name for name in DATASETS[run.model.dataset].domains if name != run.model.held_out]
