@@ -1,6 +1,6 @@
 """What a figure shows, as plain values."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
@@ -31,6 +31,8 @@ class Trace:
     y_intervals: Sequence[Span] = ()
     # The positions along a line that get a marker.
     marked: Sequence[int] = ()
+    # Written beside the points, where there is room.
+    tags: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Panel:
     guide: Literal["diagonal", "zero"] | None = None
     # Names for x = 0, 1, 2, …
     categories: Sequence[str] = ()
+    # Names for some values of x, along the top.
+    top_ticks: Mapping[float, str] = field(default_factory=dict)
 
 
 class Picture(NamedTuple):

@@ -118,6 +118,7 @@ def against_epsilon(evidence: Evidence) -> Chart:
 def training(evidence: Evidence) -> Chart:
     chart, names = Chart(in_pairs=True), Names(evidence.runs)
     trained = list({run.model_id: run for run in evidence.runs}.values())
+    trained.sort(key=lambda run: run.recipe.sigma is not None)  # the other figures' colours
     for place, runs in _legible(chart, names, trained, MOST_PANELS // 3).items():
         query = select(models.c.id, models.c.curve, models.c.selected_step)
         query = query.where(models.c.id.in_([run.model_id for run in runs]))

@@ -57,19 +57,19 @@ def render(chart: Chart, title: str, notes: Sequence[str], file_format: str) -> 
 def compose(chart: Chart, title: str, notes: Sequence[str]) -> Figure:
     looks = _looks(chart)
     legend = _legend(chart, looks)
-    longest = max((len(str(each.get_label())) for each in legend), default=1)
-    legend_columns = max(1, min(len(legend), 100 // (longest + 8)))
+    widths = [len(str(each.get_label())) + 8 for each in legend] or [1]
+    legend_columns = len(widths) if sum(widths) <= 110 else max(1, 110 // max(widths))
     footer = textwrap.wrap(" ".join(notes), 115)
     count = len(chart.panels)
     columns = 3 if count > 4 and count != 8 and not chart.in_pairs else min(count, 2)
     rows = ceil(count / columns) if count else 0
     heights = [
         0.35,
-        rows * {0: 0, 1: 4.2, 2: 2.6, 3: 2.2}[columns] + 1.7 * len(chart.strips),
-        1.2 * _LINE * ceil(len(legend) / legend_columns),
+        rows * {0: 0, 1: 4.2, 2: 2.6, 3: 2.2}[columns] + 1.85 * len(chart.strips),
+        1.2 * _LINE * ceil(len(legend) / legend_columns) + 0.12,
         _LINE * len(footer),
     ]
-    heights = [max(0.1, each) for each in heights]
+    heights = [max(0.05, each) for each in heights]
     figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
     head, body, key, foot = figure.subfigures(4, 1, height_ratios=heights, hspace=0)
     head.text(0.01, 0.45, title, size=12, weight="bold", va="center")
@@ -128,24 +128,39 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], lett
     if panel.guide == "diagonal":
         axes.axline((0, 0), slope=1, color=_FAINT, linewidth=1, zorder=1)
         axes.set_box_aspect(1)
+        axes.set(xticks=range(0, 101, 20), yticks=range(0, 101, 20))
     elif panel.guide == "zero":
         axes.axhline(0, color=_FAINT, linewidth=1, zorder=1)
+    _draw_tags(axes, panel)
     lines = (textwrap.fill(line, letters) for line in panel.title.split("\n"))
     axes.set_title("\n".join(lines))
     axes.set(xlabel=textwrap.fill(panel.x_label, letters), ylabel=panel.y_label)
     axes.set(xlim=_padded(panel.x_range), ylim=_padded(panel.y_range))
+    if panel.top_ticks:
+        top = axes.secondary_xaxis("top")
+        top.set_xticks(list(panel.top_ticks), list(panel.top_ticks.values()), size=7.5)
+        top.set_frame_on(False)
     if panel.categories:
         names = list(map(_printable, panel.categories))
         slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(range(len(names)), names, **slanted if max(map(len, names)) > 2 else {})
         axes.grid(visible=False, axis="x")
-    else:
+    elif panel.x_range is None:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+
+
+def _draw_tags(axes: Axes, panel: Panel) -> None:
+    """Only for a point that stands clear of the others, so that no name can be misread."""
+    points = [each for trace in panel.traces for each in zip(trace.x, trace.y, strict=True)]
+    for trace in panel.traces:
+        for tag, x, y in zip(trace.tags, trace.x, trace.y, strict=False):
+            if sum(abs(x - other[0]) < 6 and abs(y - other[1]) < 3 for other in points) == 1:
+                axes.annotate(tag, (x, y), (5, -9), textcoords="offset points", size=7.5)
 
 
 def _draw_strips(body: SubFigure, strips: Sequence[Strip]) -> None:
     for row, strip in zip(body.subfigures(len(strips), squeeze=False)[:, 0], strips, strict=True):
-        row.suptitle(strip.heading or " ", x=0.01, ha="left", size=9)
+        row.suptitle(strip.heading or " ", x=0.01, y=0.95, ha="left", size=9)
         # Two examples, and a gutter between them.
         cells = row.add_gridspec(1, 7, width_ratios=[1, 1, 1, 0.15, 1, 1, 1])
         for at, picture in enumerate(strip.pictures):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
@@ -14,7 +15,12 @@ from shiftproof.api.services import Services
 from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import AttackSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.recipes import (
+    AttackSettings,
+    CertificateSettings,
+    Recipe,
+    RunSettings,
+)
 from shiftproof.store.experiments import RUN_SETTINGS, find
 from shiftproof.store.fields import Real, Section, Text, choice, parsed
 from shiftproof.store.results import Filters
@@ -64,6 +70,8 @@ class Reading(NamedTuple):
     source: Estimate
     # By role: each evaluation's id, and its number of examples.
     evaluations: Mapping[str, Mapping[str, int]]
+    # By role: what always answering the commonest class would score, under any attack.
+    guessing: Mapping[str, float]
 
     @property
     def gap(self) -> Estimate:
@@ -104,6 +112,16 @@ class Evidence:
         )
 
     @cached_property
+    def certified(self) -> list[Reading]:
+        """Each run at the middle one of its radii, a choice that no result has a say in."""
+        return [
+            each
+            for each in self.of("certified")
+            if isinstance(asked := each.run.settings.measure, CertificateSettings)
+            and each.radius == asked.radii[len(asked.radii) // 2]
+        ]
+
+    @cached_property
     def clean(self) -> dict[str, Reading]:
         """By model."""
         return {each.run.model_id: each for each in self.of("clean")}
@@ -134,6 +152,8 @@ def _choose_runs(connection: Connection, evidence: Evidence) -> None:
             if cell.status != Status.SUCCEEDED:
                 lacking += 1
                 continue
+            if "targets" in cell.settings["measure"]:  # a distance, which `distances` reads
+                continue
             if len(evidence.runs) >= MOST_RUNS or rows >= MOST_ROWS:
                 evidence.notes.append(
                     f"Only the grid's first {len(evidence.runs):,} runs are read."
@@ -150,6 +170,8 @@ def _matches(
     settings: Mapping[str, Any], wanted: Mapping[str, set[Any]], epsilons: list[float]
 ) -> bool:
     model, measure = settings["model"], settings["measure"]
+    if "targets" in measure:
+        return True
     if any(model[name] not in {None, *values} for name, values in wanted.items()):
         return False
     if not epsilons or "epsilon" not in measure:
@@ -159,23 +181,28 @@ def _matches(
 
 def _row_count(run: RunSettings) -> int:
     asked = run.measure
+    each = len(asked.radii) if isinstance(asked, CertificateSettings) else 2
     if isinstance(asked, AttackSettings):
-        each = 2 + len(asked.attacks) * (1 + len(asked.epsilons))
-    else:
-        each = len(asked.radii)
+        each += len(asked.attacks) * (1 + len(asked.epsilons))
     return each * len(DATASETS[run.model.dataset].domains)
 
 
 def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
     names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
-    query = select(*(results.c[name] for name in names.split()))
+    majority = results.c.details["majority"].as_float().label("majority")
+    query = select(*(results.c[name] for name in names.split()), majority)
     query = query.where(results.c.run_id.in_([run.id for run in chosen]))
     by_run: dict[str, dict[str, list[Row[Any]]]] = defaultdict(lambda: defaultdict(list))
-    metrics = {"clean", "majority", "certified", *ATTACKS.names}
+    guesses: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    metrics = {"clean", "certified", *ATTACKS.names}
     for row in connection.execute(query.order_by(results.c.serial)):
         if row.metric in metrics:
             by_run[row.run_id][row.setting_id].append(row)
+        # A run with attacks has a row for it, and a certificate has it in its details.
+        if (guess := row.value if row.metric == "majority" else row.majority) is not None:
+            guesses[row.run_id][row.role][row.evaluation_id] = guess
     for run in chosen:
+        guessing = {role: fmean(own.values()) for role, own in guesses[run.id].items()}
         for setting_id, rows in by_run[run.id].items():
             sides = {role: [r for r in rows if r.role == role] for role in ("target", "source")}
             if not all(sides.values()):
@@ -187,7 +214,7 @@ def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
             ids = {role: {r.evaluation_id: r.n for r in side} for role, side in sides.items()}
             first = rows[0]
             radius = first.epsilon if first.radius is None else first.radius
-            yield Reading(run, first.metric, radius, setting_id, target, source, ids)
+            yield Reading(run, first.metric, radius, setting_id, target, source, ids, guessing)
 
 
 def _once(readings: list[Reading]) -> list[Reading]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shiftproof.api.reports.figures import curves, examples, points
+from shiftproof.api.reports.figures import curves, distances, examples, points
 from shiftproof.api.reports.figures.chart import Chart
 from shiftproof.api.reports.figures.evidence import Evidence
 from shiftproof.core.catalogue.names import Registry
@@ -40,8 +40,8 @@ FIGURES = Registry(
     Kind(
         "transfer",
         "Source against target robustness",
-        "Each point is one model, with 95 % intervals. A point below the diagonal is less robust "
-        "on its held-out domain than on its sources.",
+        "Each point is one model, with 95 % intervals and, where there is room, the name of its "
+        "held-out domain. Below the diagonal, it is less robust there than on its sources.",
         ATTACK_NEEDED,
         lambda evidence: evidence.robust,
         points.transfer,
@@ -69,10 +69,21 @@ FIGURES = Registry(
         "Certified accuracy against radius",
         "The share of examples on which the smoothed classifier is right and certified to each "
         "radius: a lower bound. The envelope is the best σ at each radius, and no one classifier. "
-        "Where a curve has markers, sampling stopped early and it understates between them.",
+        "A curve ends in a cliff at the largest radius that its samples can certify. "
+        "Where it has markers, sampling stopped early and it understates between them.",
         "It needs a finished run with a sigma, such as [0.25, 0.5].",
         lambda evidence: evidence.of("certified"),
         curves.certified,
+    ),
+    Kind(
+        "distance",
+        "Distance against robustness gap",
+        "Each point is one model: how far its held-out domain is from the sources, and its source "
+        "minus its target robustness, with a 95 % interval. The distances have no interval.",
+        "It needs a finished run with an attack or a sigma, and distances, such as "
+        "{metrics: [fid, rfid]}.",
+        distances.relations,
+        distances.against_gap,
     ),
     Kind(
         "classes",

@@ -27,6 +27,8 @@ def norm_name(run: Run) -> str:
 
 
 def threat(reading: Reading) -> str:
+    if reading.metric == "certified":
+        return f"certified to {reading.run.recipe.smoothing} radius {reading.radius:.4g}"
     return f"{attack_name(reading.metric)}, {norm_name(reading.run)} ε {number(reading.radius)}"
 
 

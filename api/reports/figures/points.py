@@ -8,8 +8,8 @@ from shiftproof.api.reports.figures.evidence import Evidence, Reading
 from shiftproof.api.reports.figures.labels import Names, threat
 
 MOST_METHODS = 16
-# Beyond this many points in a panel, their intervals would hide them.
-_MOST_BARS = 40
+# Beyond this many points in a panel, their intervals or names would hide them.
+_MOST_BARS, MOST_TAGS = 40, 12
 
 
 def transfer(evidence: Evidence) -> Chart:
@@ -44,6 +44,7 @@ def _scatter(evidence: Evidence, across: Callable[[Reading], Estimate], x_label:
                 [100 * each.target.value for each in own],
                 x_intervals=[span(across(each)) for each in own if bars],
                 y_intervals=[span(each.target) for each in own if bars],
+                tags=[each.run.recipe.held_out for each in own if len(readings) <= MOST_TAGS],
             )
             for series, own in grouped(readings, method).items()
         ]

@@ -1,0 +1,105 @@
+"""Does robustness, attacked or certified, carry over from the sources to the target?"""
+
+from shiftproof.api.reports.figures.chart import grouped
+from shiftproof.api.reports.figures.evidence import Evidence, Reading
+from shiftproof.api.reports.figures.labels import Names, threat
+from shiftproof.api.reports.report import wording
+from shiftproof.api.reports.report.wording import NO_DATA, Answer, counted, extent, in_points
+
+_INTERVALS = (
+    "In percent, with 95 % intervals. The gap is source minus target, and n counts the target's "
+    "images. Where there is no true gap, about one interval in twenty still excludes 0."
+)
+
+
+def has_robustness(reading: Reading) -> bool:
+    """Always answering the commonest class is robust too, so that is the mark to beat."""
+    return reading.source.low > reading.guessing["source"]
+
+
+def attacked(evidence: Evidence) -> Answer:
+    if not evidence.robust:
+        advice = "No finished run was attacked. Add evaluate: {attacks: [pgd]} to the spec."
+        return Answer(NO_DATA, [advice])
+    caveat = "Each figure is an upper bound: a stronger attack may lower it."
+    if evidence.attack != "autoattack":
+        caveat += " AutoAttack was not run; add it to evaluate.attacks before you publish."
+    return _answer(evidence, evidence.robust, "robust", caveat)
+
+
+def certified(evidence: Evidence) -> Answer:
+    if not evidence.certified:
+        return Answer(
+            NO_DATA, ["No finished run was certified. Add sigma: [0.25, 0.5] to the spec."]
+        )
+    caveat = (
+        "These are lower bounds for the smoothed classifiers, which are other models than those "
+        "attacked. Each is read at the middle one of its radii; the figure has the rest."
+    )
+    return _answer(evidence, evidence.certified, "certified", caveat)
+
+
+def _answer(evidence: Evidence, readings: list[Reading], kind: str, caveat: str) -> Answer:
+    names = Names(evidence.runs)
+    settings = list(grouped(readings, lambda each: each.setting_id).values())
+    settings.sort(key=lambda own: not any(map(has_robustness, own)))
+    lines = [
+        [
+            names.model(each.run),
+            threat(each),
+            *map(wording.percent, (each.source, each.target)),
+            wording.difference(each.gap),
+            f"{each.target.n:,}",
+        ]
+        for own in settings
+        for each in own
+    ]
+    header = ["Model", "Measure", "Source", "Target", "Gap", "n"]
+    return Answer(
+        _verdict(readings, kind),
+        [*wording.few([_sentence(names, own) for own in settings]), caveat],
+        [wording.listing(f"{kind.capitalize()} accuracy of each model", header, lines, _INTERVALS)],
+    )
+
+
+def _verdict(readings: list[Reading], kind: str) -> str:
+    robust = list(filter(has_robustness, readings))
+    if not robust:
+        return (
+            f"There is nothing to carry over: no model's {kind} accuracy on its sources clearly "
+            "beats guessing the commonest class."
+        )
+    kept = sum(each.target.low > each.guessing["target"] for each in robust)
+    dropped = sum(each.gap.sign > 0 for each in robust)
+    if not kept:
+        opening = "No" if dropped == len(robust) else "It is not shown"
+    elif kept < len(robust):
+        opening = "Only in part"
+    else:
+        opening = "Yes, with a drop" if dropped else "Yes, as far as these samples show"
+    verdict = (
+        f"{opening}. Of the {counted(len(robust), 'model')} whose {kind} accuracy clearly beats "
+        f"guessing on the sources, it also does so on the target for {kept or 'none'}, and it is "
+        f"clearly lower there for {dropped or 'none'}."
+    )
+    if not dropped:
+        largest = max(each.gap.high for each in robust)
+        verdict += f" A drop of up to {100 * largest:.1f} points is not ruled out." * (largest > 0)
+    return verdict
+
+
+def _sentence(names: Names, own: list[Reading]) -> str:
+    run = own[0].run
+    subject = f"{names.method(run)} on {run.recipe.dataset} ({threat(own[0])})"
+    source, target = extent(e.source.value for e in own), extent(e.target.value for e in own)
+    scores = f"{subject} scores {source} on the sources and {target} on the target"
+    if len(own) > 1:
+        scores += f", over {len(own)} models"
+    if not any(map(has_robustness, own)):
+        guess = extent(each.guessing["source"] for each in own)
+        return f"{scores}. Guessing scores {guess} on the sources, so its gap says little."
+    widest = max(own, key=lambda each: each.gap.value)
+    place = names.seeded(f"with {widest.run.recipe.held_out} held out", widest.run)
+    noise = "" if widest.gap.sign else ", which is within noise"
+    which = "Its largest gap" if len(own) > 1 else "Its gap"
+    return f"{scores}. {which}, {place}, is {in_points(widest.gap)}{noise}."

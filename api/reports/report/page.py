@@ -1,0 +1,97 @@
+"""Put the answers, figures and tables into one HTML page that loads nothing else."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from importlib.metadata import version
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from shiftproof.api.reports.figures.evidence import Evidence, Scope, gather
+from shiftproof.api.reports.figures.kinds import FIGURES
+from shiftproof.api.reports.report import carrying, predicting, ranking, record
+from shiftproof.api.reports.report.wording import MOST_LINES
+from shiftproof.api.reports.tables import LEGEND, Sheet, Table, build_tables, sheet
+from shiftproof.api.services import Services
+from shiftproof.core.errors import InputError
+from shiftproof.store import experiments
+from shiftproof.store.results import Filters
+from shiftproof.store.tables import now
+
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_MOST_TABLES = 12
+
+_QUESTIONS = (
+    (
+        "Does source robustness carry over to the target?",
+        carrying.attacked,
+        ["transfer", "epsilon"],
+    ),
+    ("Does the better source model stay the better one?", ranking.answer, []),
+    ("Do certificates transfer?", carrying.certified, ["certified"]),
+    ("Does the distance between domains predict the drop?", predicting.answer, ["distance"]),
+)
+_TEMPLATES = Environment(
+    loader=PackageLoader("shiftproof.api.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_report(services: Services, experiment_id: str) -> str:
+    stored = experiments.get(services.database, experiment_id, with_runs=False)
+    evidence = gather(services, experiment_id, Scope())
+    with services.database.read() as connection:
+        trust = {
+            "warnings": record.warnings(connection, evidence),
+            "unfinished": record.unfinished(connection, experiment_id),
+            "provenance": record.provenance(connection, experiment_id),
+        }
+    # As images, so that nothing in a figure can act on the page, and their ids cannot clash.
+    drawn = {
+        kind.name: b64encode(kind.draw(evidence, "svg")).decode()
+        for kind in FIGURES
+        if kind.has_data(evidence)
+    }
+    sheets, omitted = _sheets(evidence)
+    placed = {name for _, _, names in _QUESTIONS for name in names}
+    return _TEMPLATES.get_template("report.html").render(
+        **trust,
+        policy=POLICY,
+        experiment=stored,
+        counts={status: count for status, count in stored.standing.counts.items() if count},
+        notes=evidence.notes,
+        questions=[(text, answer(evidence), names) for text, answer, names in _QUESTIONS],
+        kinds=FIGURES,
+        drawn=drawn,
+        further=[name for name in FIGURES.names if name not in placed],
+        sheets=sheets,
+        omitted=omitted,
+        legend=LEGEND,
+        models=record.models(evidence),
+        spec=yaml.safe_dump(
+            stored.spec, sort_keys=False, allow_unicode=True, default_flow_style=None
+        ),
+        written=now(),
+        version=version("shiftproof"),
+    )
+
+
+def _sheets(evidence: Evidence) -> tuple[list[Sheet], bool]:
+    """The tables of what the answers rest on, and whether any had to be left out."""
+    try:
+        tables = list(_tables(evidence))
+    except InputError:  # too many rows for one answer
+        return [], True
+    sheets = [sheet(table) for table in tables[:_MOST_TABLES]]
+    omitted = len(tables) > _MOST_TABLES or any(len(each.groups) > MOST_LINES for each in sheets)
+    return [each._replace(groups=each.groups[:MOST_LINES]) for each in sheets], omitted
+
+
+def _tables(evidence: Evidence) -> Iterator[Table]:
+    for readings in (evidence.robust, evidence.of("clean"), evidence.certified):
+        if settings := sorted({each.setting_id for each in readings}):
+            filters = Filters(experiment_id=[evidence.experiment_id], setting_id=settings)
+            yield from build_tables(evidence.services.database, filters)

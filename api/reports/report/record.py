@@ -1,0 +1,101 @@
+"""What a reader needs to trust an experiment, and to repeat it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from shiftproof.api.reports.figures.evidence import Evidence
+from shiftproof.api.reports.figures.labels import Names, number
+from shiftproof.api.reports.report.wording import MOST_LINES, counted, listing
+from shiftproof.api.reports.tables import Sheet
+from shiftproof.core.catalogue.distances import DISTANCES
+from shiftproof.store.attempts import Ending
+from shiftproof.store.tables import Status, attempts, results, runs
+
+_MOST_NAMED, _MOST_READ, _LONGEST_TEXT = 3, 2000, 600
+
+
+def warnings(connection: Connection, evidence: Evidence) -> list[tuple[str, str, str]]:
+    """Each kind's code, one of its texts, and where it fired."""
+    names = Names(evidence.runs)
+    labels = {run.id: names.model(run) for run in evidence.runs}
+    found = select(results.c.run_id, results.c.warnings).order_by(results.c.serial)
+    distances = _distance_rows(found, evidence).add_columns(results.c.details["label"].as_string())
+    rows = [
+        *(
+            (labels[run], own)
+            for run, own in connection.execute(found.where(results.c.run_id.in_(labels)))
+        ),
+        *((label, own) for _, own, label in connection.execute(distances)),
+    ]
+    places: dict[str, dict[str, None]] = defaultdict(dict)
+    texts: dict[str, dict[str, None]] = defaultdict(dict)
+    for label, own in rows:
+        for warning in own:
+            code, _, text = warning.partition(":")
+            places[code][label] = texts[code][text.strip()] = None
+    listed = []
+    for code, (first, *alike) in texts.items():
+        named, more = list(places[code])[:_MOST_NAMED], len(places[code]) - _MOST_NAMED
+        text = _short(first) + f" (and {len(alike):,} like it)" * bool(alike)
+        listed.append((code, text, " · ".join(named + [f"{more:,} more"] * (more > 0))))
+    return listed
+
+
+def _distance_rows(query: Select[*tuple[Any, ...]], evidence: Evidence) -> Select[*tuple[Any, ...]]:
+    own = results.c.experiment_id == evidence.experiment_id
+    return query.where(own, results.c.metric.in_(DISTANCES)).limit(_MOST_READ)
+
+
+def unfinished(connection: Connection, experiment_id: str) -> list[tuple[str, str, str]]:
+    """The first runs that have not succeeded, the failed ones before the rest."""
+    query = select(runs.c.settings, runs.c.status, runs.c.error)
+    query = query.where(runs.c.experiment_id == experiment_id, runs.c.parent_id.is_(None))
+    query = query.where(runs.c.status != Status.SUCCEEDED)
+    query = query.order_by(runs.c.status != Status.FAILED, runs.c.serial).limit(MOST_LINES)
+    return [
+        (_described(settings), status, _short(error or ""))
+        for settings, status, error in connection.execute(query)
+    ]
+
+
+def _described(settings: Mapping[str, Any]) -> str:
+    model, measure = settings["model"], settings["measure"]
+    if "targets" in measure:
+        return f"the distance {measure['metric']} on {model['dataset']}"
+    text = "{algorithm}, {backbone}, seed {seed}; {dataset}, held out {held_out}".format_map(model)
+    if "sigma" in measure:
+        return f"{text}; {measure['smoothing']} σ {number(measure['sigma'])}"
+    return f"{text}; ε {number(measure['epsilon'])}"
+
+
+def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, list[str]]]:
+    """Every value that its successful attempts recorded. Host names stay out of a shared file."""
+    query = select(attempts.c.provenance, runs.c.dataset).join(runs, runs.c.id == attempts.c.run_id)
+    query = query.where(attempts.c.experiment_id == experiment_id)
+    query = query.where(attempts.c.outcome == Ending.SUCCEEDED).order_by(attempts.c.serial)
+    facts: dict[str, dict[str, None]] = defaultdict(dict)
+    rows = connection.execute(query.limit(_MOST_READ)).all()
+    for recorded, dataset in rows:
+        known = recorded or {}
+        if fingerprint := known.get("data_fingerprint"):
+            facts[f"Fingerprint of {dataset}"][fingerprint] = None
+        if device := known.get("device"):
+            facts["Device"][", ".join(f"{name} {value}" for name, value in device.items())] = None
+        for name, version in known.get("versions", {}).items():
+            facts[name][version] = None
+    if len(rows) == _MOST_READ:
+        facts["Read from"][f"the first {counted(_MOST_READ, 'attempt')}"] = None
+    return [(name, list(values)) for name, values in facts.items()]
+
+
+def models(evidence: Evidence) -> Sheet:
+    names = Names(evidence.runs)
+    lines = {run.model_id: [names.model(run), run.model_id] for run in evidence.runs}
+    return listing("Models", ["Model", "Id"], list(lines.values()))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
