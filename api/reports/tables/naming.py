@@ -22,8 +22,8 @@ _MAX_NAMED = 3
 
 
 def epsilon_text(epsilon: float) -> str:
-    """As it would be typed: 0.1, but 4/255."""
-    return min(f"{epsilon:.6g}", f"{epsilon * 255:.6g}/255", key=len)
+    """As it would be typed: 0.1, but 4/255. Radii that are close must not look the same."""
+    return min(f"{epsilon:.12g}", f"{epsilon * 255:.12g}/255", key=len)
 
 
 def about(subject: Subject, sample: Series) -> About:

@@ -13,9 +13,10 @@ _MAX_QUOTED = 400
 
 def notes(lines: Sequence[Line], columns: Sequence[str], domains: Sequence[str]) -> list[str]:
     partial = f"The average covers {len(columns)} of the dataset's {len(domains)} domains."
+    averaged = len(columns) > 1 and any(line.average for line in lines)
     return [
         *_shared((line.label, _budget(line)) for line in lines),
-        *([partial] if 1 < len(columns) < len(domains) else []),
+        *([partial] if averaged and len(columns) < len(domains) else []),
         *_shared((line.label, _lack(line, columns)) for line in lines if line.average is None),
         *_warnings(lines),
         *_citations(lines),
