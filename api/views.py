@@ -202,7 +202,8 @@ def _cell(run: RunSettings) -> Fields:
     model, measure = vars(run.model), vars(run.measure)
     sample = {"max_examples": run.max_examples}
     certified, distance = "sigma" in measure, "targets" in measure
-    return _pick(model, "dataset algorithm backbone held_out seed sigma smoothing") | {
+    return _pick(model, "dataset algorithm backbone seed sigma smoothing") | {
+        "held_out": model["held_out"] if run.trains else "",
         "epsilon": measure.get("epsilon", model["epsilon"]),
         "train": _pick(model, "steps batch_size image_size weights checkpoint_every hparams"),
         "search": {

@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shiftproof.core.library import AttackReport, CertificateReport, certify, evaluate
+    from shiftproof.core.toys import ColoredToyCase, GaussianToyCase, colored_toy, gaussian_toy
 
-__all__ = ["AttackReport", "CertificateReport", "certify", "evaluate"]
+__all__ = [
+    "AttackReport",
+    "CertificateReport",
+    "ColoredToyCase",
+    "GaussianToyCase",
+    "certify",
+    "colored_toy",
+    "evaluate",
+    "gaussian_toy",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -19,4 +29,5 @@ def __getattr__(name: str) -> Any:
     from shiftproof.core.errors import require_numeric_stack
 
     require_numeric_stack()
-    return getattr(import_module("shiftproof.core.library"), name)
+    module = "toys" if "toy" in name.lower() else "library"
+    return getattr(import_module(f"shiftproof.core.{module}"), name)

@@ -1,58 +1,20 @@
 """An experiment's distances, and the robustness that they might predict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, RowMapping, func, select
 
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import (
     DISTANCES,
-    RFID,
-    is_model_id,
-    is_robust,
-    not_robust,
 )
-from shiftproof.core.catalogue.recipes import DistanceSettings, Recipe, RunSettings
-from shiftproof.core.errors import InputError
-from shiftproof.store import shelf
 from shiftproof.store.database import Database
-from shiftproof.store.experiments import RECIPE, find
-from shiftproof.store.tables import models, results
+from shiftproof.store.experiments import find
+from shiftproof.store.tables import results
 
 _ROBUSTNESS = (*ATTACKS.names, "certified")
-
-
-def require_usable(model_id: str, recipe: Recipe, dataset: str, metric: str) -> None:
-    """Whether a stored model can be the feature network."""
-    if metric == RFID and not is_robust(recipe):
-        raise not_robust(f"model {model_id} ({recipe.algorithm})")
-    takes, given = DATASETS[recipe.dataset].channels, DATASETS[dataset].channels
-    if takes < given:
-        raise InputError(
-            f"the images of {dataset} have {given} colour channels, and model {model_id} takes "
-            f"{takes}. Give a model that was trained on images like them.",
-            field="distances.features",
-        )
-
-
-def require_models(database: Database, runs: Iterable[RunSettings]) -> None:
-    """Refuse at submission what the worker would refuse later."""
-    asked = {
-        (run.measure.features, run.model.dataset, run.measure.metric): None
-        for run in runs
-        if isinstance(run.measure, DistanceSettings)
-    }
-    for features, dataset, metric in asked:
-        if features is None or not is_model_id(features):
-            continue
-        if (row := shelf.find(database, models, features)) is None:
-            raise InputError(
-                f"there is no model {features}. GET /models lists them.", field="distances.features"
-            )
-        require_usable(features, RECIPE.validate_python(row["recipe"]), dataset, metric)
 
 
 class Robustness(NamedTuple):

@@ -26,6 +26,7 @@ from shiftproof.core.catalogue.search import is_sweep, trainings
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store import attempts, keys
 from shiftproof.store.database import Database
+from shiftproof.store.feature_models import require_models
 from shiftproof.store.paging import fetch_page
 from shiftproof.store.plan import MAX_RUNS, Plan
 from shiftproof.store.standing import Standing, standing
@@ -62,6 +63,7 @@ def run_status(run: RowMapping, children: Sequence[RowMapping]) -> Status:
 
 def create(database: Database, plan: Plan, idempotency_key: str | None = None) -> str:
     """Queue the plan's runs. A key that was seen before gives that experiment's id instead."""
+    require_models(database, plan.runs)
     new = {"id": _new_id(), "spec": plan.spec, "idempotency_key": idempotency_key}
     shared = {"experiment_id": new["id"], "priority": plan.spec["priority"]}
     rows = [shared | row for run in plan.runs for row in _rows(run)]

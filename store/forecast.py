@@ -11,6 +11,7 @@ from shiftproof.core.catalogue.recipes import DistanceSettings, Recipe, RunSetti
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, trainings
 from shiftproof.core.hashing import digest
 from shiftproof.store.database import Database
+from shiftproof.store.feature_models import require_models
 from shiftproof.store.keys import Overview
 from shiftproof.store.tables import curves, distances, evaluations, models
 
@@ -44,6 +45,7 @@ class RunForecast:
 def forecast(
     database: Database, runs: Sequence[RunSettings], contents: Mapping[str, Contents]
 ) -> list[RunForecast]:
+    require_models(database, runs)
     with database.read() as connection:
         forecaster = _Forecaster(connection, contents)
         return forecaster.runs(runs)

@@ -131,6 +131,14 @@ class Distances(Section):
         DEFAULT_MAX_EXAMPLES, description="Per domain; null for all"
     )
 
+    @field_validator("features")
+    @classmethod
+    def _name_listed_metrics(cls, given: object, info: ValidationInfo) -> object:
+        for metric in given if isinstance(given, dict) else ():
+            if metric not in info.data.get("metrics", DISTANCES):
+                raise InputError(f"{metric} is not among the metrics. List it, or leave it out.")
+        return given
+
 
 class Exclusion(Section):
     """The runs that match every field given here, in any one of its values."""

@@ -6,6 +6,7 @@ Distances are compared across held-out domains, so one network must measure them
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.distances import (
     D_AVG,
@@ -79,6 +80,12 @@ def _of_dataset(
         features = _features(asked, metric, grid)
         if metric == RFID and features != TRAINED and not is_model_id(features):
             raise not_robust(features)
+        if (metric, features) == (DISCREPANCY, INCEPTION):
+            raise InputError(
+                "discrepancy attacks its network, and Inception withstands no attack. Give each "
+                "metric its own, as in {fid: inception, discrepancy: trained}.",
+                field="distances.features",
+            )
         if features == TRAINED:
             recipe = _own_network(metric, grid, cells, weights)
         else:
@@ -93,23 +100,35 @@ def _own_network(metric: str, grid: Grid, cells: Sequence[Cell], weights: Weight
     """A model that the grid trains anyway, if one suits; otherwise a twin trained by `at`."""
     robust = [cell for cell in cells if cell.algorithm in ROBUST_ALGORITHMS and cell.epsilon]
     plain = [cell for cell in cells if cell.algorithm not in ROBUST_ALGORITHMS]
-    if suited := (plain or cells) if metric == FID else robust:
-        cell = suited[0]
-    elif epsilon := next(filter(None, grid.epsilons), None):
-        cell = cells[0]._replace(algorithm="at", epsilon=epsilon)
-        algorithms = [*grid.spec.algorithm, "at"]
-        grid = Grid(grid.spec.model_copy(update={"algorithm": algorithms}), grid.dataset)
-    else:
-        raise InputError(
-            f"{metric} needs a robust network, and none can be trained at epsilon 0. Give a "
-            "larger epsilon, or a stored model's id.",
-            field="distances.features",
-        )
+    cell = ((plain if metric == FID else robust) or cells)[0]
     # Where the domains lie in a row, a network that lacks the middle one has seen both ends.
     middle = grid.held_out[(len(grid.held_out) - 1) // 2]
     recipe = grid.run(cell._replace(held_out=middle, smoothing=None, sigma=None), weights).model
-    folded = recipe.selection == LEAVE_ONE_OUT
-    return replace(recipe, selection=SOURCE_VALIDATION) if folded else recipe
+    if recipe.selection == LEAVE_ONE_OUT:
+        recipe = replace(recipe, selection=SOURCE_VALIDATION)
+    return recipe if metric == FID or robust else _robust_twin(recipe, grid)
+
+
+def _robust_twin(recipe: Recipe, grid: Grid) -> Recipe:
+    """On the recipe's schedule and not `at`'s own, since the stored spec fills that one in."""
+    if not (epsilon := next(filter(None, grid.epsilons), None)):
+        raise InputError(
+            "rfid and discrepancy need a robust network, and none can be trained at epsilon 0. "
+            "Give a larger epsilon, or a stored model's id.",
+            field="distances.features",
+        )
+    digits = grid.dataset.digits
+    common = {each.name for each in ALGORITHMS["erm"].hparams(digits)}
+    hparams = {each.name: each.default for each in ALGORITHMS["at"].hparams(digits)}
+    hparams |= {name: value for name, value in recipe.hparams.items() if name in common}
+    return replace(
+        recipe,
+        algorithm="at",
+        hparams=hparams,
+        selection_metric="robust",
+        epsilon=epsilon,
+        norm=grid.spec.norm,
+    )
 
 
 def _reading(grid: Grid, features: str | None) -> Recipe:

@@ -1,6 +1,7 @@
 """The feature network of a run that measures distances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
@@ -9,14 +10,15 @@ from typing import Any
 from torch import nn
 
 from shiftproof.core.analysis.selection import Checkpoint, read_curve
+from shiftproof.core.catalogue.backbones import TIMM_PREFIX
 from shiftproof.core.catalogue.distances import INCEPTION
 from shiftproof.core.catalogue.recipes import Recipe
 from shiftproof.core.distances import inception
 from shiftproof.core.distances.features import Channels
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.store.distances import require_usable
 from shiftproof.store.experiments import RECIPE
+from shiftproof.store.feature_models import require_usable
 from shiftproof.store.tables import models
 from shiftproof.worker.devices import choose_device
 from shiftproof.worker.job import Job
@@ -48,24 +50,31 @@ def pretrained(job: Job, recipe: Recipe) -> Yardstick:
             return nn.Sequential(Channels(3), inception.build(weights))
 
         return Yardstick(inception.WEIGHTS, "Inception-v3", recipe, standard)
-    recipe = pinned(recipe)
-    name = f"{recipe.backbone.removeprefix('timm:').partition('.')[0]}.{recipe.weights}"
-    blueprint = Blueprint(recipe.backbone, 3, recipe.image_size, 2, recipe.weights)
+    with _own_cure(recipe):
+        recipe = pinned(recipe)
+    name = f"{recipe.backbone.removeprefix(TIMM_PREFIX).partition('.')[0]}.{recipe.weights}"
 
     def download() -> nn.Module:
-        try:
+        with _own_cure(recipe):
+            blueprint = Blueprint(recipe.backbone, 3, recipe.image_size, 2, recipe.weights)
             return _featurizer(Classifier(blueprint))
-        except ShiftproofError as error:
-            if not isinstance(cause := error.__cause__, Exception) or "weights" not in str(error):
-                raise
-            # Its own cure, train.weights, does not apply to a feature network.
-            raise ShiftproofError(
-                f"The feature network {name} could not be had from huggingface.co or its local "
-                f"cache ({type(cause).__name__}). Give the worker access to it, or set "
-                "distances.features to another, such as timm:resnet18.a1_in1k or trained."
-            ) from error
 
     return Yardstick(name, name, recipe, download)
+
+
+@contextmanager
+def _own_cure(recipe: Recipe) -> Iterator[None]:
+    """A backbone's errors advise on `train.weights`, which does not choose a feature network."""
+    try:
+        yield
+    except ShiftproofError as error:
+        if "train.weights" not in str(error):
+            raise
+        cause = str(error).partition(". ")[0]
+        raise ShiftproofError(
+            f"{cause}. Give the worker these weights, or set distances.features to others than "
+            f"{recipe.backbone}'s, as in timm:resnet18.a1_in1k, or to trained."
+        ) from error
 
 
 def stored(job: Job, model_id: str, dataset: str, metric: str) -> Yardstick:

@@ -17,7 +17,7 @@ from shiftproof.core.progress import Progress
 from shiftproof.core.subject import examined
 
 # Inception enlarges a digit a hundredfold, so the images' own size says little about a chunk's.
-_CPU_CHUNK, _GPU_CHUNK = 16, 256
+_CPU_CHUNK, _GPU_CHUNK = 8, 256
 # Adding to a scatter matrix costs much the same for few features as for this many.
 _FEATURES_PER_UPDATE = 512
 # A covariance then takes 128 MiB, and a worker holds one for each domain.

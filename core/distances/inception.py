@@ -34,7 +34,7 @@ def read_weights(data_root: Path) -> bytes:
     path = data_root / "weights" / f"{WEIGHTS}.pth"
     cure = (
         f"Download {URL} to weights/ under SHIFTPROOF_DATA on every worker, and retry. Or set "
-        "distances.features to another network, such as resnet18, whose figure is not FID."
+        "distances.features to trained or to a pretrained backbone, whose figure is not FID."
     )
     try:
         content = path.read_bytes()
