@@ -9,6 +9,7 @@ from rich.table import Table
 
 from shiftproof.cli.terminal import out, printable
 from shiftproof.client.http import Document
+from shiftproof.core.catalogue.distances import DISTANCES
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -29,16 +30,32 @@ def radius_text(epsilon: float) -> str:
 
 
 def print_results(rows: list[Document]) -> None:
+    accuracies = [row for row in rows if row["metric"] not in DISTANCES]
     runs = [
         part
-        for run in _grouped(rows, lambda row: row["run_id"]).values()
+        for run in _grouped(accuracies, lambda row: row["run_id"]).values()
         for part in _by_radius(run)
     ]
     for title, comparable in sorted(_grouped(runs, _title).items()):
         print_table(title, _table(comparable))
-    if rows:
+    if accuracies:
         out.print("Under each target figure: its 95 % interval over the n examples.", style="dim")
+    _print_distances([row for row in rows if row["metric"] in DISTANCES])
     _print_warnings(rows)
+
+
+def _print_distances(rows: list[Document]) -> None:
+    for setting in _grouped(rows, lambda row: row["setting_id"]).values():
+        table, first = new_table("held out"), setting[0]
+        for heading in ("seed", "n", "distance"):
+            table.add_column(heading, justify="right")
+        for row in setting:
+            size = str(row["n"] or "–")  # d_avg reads no image
+            table.add_row(row["held_out"], str(row["seed"]), size, f"{row['value']:.4g}")
+        title = f"{first['dataset']}, from the source domains\n{first['details']['label']}"
+        if first["epsilon"] is not None:
+            title += f", {first['norm']} ε {radius_text(first['epsilon'])}"
+        print_table(title, table)
 
 
 def _by_radius(run: list[Document]) -> list[list[Document]]:
@@ -135,6 +152,8 @@ def _interval(row: Document) -> str:
 
 def _print_warnings(rows: list[Document]) -> None:
     def place(row: Document) -> str:
+        if row["metric"] in DISTANCES:
+            return f"{row['details']['label']} on {row['environment']}"
         twin = "" if row["sigma"] is None else f" {row['smoothing']} σ {row['sigma']:g}"
         return f"{row['algorithm']}{twin} on {row['environment']}"
 

@@ -12,6 +12,7 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.core.catalogue.names import fold
 from shiftproof.core.catalogue.search import SELECTIONS
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
@@ -23,7 +24,7 @@ from shiftproof.store.spec import ALL
 from shiftproof.store.tables import results
 
 MODEL_METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
-METRICS = (*MODEL_METRICS, "fid", "rfid", "discrepancy", "d_avg")
+METRICS = (*MODEL_METRICS, *DISTANCES)
 _EXPORT_PAGE = 5000
 
 

@@ -27,7 +27,7 @@ from support.samples import quick_spec
 PACS = list(DATASETS["pacs"].domains)
 HOSTILE = (
     r"\input{absent} $x^2_y$ 100% & #1 ~ {[* <img src=x> | `a` **b** [c](d) &amp; www.a.invalid"
-    ' "é ñ ü ß ő" 猫 🙂 \u202e\x1b\n\n\\end{longtable} ^^5c'
+    ' "é ñ ü ß ő" 猫 🙂 \u202e\x1b\n\n\\end{document} ^^5c'
 )
 
 
@@ -90,12 +90,13 @@ def test_cells_equal_those_of_pandas_and_a_repeat_counts_once(api, database):
 
 @one_database
 def test_real_runs_give_the_cells_intervals_and_comparisons_of_their_outcomes(api, complete):
-    spec = quick_spec(algorithm=["erm", "vrex"], seed=[0, 1], train={"steps": 12})
+    spec = quick_spec(algorithm=["erm", "vrex"], train={"steps": 8}, sigma=0.1)
     spec["evaluate"] |= {"attacks": ["fgsm"], "max_examples": 8}
+    spec["certify"] |= {"radii": [0.05], "samples": 40, "alpha": 0.05}
     complete(spec)
-    certified = {"algorithm": "erm", "seed": 0, "sigma": 0.25, "certify": {"radii": [0]}}
-    complete(quick_spec(**certified, train={"steps": 2}, evaluate={"attacks": []}))
-    assert check_against_pandas(api) == (3 * 2 + 1) * 2 * 3
+    complete(spec | {"algorithm": "erm", "seed": 1, "sigma": None})
+    assert tables(api)[0]["lines"][0]["average"]["gap"]["seeds"] == [0, 1]
+    assert check_against_pandas(api) == (3 + 1) * 2 * 2 * 3
 
     for table in tables(api, seed=0):
         for figure in (line["cells"]["30"]["target"] for line in table["lines"]):
@@ -104,12 +105,11 @@ def test_real_runs_give_the_cells_intervals_and_comparisons_of_their_outcomes(ap
 
     values = rows_of(api).set_index(["metric", "environment", "seed", "algorithm"])["value"]
     compared = api.get("/comparisons?algorithm=vrex&algorithm=erm").json()["items"]
-    assert len(compared) == 2 * 6
+    assert len(compared) == 3 * 6
     for each in compared:
-        assert [paired["seed"] for paired in each["seeds"]] == [0, 1], each["summary"]
-        for paired in each["seeds"]:
-            own = values.sort_index()[each["metric"], int(each["environment"]), paired["seed"]]
-            assert (paired["first"], paired["second"]) == (own["vrex"], own["erm"])
+        (paired,) = each["seeds"]
+        own = values.sort_index()[each["metric"], int(each["environment"]), 0]
+        assert (paired["first"], paired["second"]) == (own["vrex"], own["erm"])
 
 
 @one_database
@@ -213,7 +213,7 @@ def test_latex_compiles_with_any_text(api, database, tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=300)
         log = (tmp_path / f"{name}.log").read_text("latin-1")
         assert done.returncode == 0, log[-2000:]
-        assert "Missing character" not in log
+        assert not any(each in log for each in ("Missing character", "Overfull", "too large"))
     source = text(api, "latex", dataset="colored_mnist")
     assert r"algorithm & figure & +90\% & +80\% & $-$90\% & average \\" in source
     assert r"\'{e} \~{n}" in source

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from shiftproof.api.views import _cell
-from shiftproof.cli import run, workers
+from shiftproof.cli import run, tables, workers
 from shiftproof.cli.main import app
 from shiftproof.cli.requirements import parse
 from shiftproof.core.errors import InputError
@@ -135,3 +135,12 @@ def test_results_and_table_print_what_the_api_answers(command, api, database, tm
     assert command("results", "--seed", "x", "--output", str(file)).exception.status == 422
     assert file.read_bytes() == api.get(f"/results?{query}&format=csv").content
     assert command("table", "mistyped").exception.status == 404
+
+
+def test_run_prints_a_distance_under_its_label_and_not_as_an_accuracy(capsys):
+    distance = row(0, "fid", 12.3456) | {"ci_low": None, "ci_high": None, "setting_id": "a"}
+    tables.print_results([distance | {"details": {"label": "Fréchet distance (resnet18)"}}])
+    printed = capsys.readouterr().out
+    assert "Fréchet distance (resnet18)" in printed
+    assert ["30", "0", "9", "12.35"] in map(str.split, printed.splitlines())
+    assert "%" not in printed

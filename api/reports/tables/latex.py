@@ -11,10 +11,9 @@ _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage{lmodern}
 % The tables need only these:
-\usepackage{array,booktabs,longtable}
+\usepackage{array,booktabs}
 \setlength{\parindent}{0pt}
-\begin{document}
-\small"""
+\begin{document}"""
 _WORDS = {
     "\\": "textbackslash",
     "~": "textasciitilde",
@@ -45,13 +44,16 @@ _SYMBOLS = {
     **{character: f"$\\{word}$" for character, word in _MATHS.items()},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_NAME = r">{\raggedright\arraybackslash}p{0.14\linewidth}"
+_WRAPPED = r">{\raggedright\arraybackslash}p{0.16\linewidth}"
+_SHORT_LABEL = 26
+# A longer table goes on in another float. longtable would do that by itself, but after one pass
+# its headings stand over the wrong columns.
+_ROWS_PER_PAGE = 32
 
 
 def latex(tables: Sequence[Table]) -> str:
-    body = [line for table in tables for line in _lines(sheet(table))]
-    closing = _escaped(LEGEND if tables else EMPTY)
-    return "\n".join([_PREAMBLE, *body, "", closing, r"\end{document}", ""])
+    pages = "\n\\clearpage\n".join("\n".join(_lines(sheet(table))) for table in tables)
+    return "\n".join([_PREAMBLE, pages or _escaped(EMPTY), "", r"\end{document}", ""])
 
 
 def _escaped(text: str) -> str:
@@ -69,23 +71,33 @@ def _character(character: str) -> str:
     letter, *marks = unicodedata.normalize("NFD", character)
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return f"{{[U+{ord(character):04X}]}}"  # pdflatex's fonts lack it
+    return rf"{{[U+{ord(character):04X}]\allowbreak}}"  # pdflatex's fonts lack it
 
 
 def _lines(table: Sheet) -> Iterator[str]:
-    def row(cells: list[str]) -> str:
-        # A figure's hyphen is a minus, as is that of a domain such as -90%.
-        signed = [*cells[:2], *("−" + each[1:] if each[:1] == "-" else each for each in cells[2:])]
-        return " & ".join(map(_escaped, signed)) + r" \\"
-
-    yield ""
-    yield rf"\begin{{longtable}}{{{_NAME}{_NAME}{'r' * (len(table.header) - 2)}}}"
-    yield rf"\caption{{{_escaped(table.title)}}} \\"
-    yield from (r"\toprule", row(table.header), r"\endfirsthead")
-    yield from (r"\toprule", row(table.header), r"\endhead")
-    for group in table.groups:
-        yield r"\midrule"
-        yield from map(row, group)
-    yield from (r"\bottomrule", r"\end{longtable}", r"{\footnotesize\raggedright")
-    yield from (rf"{_escaped(note)}\par" for note in table.notes)
+    per_page = max(1, _ROWS_PER_PAGE // max(map(len, table.groups)))
+    for start in range(0, len(table.groups), per_page):
+        yield r"\clearpage" if start else ""
+        title = table.title + " (continued)" * bool(start)
+        yield from _float(title, table.header, table.groups[start : start + per_page])
+    yield r"{\footnotesize\raggedright"
+    yield from (rf"{_escaped(note)}\par" for note in [*table.notes, LEGEND])
     yield "}"
+
+
+def _float(title: str, header: list[str], groups: list[list[list[str]]]) -> Iterator[str]:
+    labels = "l" if all(len(group[0][0]) <= _SHORT_LABEL for group in groups) else _WRAPPED
+    yield from (r"\begin{table}[!ht]", r"\centering\footnotesize")
+    yield rf"\caption{{{_escaped(title)}}}\smallskip"
+    yield rf"\begin{{tabular}}{{{labels}l{'r' * (len(header) - 2)}}}"
+    yield from (r"\toprule", _row(header))
+    for group in groups:
+        yield r"\midrule"
+        yield from map(_row, group)
+    yield from (r"\bottomrule", r"\end{tabular}", r"\end{table}")
+
+
+def _row(cells: list[str]) -> str:
+    # A figure's hyphen is a minus, as is that of a domain such as -90%.
+    signed = [*cells[:2], *("−" + each[1:] if each[:1] == "-" else each for each in cells[2:])]
+    return " & ".join(map(_escaped, signed)) + r" \\"
