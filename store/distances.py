@@ -1,10 +1,9 @@
 """An experiment's distances, and the robustness that they might predict."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, RowMapping, func, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.distances import (
@@ -15,6 +14,10 @@ from shiftproof.store.experiments import find
 from shiftproof.store.tables import results
 
 _ROBUSTNESS = (*ATTACKS.names, "certified")
+# Serials begin at 1.
+_NO_ROW = 0
+
+Where = ColumnElement[bool]
 
 
 class Robustness(NamedTuple):
@@ -38,75 +41,73 @@ def pairings(
     database: Database, experiment_id: str, first: int, limit: int
 ) -> tuple[list[Pairing], int | None]:
     """A page of them, and the position of the next."""
-    own = select(results).where(results.c.experiment_id == experiment_id).order_by(results.c.serial)
+    own = results.c.experiment_id == experiment_id
+    measured = select(results).where(own, results.c.metric.in_(DISTANCES))
     settings = defaultdict(list)
-    pairs: list[tuple[list[RowMapping], str | None]] = []
+    pairs: list[tuple[list[RowMapping], int]] = []
     with database.read() as connection:
         find(connection, experiment_id)
-        for row in connection.execute(own.where(results.c.metric.in_(DISTANCES))).mappings():
+        for row in connection.execute(measured.order_by(results.c.serial)).mappings():
             settings[row["setting_id"]].append(row)
-        measures = _measures(connection, experiment_id) if settings else {}
+        firsts = _first_rows(connection, own) if settings else {}
         total = 0
         for rows in settings.values():
-            suited: Sequence[str | None] = measures.get(
-                (rows[0]["dataset"], rows[0]["epsilon"]), []
-            )
-            suited = suited or [None]
+            suited = firsts.get((rows[0]["dataset"], rows[0]["epsilon"]), [_NO_ROW])
             wanted = suited[max(first - total, 0) : max(first + limit - total, 0)]
-            pairs += [(rows, setting_id) for setting_id in wanted]
+            pairs += [(rows, serial) for serial in wanted]
             total += len(suited)
-        found = {
-            setting_id: _robustness(connection, experiment_id, setting_id)
-            for setting_id in {setting_id for _, setting_id in pairs if setting_id}
-        }
-    page = [Pairing(rows, *found.get(each or "", (None, {}, []))) for rows, each in pairs]
+        query = select(results).where(results.c.serial.in_({serial for _, serial in pairs}))
+        measures = {row["serial"]: row for row in connection.execute(query).mappings()}
+        shown = own & results.c.setting_id.in_([row["setting_id"] for row in measures.values()])
+        robustness, warnings = _robustness(connection, shown), _warnings(connection, shown)
+    page = []
+    for rows, serial in pairs:
+        measure = measures.get(serial)
+        setting_id = measure["setting_id"] if measure else ""
+        page.append(Pairing(rows, measure, robustness[setting_id], warnings.get(setting_id, [])))
     return page, first + limit if first + limit < total else None
 
 
-def _measures(
-    connection: Connection, experiment_id: str
-) -> dict[tuple[str, float | None], list[str]]:
-    """The settings of robustness by dataset: all under None, and the attacks by their ε too."""
-    columns = (results.c.dataset, results.c.epsilon, results.c.setting_id)
+def _first_rows(connection: Connection, own: Where) -> dict[tuple[str, float | None], list[int]]:
+    """Of each setting of robustness, by dataset: all under None, and attacks under their ε too."""
+    first = func.min(results.c.serial)
     query = (
-        select(*columns)
-        .where(results.c.experiment_id == experiment_id, results.c.metric.in_(_ROBUSTNESS))
-        .group_by(*columns)
-        .order_by(func.min(results.c.serial))
+        select(results.c.dataset, results.c.epsilon, first)
+        .where(own, results.c.metric.in_(_ROBUSTNESS))
+        .group_by(results.c.dataset, results.c.epsilon, results.c.setting_id)
+        .order_by(first)
     )
-    measures = defaultdict(list)
-    for dataset, epsilon, setting_id in connection.execute(query):
+    serials = defaultdict(list)
+    for dataset, epsilon, serial in connection.execute(query):
         for key in {None, epsilon}:
-            measures[dataset, key].append(setting_id)
-    return measures
+            serials[dataset, key].append(serial)
+    return serials
 
 
-def _robustness(
-    connection: Connection, experiment_id: str, setting_id: str
-) -> tuple[RowMapping | None, dict[str, Robustness], list[str]]:
-    own = (results.c.experiment_id == experiment_id) & (results.c.setting_id == setting_id)
-    sides = (results.c.held_out, results.c.role)
+def _robustness(connection: Connection, shown: Where) -> dict[str, dict[str, Robustness]]:
+    """By setting, and by held-out domain."""
+    side = (results.c.setting_id, results.c.held_out, results.c.role)
     # Runs that share a model can repeat a figure.
     once = (
-        select(*sides, results.c.seed, func.avg(results.c.value).label("value"))
-        .where(own)
-        .group_by(*sides, results.c.seed, results.c.environment)
+        select(*side, results.c.seed, func.avg(results.c.value).label("value"))
+        .where(shown)
+        .group_by(*side, results.c.seed, results.c.environment)
         .subquery()
     )
-    means = select(
-        once.c.held_out, once.c.role, func.avg(once.c.value), func.count(once.c.seed.distinct())
-    ).group_by(once.c.held_out, once.c.role)
-    found = {(held_out, role): rest for held_out, role, *rest in connection.execute(means)}
-    robustness = {
-        held_out: Robustness(found[held_out, "source"][0], mean, seeds)
-        for (held_out, role), (mean, seeds) in found.items()
-        if role == "target" and (held_out, "source") in found
-    }
-    # One of each kind, since many quote a count that differs from row to row.
-    warnings = {
-        text.partition(":")[0]: text
-        for listed in connection.scalars(select(results.c.warnings).where(own))
-        for text in listed
-    }
-    measure = connection.execute(select(results).where(own).limit(1)).mappings().first()
-    return measure, robustness, list(warnings.values())
+    keys = (once.c.setting_id, once.c.held_out, once.c.role)
+    query = select(*keys, func.avg(once.c.value), func.count(once.c.seed.distinct()))
+    means = {tuple(row[:3]): row[3:] for row in connection.execute(query.group_by(*keys))}
+    found: dict[str, dict[str, Robustness]] = defaultdict(dict)
+    for (setting_id, held_out, role), (mean, seeds) in means.items():
+        if role == "target" and (source := means.get((setting_id, held_out, "source"))):
+            found[setting_id][held_out] = Robustness(source[0], mean, seeds)
+    return found
+
+
+def _warnings(connection: Connection, shown: Where) -> dict[str, list[str]]:
+    """For each setting, one of each kind: many quote a count that differs from row to row."""
+    query = select(results.c.setting_id, results.c.warnings).where(shown).distinct()
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for setting_id, listed in connection.execute(query):
+        found[setting_id] |= {text.partition(":")[0]: text for text in listed}
+    return {setting_id: sorted(kinds.values()) for setting_id, kinds in found.items()}

@@ -97,7 +97,7 @@ def add_distances(database, experiment_id, features, values, **columns):
 
 def test_each_distance_is_correlated_with_each_settings_gap(api, database):
     spec = quick_spec(held_out="all", algorithm=["erm", "at"], seed=[0, 1])
-    experiment_id = record(database, spec, accuracy)
+    experiment_id = record(database, spec, accuracy, warnings=["oracle: it looked"])
     path = f"/experiments/{experiment_id}/distances"
     assert api.get(path).json() == {"items": [], "next": None}
     measured = {"one": [9, 4, 1, 2, 7, 8], "two": [3, 3, 5, 1, 0, 4]}
@@ -109,6 +109,7 @@ def test_each_distance_is_correlated_with_each_settings_gap(api, database):
     paired = [(i["distance"]["features"], (i["robustness"] or {}).get("algorithm")) for i in items]
     assert paired == [("one", "erm"), ("one", "at"), ("two", "erm"), ("two", "at"), ("far", None)]
     assert items[0]["correlation"] == {"n": 6, "pearson": None, "spearman": None}
+    assert items[0]["robustness"]["warnings"] == ["oracle: it looked"]
     assert items[4]["correlation"] == {"n": 0, "pearson": None, "spearman": None}
 
     by_seed = {}
@@ -129,6 +130,9 @@ def test_each_distance_is_correlated_with_each_settings_gap(api, database):
             "pearson": pytest.approx(scipy.stats.pearsonr(known, gaps)[0]),
             "spearman": pytest.approx(scipy.stats.spearmanr(known, gaps)[0]),
         }
+
+    stored = api.get("/results", params={"metric": "fid"}).json()["items"]
+    assert {row["ci_low"] for row in stored} == {None}
 
     first = api.get(path, params={"limit": 3}).json()
     rest = api.get(path, params={"limit": 3, "cursor": first["next"]}).json()

@@ -36,6 +36,7 @@ def short_fits(shortcuts):
     shortcuts.setattr("shiftproof.core.distances.discrepancy._STEPS", 5)
 
 
+@one_database
 def test_a_finished_spec_gains_distances_with_nothing_done_twice(api, complete, monkeypatch):
     spec = tiny_spec(algorithm=["erm", "at"])
     _, before = complete(spec)
@@ -66,6 +67,7 @@ def test_a_finished_spec_gains_distances_with_nothing_done_twice(api, complete, 
         assert "FID" not in row["details"]["label"]
         codes = {warning.partition(":")[0] for warning in row["warnings"]}
         assert codes >= {"other_features", "familiar_features", "few_examples"}
+    assert any(warning.startswith("weak_features:") for warning in added[2]["warnings"])
     assert "lower estimate" in added[3]["details"]["label"]
     exported = api.get("/results", params={"metric": "fid", "format": "parquet"}).content
     assert pyarrow.parquet.read_table(io.BytesIO(exported))["ci_low"].to_pylist() == [None]
