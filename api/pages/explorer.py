@@ -13,9 +13,10 @@ from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import Cursor
 from shiftproof.api.reports.tables.naming import epsilon_text
 from shiftproof.api.services import Shared
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.store import browsing, results
 from shiftproof.store.database import Database
-from shiftproof.store.results import MODEL_METRICS, Filters
+from shiftproof.store.results import METRICS, MODEL_METRICS, Filters
 
 router = APIRouter()
 
@@ -27,6 +28,7 @@ _OFFERED = (
     *("dataset", "algorithm", "metric", "held_out", "environment", "backbone", "seed"),
     *("epsilon", "norm", "train_epsilon", "sigma", "smoothing", "radius", "selection", "origin"),
 )
+_ORDERS = {"metric": METRICS, "algorithm": ALGORITHMS.names}
 _TITLES = {
     "experiment_id": "Experiment",
     "epsilon": "Attack ε",
@@ -78,7 +80,9 @@ def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, lis
         "role": {role: role for role in ("target", "source")},
     }
     for name, values in browsing.values(database, _OFFERED, _MOST_VALUES).items():
-        labels[name] = {value: _label(name, value) for value in values}
+        order = {value: at for at, value in enumerate(_ORDERS.get(name, ()))}
+        ordered = sorted(values, key=lambda value: order.get(value, len(order)))
+        labels[name] = {value: _label(name, value) for value in ordered}
     return {
         name: _options(name, labels.get(name, {}), typed[name])
         for name in dict.fromkeys([*labels, *typed])

@@ -11,11 +11,11 @@ from shiftproof.api.services import Shared
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
 from shiftproof.core.catalogue.backbones import BACKBONES
-from shiftproof.core.catalogue.distances import DEFAULT_MAX_EXAMPLES, DISTANCES
+from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.core.catalogue.search import SELECTION_METRICS, SELECTIONS
 from shiftproof.core.catalogue.smoothings import METHODS, SMOOTHINGS
 from shiftproof.store import experiments
-from shiftproof.store.spec import Spec
+from shiftproof.store.spec import Distances, Spec
 
 router = APIRouter()
 
@@ -49,10 +49,10 @@ def show_form(request: Request, services: Shared, like: str | None = None) -> Re
         "form.html",
         spec=spec,
         usual=Spec.model_construct(dataset=[]),
-        distance_examples=DEFAULT_MAX_EXAMPLES,
+        distances=Distances(),
+        copied=bool(like),
         offered=_OFFERED,
         domains={each.name: list(each.domains) for each in datasets},
         absent={each.name: "not on disk" for each in datasets if not each.available},
         about=about | {each.name: each.description for each in ALGORITHMS},
-        adversarial=[each.name for each in ALGORITHMS if each.adversarial],
     )

@@ -13,6 +13,8 @@ router = APIRouter()
 
 Schema = dict[str, Any]
 
+# All lists have one shape, which is described once.
+_PAGE = "Page_"
 _LIMITS = {
     "minimum": "at least {:,.10g}",
     "exclusiveMinimum": "above {:,.10g}",
@@ -42,6 +44,7 @@ def show_reference(request: Request) -> Response:
     schemas = {
         name: {"description": each.get("description"), "kind": _kind(each), "fields": _fields(each)}
         for name, each in document["components"]["schemas"].items()
+        if not name.startswith(_PAGE)
     }
     return page(request, "reference.html", info=document["info"], groups=groups, schemas=schemas)
 
@@ -99,7 +102,9 @@ def _parts(schema: Schema) -> list[Schema]:
 def _kind(schema: Schema) -> Markup:
     either = Markup(" or ")
     if "$ref" in schema:
-        return Markup('<a href="#schema-{0}">{0}</a>').format(schema["$ref"].rpartition("/")[2])
+        name = schema["$ref"].rpartition("/")[2]
+        link = Markup('<a href="#schema-{0}">{0}</a>').format(name.removeprefix(_PAGE).strip("_"))
+        return "a list of " + link if name.startswith(_PAGE) else link
     if "anyOf" in schema:
         return either.join(dict.fromkeys(map(_kind, schema["anyOf"])))
     if values := schema.get("enum", [schema["const"]] if "const" in schema else []):

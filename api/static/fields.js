@@ -2,6 +2,9 @@
 // and says what the API assumes without it.
 import { element } from "./service.js";
 
+// Unlike the other sections, this one has no effect until the spec has it.
+export const DISTANCES = "distances.metrics";
+
 export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 export const listOf = (value) => [value ?? []].flat();
 const boxes = (field) => [...field.querySelectorAll("input")];
@@ -23,6 +26,7 @@ function read(field) {
   }
   const text = control(field).value.trim();
   if (!text) return undefined;
+  if (text === field.dataset.null) return null;
   if (kind === "text") return text;
   if (kind === "number") return number(text);
   if (kind === "words") return text.split(",").map((each) => each.trim()).filter(Boolean);
@@ -38,7 +42,8 @@ export function store(field, spec) {
   const value = read(field);
   if (value === undefined) delete section[name];
   else section[name] = value;
-  if (second && !Object.keys(section).length) delete spec[first];
+  const switchedOff = field.dataset.path === DISTANCES && value === undefined;
+  if (switchedOff || (second && !Object.keys(section).length)) delete spec[first];
 }
 
 /** A leading minus counts, as it does for the API. */
@@ -52,10 +57,12 @@ export const chip = (name) =>
 export function show(field, spec) {
   const value = field.dataset.path.split(".").reduce((section, name) => section?.[name], spec);
   if (field.dataset.kind !== "choices") {
-    control(field).value = listOf(value).map((each) => (isObject(each) ? "" : each)).join(", ");
+    const texts = listOf(value).map((each) => (isObject(each) ? JSON.stringify(each) : each));
+    control(field).value = value === null ? (field.dataset.null ?? "") : texts.join(", ");
     return;
   }
-  const names = listOf(value ?? assumed(field)).filter((name) => !isObject(name) && name !== "all");
+  const absent = field.dataset.path === DISTANCES && !spec.distances;
+  const names = listOf(absent ? [] : (value ?? assumed(field))).filter((name) => !isObject(name) && name !== "all");
   for (const extra of field.querySelectorAll("[data-extra]")) extra.remove();
   // A name that only the JSON has, such as timm:NAME, must survive the next click.
   for (const name of names.slice(0, 100)) {

@@ -1,5 +1,5 @@
 // The form. The JSON text is what gets sent; the fields are a view of it.
-import { chip, isAmong, isObject, listOf, show, store } from "./fields.js";
+import { DISTANCES, chip, isAmong, isObject, listOf, show, store } from "./fields.js";
 import { ask, element, problemOf, prose, sleep } from "./service.js";
 
 const form = document.querySelector("#builder");
@@ -101,6 +101,7 @@ function fromField(field) {
     show(fieldAt("held_out"), spec);
     store(fieldAt("held_out"), spec);
   }
+  show(fieldAt(DISTANCES), spec);
   json.value = format(spec);
 }
 

@@ -7,7 +7,7 @@ let shown = 0;
 let wake = () => {};
 
 function patch(node, fresh) {
-  if (node.nodeName !== fresh.nodeName || node.id !== fresh.id) return node.replaceWith(fresh);
+  if (node.nodeName !== fresh.nodeName) return node.replaceWith(fresh);
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
@@ -20,14 +20,14 @@ function patch(node, fresh) {
   }
   if (node.type === "checkbox") node.checked = fresh.checked;
 
+  // A child with an id is matched by it, and the others by their order.
   const wanted = [...fresh.childNodes];
-  const ids = new Set(wanted.map((child) => child.id));
-  for (const child of [...node.children]) if (child.id && !ids.has(child.id)) child.remove();
   wanted.forEach((child, at) => {
-    const present = node.childNodes[at];
-    const isNew = child.id && ![...node.children].some((each) => each.id === child.id);
-    if (!present || isNew) node.insertBefore(child, present ?? null);
-    else patch(present, child);
+    const twin = child.id && [...node.children].find((each) => each.id === child.id);
+    while (twin && node.childNodes[at] !== twin) node.childNodes[at].remove();
+    const present = node.childNodes[at] ?? null;
+    if (twin || (present && !present.id && !child.id)) patch(present, child);
+    else node.insertBefore(child, present);
   });
   while (node.childNodes.length > wanted.length) node.lastChild.remove();
 }
