@@ -23,3 +23,6 @@ certify:
   method: fixed
   samples: 300
   max_examples: 60
+distances: # on the features of the experiment's own models, so nothing is downloaded
+  metrics: [fid, rfid, discrepancy]
+  max_examples: 600

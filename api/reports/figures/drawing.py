@@ -30,17 +30,19 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3
     "font.size": 9,
     "axes.titlesize": 9,
-    "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#888888",
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#ECECEC",
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
     "legend.frameon": False,
     "lines.markersize": 5,
     "lines.linewidth": 1.4,
 }
+_TAG: dict[str, Any] = {"size": 7.5, "va": "center", "bbox": {"color": "white", "pad": 0.5}}
 _UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 # matplotlib's settings are global, and the API answers in several threads.
 _ONE_AT_A_TIME = threading.Lock()
@@ -65,7 +67,7 @@ def compose(chart: Chart, title: str, notes: Sequence[str]) -> Figure:
     rows = ceil(count / columns) if count else 0
     heights = [
         0.35,
-        rows * {0: 0, 1: 4.2, 2: 2.6, 3: 2.2}[columns] + 1.85 * len(chart.strips),
+        rows * {0: 0, 1: 4.2, 2: 2.65, 3: 2.4}[columns] + 1.8 * len(chart.strips),
         1.2 * _LINE * ceil(len(legend) / legend_columns) + 0.12,
         _LINE * len(footer),
     ]
@@ -133,9 +135,11 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], lett
         axes.axhline(0, color=_FAINT, linewidth=1, zorder=1)
     _draw_tags(axes, panel)
     lines = (textwrap.fill(line, letters) for line in panel.title.split("\n"))
-    axes.set_title("\n".join(lines))
+    axes.set_title("\n".join(lines), loc="left")
     axes.set(xlabel=textwrap.fill(panel.x_label, letters), ylabel=panel.y_label)
     axes.set(xlim=_padded(panel.x_range), ylim=_padded(panel.y_range))
+    if panel.y_range is None and panel.guide is None:
+        axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     if panel.top_ticks:
         top = axes.secondary_xaxis("top")
         top.set_xticks(list(panel.top_ticks), list(panel.top_ticks.values()), size=7.5)
@@ -155,7 +159,7 @@ def _draw_tags(axes: Axes, panel: Panel) -> None:
     for trace in panel.traces:
         for tag, x, y in zip(trace.tags, trace.x, trace.y, strict=False):
             if sum(abs(x - other[0]) < 6 and abs(y - other[1]) < 3 for other in points) == 1:
-                axes.annotate(tag, (x, y), (5, -9), textcoords="offset points", size=7.5)
+                axes.annotate(tag, (x, y), (6, 0), textcoords="offset points", **_TAG)
 
 
 def _draw_strips(body: SubFigure, strips: Sequence[Strip]) -> None:

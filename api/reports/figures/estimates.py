@@ -9,7 +9,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 class Estimate(NamedTuple):
-    """Intervals are combined by adding their arms in squares (MOVER: Zou and Donner, 2008).
+    """Intervals are combined by adding their arms in squares (MOVER).
 
     That holds for independent samples, and unlike a standard error it stays wide at 0 and 100 %.
     """

@@ -202,7 +202,10 @@ def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
         if (guess := row.value if row.metric == "majority" else row.majority) is not None:
             guesses[row.run_id][row.role][row.evaluation_id] = guess
     for run in chosen:
-        guessing = {role: fmean(own.values()) for role, own in guesses[run.id].items()}
+        chance = 1 / len(DATASETS[run.recipe.dataset].classes)
+        guessing = {
+            role: fmean(guesses[run.id][role].values() or [chance]) for role in ("target", "source")
+        }
         for setting_id, rows in by_run[run.id].items():
             sides = {role: [r for r in rows if r.role == role] for role in ("target", "source")}
             if not all(sides.values()):

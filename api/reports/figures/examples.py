@@ -63,13 +63,13 @@ def _pictures(outcomes: Outcomes, attacks: list[str], classes: list[str]) -> Ite
             _class_name(classes, own[name])
             for name in ("label", "clean_prediction", "adversarial_prediction")
         )
-        yield Picture(_coloured(original), f"label: {label}\npredicted: {before}")
-        stretched = _coloured(0.5 + own["perturbation"] / 254)
+        yield Picture(coloured(original), f"label: {label}\npredicted: {before}")
+        stretched = coloured(0.5 + own["perturbation"] / 254)
         yield Picture(stretched, f"{attack_name(attack)}\n±{np.abs(change).max():.2g}")
-        yield Picture(_coloured(original + change), f"attacked\npredicted: {after}")
+        yield Picture(coloured(original + change), f"attacked\npredicted: {after}")
 
 
-def _coloured(image: NDArray[np.float32]) -> NDArray[np.float32]:
+def coloured(image: NDArray[np.float32]) -> NDArray[np.float32]:
     """One channel is grey. ColoredMNIST's two are orange and blue: not all tell red from green."""
     if len(image) == 2:
         image = np.stack([image[0], image.mean(axis=0), image[1]])

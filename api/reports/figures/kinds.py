@@ -79,7 +79,8 @@ FIGURES = Registry(
         "distance",
         "Distance against robustness gap",
         "Each point is one model: how far its held-out domain is from the sources, and its source "
-        "minus its target robustness, with a 95 % interval. The distances have no interval.",
+        "minus its target robustness, with a 95 % interval. The held-out domains are named "
+        "along the top. The distances have no interval.",
         "It needs a finished run with an attack or a sigma, and distances, such as "
         "{metrics: [fid, rfid]}.",
         distances.relations,

@@ -39,7 +39,7 @@ class Names:
         recipes = [run.recipe for run in runs]
         self._varied = {
             name
-            for name in ("backbone", "seed", "epsilon", "smoothing")
+            for name in ("dataset", "backbone", "seed", "epsilon", "smoothing")
             if len({getattr(each, name) for each in recipes} - {None}) > 1
         }
 
@@ -63,4 +63,5 @@ class Names:
         return f"{run.recipe.dataset}, held out {run.recipe.held_out}"
 
     def model(self, run: Run) -> str:
-        return f"{self.seeded(self.method(run), run)}; {self.place(run)}"
+        place = self.place(run) if "dataset" in self._varied else f"held out {run.recipe.held_out}"
+        return f"{self.seeded(self.method(run), run)}; {place}"

@@ -2,7 +2,7 @@
 
 from shiftproof.api.reports.figures.chart import grouped
 from shiftproof.api.reports.figures.evidence import Evidence, Reading
-from shiftproof.api.reports.figures.labels import Names, threat
+from shiftproof.api.reports.figures.labels import Names, attack_name, threat
 from shiftproof.api.reports.report import wording
 from shiftproof.api.reports.report.wording import NO_DATA, Answer, counted, extent, in_points
 
@@ -57,7 +57,7 @@ def _answer(evidence: Evidence, readings: list[Reading], kind: str, caveat: str)
     header = ["Model", "Measure", "Source", "Target", "Gap", "n"]
     return Answer(
         _verdict(readings, kind),
-        [*wording.few([_sentence(names, own) for own in settings]), caveat],
+        [*wording.few([_sentence(evidence, names, own) for own in settings]), caveat],
         [wording.listing(f"{kind.capitalize()} accuracy of each model", header, lines, _INTERVALS)],
     )
 
@@ -77,10 +77,11 @@ def _verdict(readings: list[Reading], kind: str) -> str:
         opening = "Only in part"
     else:
         opening = "Yes, with a drop" if dropped else "Yes, as far as these samples show"
+    measure = "When certified" if kind == "certified" else f"Under {attack_name(robust[0].metric)}"
     verdict = (
-        f"{opening}. Of the {counted(len(robust), 'model')} whose {kind} accuracy clearly beats "
-        f"guessing on the sources, it also does so on the target for {kept or 'none'}, and it is "
-        f"clearly lower there for {dropped or 'none'}."
+        f"{opening}. {measure}, {len(robust):,} of {counted(len(readings), 'model')} clearly beat "
+        f"guessing on the sources. Of those, {kept or 'none'} did so on the target too, and "
+        f"{dropped or 'none'} scored clearly lower there."
     )
     if not dropped:
         largest = max(each.gap.high for each in robust)
@@ -88,9 +89,9 @@ def _verdict(readings: list[Reading], kind: str) -> str:
     return verdict
 
 
-def _sentence(names: Names, own: list[Reading]) -> str:
+def _sentence(evidence: Evidence, names: Names, own: list[Reading]) -> str:
     run = own[0].run
-    subject = f"{names.method(run)} on {run.recipe.dataset} ({threat(own[0])})"
+    subject = f"“{names.method(run)}” on {run.recipe.dataset} ({threat(own[0])})"
     source, target = extent(e.source.value for e in own), extent(e.target.value for e in own)
     scores = f"{subject} scores {source} on the sources and {target} on the target"
     if len(own) > 1:
@@ -102,4 +103,8 @@ def _sentence(names: Names, own: list[Reading]) -> str:
     place = names.seeded(f"with {widest.run.recipe.held_out} held out", widest.run)
     noise = "" if widest.gap.sign else ", which is within noise"
     which = "Its largest gap" if len(own) > 1 else "Its gap"
-    return f"{scores}. {which}, {place}, is {in_points(widest.gap)}{noise}."
+    sentence = f"{scores}. {which}, {place}, is {in_points(widest.gap)}{noise}."
+    if widest.metric == "certified":
+        return sentence
+    clean = evidence.clean[widest.run.model_id].gap
+    return f"{sentence} With no attack, that model's gap is {wording.difference(clean)}."

@@ -55,21 +55,21 @@ def answer(evidence: Evidence) -> Answer:
 
     def subject(trend: _Trend) -> str:
         sample = trend.relation.readings[0]
-        return f"{names.method(sample.run)} on {sample.run.recipe.dataset} ({threat(sample)})"
+        return f"“{names.method(sample.run)}” on {sample.run.recipe.dataset} ({threat(sample)})"
 
     best = min(trends, key=lambda each: (each.p, -each.pearson))
-    sentences = [
-        f"The closest fit is for {subject(best)}, against {best.relation.label}: a Pearson "
-        f"correlation of {signed(best.pearson, 2)} over {best.domains} held-out domains, with "
-        f"p = {best.p:.3f}.",
-        f"With {counted(len(trends), 'correlation')} tried, p must be at most "
-        f"{_ALPHA / len(trends):.2g} to count. A correlation shows no cause.",
-    ]
-    most = max(each.domains for each in trends)
-    if 1 / factorial(most) > _ALPHA / len(trends):
-        sentences.append(f"{most} domains cannot reach that, however well they line up.")
+    bar = _ALPHA / len(trends)
+    caveats = f"With {counted(len(trends), 'correlation')} tried, p must be at most {bar:.3g}."
+    if 1 / factorial(most := max(each.domains for each in trends)) > bar:
+        caveats += f" With {most} domains it cannot be, however well they line up."
     if len(robust) < len(found):
-        sentences.append("Methods that have no robustness to lose are left out of the verdict.")
+        caveats += " Methods that have no robustness to lose do not count."
+    sentences = [
+        f"The closest fit is between the gap of {subject(best)} and “{best.relation.label}”: a "
+        f"Pearson correlation of {signed(best.pearson, 2)} over {best.domains} held-out domains, "
+        f"with p = {best.p:.3f}.",
+        f"{caveats} A correlation shows no cause.",
+    ]
     lines = [
         [
             each.relation.label,

@@ -46,7 +46,7 @@ def answer(evidence: Evidence) -> Answer:
         return Answer(NO_DATA, [advice])
 
     def pairing(duel: _Duel) -> str:
-        return f"{names.method(duel.leader.run)} over {names.method(duel.other.run)}"
+        return f"“{names.method(duel.leader.run)}” over “{names.method(duel.other.run)}”"
 
     def place(duel: _Duel) -> str:
         run = duel.leader.run
@@ -66,7 +66,7 @@ def answer(evidence: Evidence) -> Answer:
             f"{in_points(worst.on_target)} on the target."
         )
     if max(map(len, fields.values())) == 2:
-        sentences.append("Two methods say little of rankings in general; add more to algorithm.")
+        sentences.append("Two methods say little of rankings in general. More algorithms would.")
     lines = [
         [
             place(each),

@@ -88,7 +88,7 @@ def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, li
             facts[name][version] = None
     if len(rows) == _MOST_READ:
         facts["Read from"][f"the first {counted(_MOST_READ, 'attempt')}"] = None
-    return [(name, list(values)) for name, values in facts.items()]
+    return [(name, list(facts[name])) for name in sorted(facts)]
 
 
 def models(evidence: Evidence) -> Sheet:

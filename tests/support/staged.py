@@ -1,0 +1,90 @@
+"""Experiments whose outcome for each example is chosen, stored as a worker would store them."""
+
+from types import SimpleNamespace
+
+import safetensors.torch
+import torch
+from sqlalchemy import insert, select, update
+
+from shiftproof.core.analysis.figures import attack_figures, certificate_figures
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.recipes import DistanceSettings
+from shiftproof.core.hashing import digest
+from shiftproof.store import experiments, tables
+from shiftproof.store.artifacts import Artifacts
+from shiftproof.worker.distance_rows import defined_rows
+from shiftproof.worker.measuring import Evaluation
+from shiftproof.worker.rows import result_rows
+from support.samples import planned
+
+CURVE = [
+    {"step": 0, "loss": None, "validation": {"a": 0.1, "b": 0.3}},
+    {"step": 10, "loss": 1.5, "validation": {"a": 0.9, "b": 0.6}},
+    {"step": 20, "loss": 0.5, "validation": {"a": 0.7, "b": 0.6}},
+]
+
+
+def stage(settings, database, spec, reach, classes="0123456789", warnings=(), error="it broke"):
+    """`reach(recipe, environment)` gives the radius that each example withstands.
+
+    Below 0 it is misclassified. None for the target fails the run.
+    """
+    plan = planned(spec)
+    experiment_id = experiments.create(database, plan)
+    own = select(tables.runs.c.id).filter_by(experiment_id=experiment_id).order_by("serial")
+    with database.write() as connection:
+
+        def add(table, content=b"", **row):
+            name = Artifacts(settings.artifacts_url).put(f"{table.name}/{row['id']}/", content)
+            connection.execute(database.insert_if_new(table), row | {"artifact": name})
+
+        for run_id, run in zip(connection.scalars(own).all(), plan.runs, strict=True):
+            state, rows = {"status": "succeeded"}, []
+            if isinstance(run.measure, DistanceSettings):
+                rows = defined_rows(run, run.measure)
+            elif reach(run.model, run.model.held_out) is None:
+                state = {"status": "failed", "error": error}
+            else:
+                model_id = state["model_id"] = digest(run.model.identifying())
+                model = {"recipe": {}, "classes": list(classes), "curve": CURVE}
+                add(tables.models, id=model_id, selected_step=10, **model)
+                found = list(_evaluations(add, run, model_id, reach, len(classes), warnings))
+                checkpoint = SimpleNamespace(step=10, updates=10)
+                chosen = SimpleNamespace(id=model_id, recipe=run.model, checkpoint=checkpoint)
+                choice = SimpleNamespace(model=chosen, failures={}, lost=[])
+                dataset = SimpleNamespace(fingerprint=str, warnings=list)
+                rows = result_rows(run, dataset, choice, found)
+            connection.execute(update(tables.runs).filter_by(id=run_id).values(state))
+            origin = {"experiment_id": experiment_id, "run_id": run_id}
+            if rows := [origin | row for row in rows]:
+                connection.execute(insert(tables.results), rows)
+            attempt = {"number": 1, "provenance": {"data_fingerprint": "images"}}
+            connection.execute(insert(tables.attempts), origin | attempt)
+    return experiment_id
+
+
+def _evaluations(add, run, model_id, reach, classes, warnings):
+    for environment in DATASETS[run.model.dataset].domains:
+        radius = torch.tensor(reach(run.model, environment), dtype=torch.float64)
+        index = torch.arange(len(radius))
+        for question in run.questions:
+            outcomes = {"index": index, "label": index % classes}
+            if run.model.sigma is None:
+                outcomes["clean"] = radius >= 0
+                outcomes |= {name: radius.ge(question.epsilon) for name in question.attacks}
+                details = {name: {} for name in question.attacks}
+                figures = attack_figures(outcomes, question, details)
+            else:
+                outcomes |= {"radius": radius, "prediction": index * 0, "samples": index * 0}
+                details = {"radii": sorted(radius[radius >= 0].tolist())}
+                figures = certificate_figures(outcomes, question)
+            identity = digest([model_id, environment, question.identifying()])
+            row = {"model_id": model_id, "environment": environment, "details": details}
+            content = safetensors.torch.save(outcomes)
+            add(tables.evaluations, content, id=identity, device="cpu", warnings=[], **row)
+            yield Evaluation(identity, environment, question, figures, list(warnings), "cpu")
+
+
+def surviving(share, n=200):
+    """All are right, and this share withstands any radius."""
+    return [9.0] * round(share * n) + [0.0] * (n - round(share * n))
