@@ -85,7 +85,7 @@ def _required(name: str, *kind: Any, **options: Any) -> Column[Any]:
 
 
 Json = JSON().with_variant(JSONB, "postgresql")
-_BOUND = Double().with_variant(_Bound(), "sqlite", "postgresql")
+_BOUND = Double[float]().with_variant(_Bound(), "sqlite", "postgresql")
 
 metadata = MetaData(
     naming_convention={

@@ -58,9 +58,9 @@ class Surveyor:
                 measured = self._frechet([n for n in self._samples if n not in found], progress)
             for target, figure in measured:
                 lookup = self._overview.distance(self._run, target)
-                row = {"id": self._id(target), "lookup": lookup, **figure}
-                row["details"] |= {"device": choose_device().type}
-                keeping = partial(shelf.keep, job.database, job.claim, distances, row)
+                figure["details"]["device"] = choose_device().type
+                new = {"id": self._id(target), "lookup": lookup, **figure}
+                keeping = partial(shelf.keep, job.database, job.claim, distances, new)
                 found[target] = patiently(keeping)
         return {target: found[target] for target in self._asked.targets}
 

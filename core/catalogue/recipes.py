@@ -98,7 +98,7 @@ class DistanceSettings:
         return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
 
 
-Question = AttackSettings | CertificateSettings | DistanceSettings
+Question = AttackSettings | CertificateSettings
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class RunSettings:
 
     # In a search, the recipe of draw 0.
     model: Recipe
-    measure: Question
+    measure: Question | DistanceSettings
     max_examples: int | None
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
@@ -118,7 +118,7 @@ class RunSettings:
         return bool(self.model.algorithm)
 
     @property
-    def first_question(self) -> Question:
+    def first_question(self) -> Question | DistanceSettings:
         asked = self.measure
         if not isinstance(asked, AttackSettings) or not asked.epsilons:
             return asked
@@ -126,8 +126,10 @@ class RunSettings:
 
     @property
     def questions(self) -> list[Question]:
-        """One for each radius of attack, ascending."""
+        """One for each radius of attack, ascending. A distance asks nothing of a classifier."""
         asked = self.measure
+        if isinstance(asked, DistanceSettings):
+            return []
         if not isinstance(asked, AttackSettings):
             return [asked]
         radii = sorted({asked.epsilon, *asked.epsilons})

@@ -54,7 +54,8 @@ def discrepancy(
     labels = [each.labels for each in fitting]
     classes = max(2, *(int(side.labels.max()) + 1 for side in sides))
 
-    errors, warnings = {}, {}
+    errors = {}
+    warnings: dict[str, str] = {}
     attack = AttackSettings((ATTACK,), *threat)
     for name, aims in HEADS.items():
         model = nn.Sequential(network, _fit(features, labels, aims, classes, next(stretches)))
@@ -100,6 +101,6 @@ def _fit(
         optimiser.step()
         progress((step + 1) / _STEPS)
     with torch.no_grad():  # so that it takes the features as they come
-        head.weight /= scale
-        head.bias -= head.weight @ mean
+        head.weight.div_(scale)
+        head.bias.sub_(head.weight @ mean)
     return head

@@ -6,8 +6,10 @@ import scipy.stats
 from sqlalchemy import insert, select
 
 from shiftproof.core.catalogue.recipes import DistanceSettings
+from shiftproof.core.errors import InputError
 from shiftproof.store import tables
 from shiftproof.store.experiments import RUN_SETTINGS
+from shiftproof.store.feature_models import require_usable
 from support.needs import one_database
 from support.recorded import record
 from support.samples import planned, quick_spec
@@ -70,6 +72,17 @@ def test_distances_that_cannot_be_measured_are_refused(api):
         (error,) = answer.json()["errors"]
         assert error["field"].startswith(f"distances.{field}")
         assert message in error["message"]
+
+
+def test_a_stored_model_must_have_the_colours_and_for_rfid_a_radius():
+    trained, harmless = (
+        run.model for run in planned(quick_spec(algorithm="at", epsilon=[0.1, 0])).runs
+    )
+    require_usable("id", trained, "rotated_mnist", "rfid")
+    with pytest.raises(InputError, match="3 colour channels"):
+        require_usable("id", trained, "pacs", "fid")
+    with pytest.raises(InputError, match="adversarially trained"):
+        require_usable("id", harmless, "rotated_mnist", "rfid")
 
 
 def accuracy(recipe, environment):

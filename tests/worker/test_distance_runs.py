@@ -139,3 +139,9 @@ def test_a_pretrained_backbone_has_its_own_label_and_setting(complete, pretraine
     assert row["details"]["label"] == "Fréchet distance (resnet18.a1_in1k)"
     assert row["warnings"][0].startswith("other_features:")
     assert row["setting_id"] != measured("trained")["setting_id"]
+
+    # This tag belongs to other models, which only a worker can tell.
+    asked = {"metrics": "fid", "features": "timm:resnet18.augreg_in1k"}
+    error = complete(tiny_spec(distances=asked))[0]["runs"][1]["error"]
+    assert error.startswith("timm has no weights resnet18.augreg_in1k. Give")
+    assert ("distances.features" in error, "train.weights" in error) == (True, False)
