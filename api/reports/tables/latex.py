@@ -68,9 +68,10 @@ def _character(character: str) -> str:
         return " "
     if character.isascii():
         return character
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], _ACCENTS.get(parts[1:])
+    if accent and letter.isascii() and letter.isalpha():
+        return f"\\{accent}{{{letter}}}"
     return rf"{{[U+{ord(character):04X}]\allowbreak}}"  # pdflatex's fonts lack it
 
 

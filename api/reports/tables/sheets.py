@@ -37,7 +37,7 @@ def sheet(table: Table) -> Sheet:
 def _rows(table: Table, line: Line) -> Iterator[list[str]]:
     entries = [*map(line.cells.get, table.held_out), line.average]
     for side in ("target", "source", "gap"):
-        figures: list[Summary | None] = [each and getattr(each, side) for each in entries]
+        figures: list[Summary | None] = [getattr(each, side, None) for each in entries]
         if not any(figures):
             continue
         marks = ["†" * bool(each and each.warnings and side != "gap") for each in entries]
