@@ -1,5 +1,6 @@
 """The results explorer. Its address holds the filters of /results, and nothing else is kept."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlencode
@@ -75,14 +76,18 @@ def explore(
 
 def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, list[Option]]:
     specs = browsing.specs(database, typed["experiment_id"], _NEWEST_EXPERIMENTS)
+    titles = {key: words.title(spec) for key, spec in specs.items()}
+    uses = Counter(titles.values())
     labels: dict[str, Mapping[Any, str]] = {
-        "experiment_id": {key: words.title(spec) for key, spec in specs.items()},
+        "experiment_id": {
+            key: title + f" ({key[:8]})" * (uses[title] > 1) for key, title in titles.items()
+        },
         "role": {role: role for role in ("target", "source")},
     }
     for name, values in browsing.values(database, _OFFERED, _MOST_VALUES).items():
         order = {value: at for at, value in enumerate(_ORDERS.get(name, ()))}
         ordered = sorted(values, key=lambda value: order.get(value, len(order)))
-        labels[name] = {value: _label(name, value) for value in ordered}
+        labels[name] = {value: _label(name, value) for value in ordered if value != ""}
     return {
         name: _options(name, labels.get(name, {}), typed[name])
         for name in dict.fromkeys([*labels, *typed])

@@ -1,5 +1,6 @@
 """What an experiment has found: its warnings, tables, distances and figures."""
 
+from collections import defaultdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -7,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import page
-from shiftproof.api.paging import Paging
+from shiftproof.api.paging import MAX_LIMIT, Paging
 from shiftproof.api.reports.figures.evidence import Scope
 from shiftproof.api.reports.tables import LEGEND, build_tables, sheet
 from shiftproof.api.routes.distances import DistanceAndGap, list_distances
@@ -24,7 +25,6 @@ router = APIRouter()
 Metric = Annotated[str, choice("metric", MODEL_METRICS)]
 
 _TABLES_A_PAGE = 4
-_MOST_DISTANCES = 6
 # The strongest attack first, so that the first figure seen does not flatter.
 _PREFERRED = (*reversed(ATTACKS.names), "certified", "clean")
 
@@ -52,7 +52,7 @@ def show_findings(
     measured = browsing.metrics(services.database, experiment_id)
     metric = metric or next((name for name in _PREFERRED if name in measured), "clean")
     filters = Filters(experiment_id=[experiment_id], metric=[metric])
-    distances = _distances(services, experiment_id, metric)
+    distances = list_distances(experiment_id, Paging(limit=MAX_LIMIT), services)
     return page(
         request,
         "findings.html",
@@ -61,16 +61,22 @@ def show_findings(
         metric=metric,
         metrics=[name for name in MODEL_METRICS if name in measured],
         warnings=browsing.warnings(services.database, experiment_id),
-        distances=distances[:_MOST_DISTANCES],
-        more_distances=len(distances) > _MOST_DISTANCES,
+        distances=_by_distance(distances.items, metric),
+        more_distances=distances.next is not None,
         figures=list_figures(experiment_id, Scope(), services).items,
     )
 
 
-def _distances(services: Services, experiment_id: str, metric: str) -> list[DistanceAndGap]:
-    """Beside the gap that the tables show, if it has one."""
-    found = list_distances(experiment_id, Paging(limit=200), services).items
-    return [each for each in found if each.robustness and each.robustness.metric == metric] or found
+def _by_distance(found: list[DistanceAndGap], metric: str) -> list[list[DistanceAndGap]]:
+    """Each beside the gaps of the metric that the tables show, if it has any."""
+    groups = defaultdict(list)
+    for each in found:
+        groups[each.dataset, each.distance.setting_id].append(each)
+    return [
+        [each for each in group if each.robustness and each.robustness.metric == metric]
+        or group[:1]
+        for group in groups.values()
+    ]
 
 
 @router.get("/ui/experiments/{experiment_id}/figures/{name}")

@@ -113,5 +113,5 @@ def _kind(schema: Schema) -> Markup:
         return Markup("[{}]").format(_kind(schema["items"]))
     if isinstance(inner := schema.get("additionalProperties"), dict):
         return Markup("{{name: {}}}").format(_kind(inner))
-    kinds = schema.get("format", schema.get("type", "any"))
+    kinds: str | list[str] = schema.get("format") or schema.get("type") or "any"
     return either.join(kinds if isinstance(kinds, list) else [kinds])

@@ -21,7 +21,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float, parts: int = 2) -> str:
-    left, words = max(1, round(seconds)), []
+    left = max(1, round(seconds))
+    words: list[str] = []
     for unit, size in _UNITS:
         count, left = divmod(left, size)
         if count or words:

@@ -5,6 +5,7 @@ const standing = () => document.querySelector("#standing").dataset;
 const { id } = standing();
 const listsRuns = Boolean(document.querySelector("#runs"));
 let drawnFor = standing().ended;
+let restUntil = 0;
 let stream = null;
 
 // A browser has six connections to a host, so a tab out of view gives its own back.
@@ -27,8 +28,12 @@ async function look() {
   if (!(await refresh(`/ui/experiments/${id}/standing`))) return;
   const { ended, going } = standing();
   const stale = ended !== drawnFor || (listsRuns && going !== undefined);
-  if (stale && (await refresh())) drawnFor = standing().ended;
   listen();
+  const start = performance.now();
+  if (!stale || start < restUntil || !(await refresh())) return;
+  drawnFor = standing().ended;
+  // A large grid's tables take seconds to build, and its runs end all the time.
+  restUntil = start + 5 * (performance.now() - start);
 }
 
 document.addEventListener("visibilitychange", listen);

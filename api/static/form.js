@@ -3,9 +3,8 @@ import { DISTANCES, chip, isAmong, isObject, listOf, show, store } from "./field
 import { ask, element, problemOf, prose, sleep } from "./service.js";
 
 const form = document.querySelector("#builder");
-const [json, size, send, general] = ["json", "size", "send", "general"].map((id) =>
-  document.getElementById(id),
-);
+const byId = (id) => document.getElementById(id);
+const [json, size, send, general, unsent] = ["json", "size", "send", "general", "unsent"].map(byId);
 const fields = [...form.querySelectorAll("[data-path]")];
 const fieldAt = (path) => fields.find((field) => field.dataset.path === path);
 const domains = JSON.parse(form.dataset.domains);
@@ -124,13 +123,18 @@ send.addEventListener("click", async () => {
   sending = true;
   const label = send.textContent;
   send.textContent = "Sending…";
+  unsent.textContent = "";
   const answer = await post("", { "Idempotency-Key": key });
   if (answer?.ok) return location.assign(`/ui/experiments/${JSON.parse(answer.text).id}`);
-  const lost = { errors: [], detail: "No answer came. Send it again: it will not be queued twice." };
-  showFaults(answer ? problemOf(answer) : lost);
-  if (answer) form.querySelector("[aria-invalid]")?.focus();
+  if (answer?.status === 422) {
+    showFaults(problemOf(answer));
+    form.querySelector("[aria-invalid]")?.focus();
+  } else {
+    const lost = "No answer came. Send it again: it will not be queued twice.";
+    unsent.textContent = answer ? problemOf(answer).detail : lost;
+  }
   [sending, send.textContent] = [false, label];
-  if (!answer) sizing ??= measure();
+  if (!answer) sizing ??= measure(); // which clears the banner once the service is back
 });
 
 addEventListener("pageshow", (event) => event.persisted && location.reload());

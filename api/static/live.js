@@ -1,6 +1,6 @@
 // Keeps a page current: fetches it again, and patches its [data-live] parts in place, so that
 // focus, selection and scrolling stay where they are.
-import { ask, sleep } from "./service.js";
+import { ask, problemOf, showOutage, sleep } from "./service.js";
 
 let requests = 0;
 let shown = 0;
@@ -41,6 +41,7 @@ export async function refresh(url = location.href) {
   shown = number;
   if (!answer.ok) {
     if (answer.status < 500) location.reload(); // into the page that says why
+    else showOutage(problemOf(answer).detail);
     return false;
   }
   const fresh = new DOMParser().parseFromString(answer.text, "text/html");

@@ -15,7 +15,7 @@ export function element(tag, properties, ...children) {
 export const prose = (text) =>
   text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part));
 
-function showOutage(cause) {
+export function showOutage(cause) {
   const text = cause && `${cause} What you see may be out of date. Trying again…`;
   if (banner.textContent === text) return;
   banner.replaceChildren(text && element("p", { className: "note failed" }, text));

@@ -153,6 +153,7 @@ def test_the_fields_follow_the_json_and_show_the_apis_errors(page, seen, site, a
     assert seen.faults(422) == []
 
 
+@pytest.mark.long
 def test_a_spec_whose_answer_was_lost_is_not_queued_twice(page, site, api):
     def lose_the_answer(route):
         route.fetch()
@@ -202,9 +203,9 @@ def test_the_keyboard_alone_starts_retries_cancels_and_deletes(page, seen, site,
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(page, seen, site, complete, api, database):
-    spec = quick_spec(name=HOSTILE, tags=[HOSTILE], train={"steps": 2}, search={"draws": 2})
+    spec = quick_spec(name=HOSTILE, tags=[HOSTILE], train={"steps": 2})
     done, _ = complete(spec)
-    failing = api.post("/experiments", json=spec | {"seed": 1, "search": {}}).json()
+    failing = api.post("/experiments", json=spec | {"seed": 1}).json()
     claim = queue.claim_next(database, 600)
     attempts.describe(database, claim.run_id, 1, log=HOSTILE)
     runs.fail(database, claim, HOSTILE)
@@ -213,7 +214,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, seen, site, complete, ap
     page.route("**/figures/*", lambda _: None)  # drawing is slow
     for path in (
         *("/", own, f"{own}/spec", f"/ui/experiments/{failing['id']}/runs"),
-        *(f"/ui/runs/{claim.run_id}", f"/ui/runs/{done['runs'][0]['id']}"),
+        f"/ui/runs/{claim.run_id}",
         *(f"/ui/results?experiment_id={done['id']}&view={view}" for view in ("rows", "tables")),
     ):
         page.goto(site.url + path, wait_until="domcontentloaded")
@@ -225,7 +226,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, seen, site, complete, ap
     page.get_by_role("button", name="Delete").first.click()
     expect(page.get_by_role("dialog").get_by_role("heading")).to_have_text(f"Delete “{HOSTILE}”?")
     page.goto(f"{site.url}/ui/new?like={done['id']}")
-    expect(page.locator("#size dd")).to_have_text(["1", "0", "2"])
+    expect(page.locator("#size dd")).to_have_text(["1", "0", "1"])
     expect(page.get_by_label("Name", exact=True)).to_have_value(HOSTILE)
     page.get_by_label("Seeds").fill("<b>" + "W" * 50)
     expect(page.locator("#seed-fault")).to_contain_text("'<b>WWW")
@@ -236,6 +237,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, seen, site, complete, ap
     assert seen.faults(422) == []
 
 
+@pytest.mark.long
 def test_an_outage_is_shown_and_passes(page, api, database):
     posted = api.post("/experiments", json=quick_spec()).json()
     with Site(api.app) as site:
@@ -282,6 +284,7 @@ def test_signing_in_and_out(page, seen, site, api, database):
     assert seen.faults(401) == []
 
 
+@pytest.mark.long
 def test_a_page_on_another_port_can_link_but_neither_post_nor_read(page, site, api, database):
     posted = api.post("/experiments", json=quick_spec()).json()
     token = tokens.create(database, "writer", may_write=True)

@@ -141,6 +141,21 @@ def test_an_experiment_lists_each_warning_once(api, database):
 
 
 @one_database
+def test_distances_stand_beside_the_gaps_that_the_api_gives(api, complete):
+    sections = {"train": {"steps": 2}, "distances": {"metrics": "d_avg"}}
+    spec = quick_spec(held_out=["0", "15", "30"], evaluate={"attacks": "fgsm"}, **sections)
+    path = f"/experiments/{complete(spec)[0]['id']}"
+    (found,) = [
+        each
+        for each in api.get(f"{path}/distances").json()["items"]
+        if each["robustness"]["metric"] == "fgsm"
+    ]
+    gaps = " ".join(f"{100 * point['gap']:z.1f}" for point in found["points"])
+    row = f"distance 45 33 27 gap of erm on small_cnn, fgsm at ε 0.1 {gaps} "
+    assert row in words(shown(api, f"/ui{path}"))
+
+
+@one_database
 def test_workers_show_their_state_and_problem(api, database):
     row = {"host": "<gpu>", "device": "cuda:0", "version": "1", "data_root": "/data"}
     row |= {"datasets": {}, "started_at": now()}
