@@ -12,6 +12,7 @@ from shiftproof.core.attacks.cascade import attack_cost, attack_examples
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
     AttackSettings,
+    CertificateSettings,
     Question,
     RunSettings,
 )
@@ -40,8 +41,9 @@ class Evaluation(NamedTuple):
 
 def measuring_cost(run: RunSettings, classes: int) -> float:
     """A guess, for one image, in forward passes."""
-    if not isinstance(run.measure, AttackSettings):
+    if isinstance(run.measure, CertificateSettings):
         return certificate_cost(run.measure)
+    assert isinstance(run.measure, AttackSettings)
     # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
     # undefended model has next to none.
     surviving = 0.003 if run.model.epsilon is None else 0.7

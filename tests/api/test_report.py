@@ -66,7 +66,7 @@ def test_whether_robustness_and_certificates_carry_over(report):
 
 
 def test_the_numbers_of_a_gap(report):
-    page = report(quick_spec(sigma=0.25), lambda _: (0.8, 0.75))
+    page = report(quick_spec(sigma=0.25, epsilon=[0, 0.1]), lambda _: (0.8, 0.75))
     source, target = (stats.binomtest(k, 200).proportion_ci() for k in (160, 150))
     low = 5 - 100 * np.hypot((0.8 - source.low) / 5**0.5, target.high - 0.75)
     high = 5 + 100 * np.hypot((source.high - 0.8) / 5**0.5, 0.75 - target.low)

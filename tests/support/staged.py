@@ -78,7 +78,7 @@ def _evaluations(add, run, model_id, reach, classes, warnings):
                 outcomes |= {"radius": radius, "prediction": index * 0, "samples": index * 0}
                 details = {"radii": sorted(radius[radius >= 0].tolist())}
                 figures = certificate_figures(outcomes, question)
-            identity = digest([model_id, environment, question.identifying()])
+            identity = digest([model_id, environment, question.identifying(), radius.tolist()])
             row = {"model_id": model_id, "environment": environment, "details": details}
             content = safetensors.torch.save(outcomes)
             add(tables.evaluations, content, id=identity, device="cpu", warnings=[], **row)

@@ -65,18 +65,21 @@ def compose(chart: Chart, title: str, notes: Sequence[str]) -> Figure:
     count = len(chart.panels)
     columns = 3 if count > 4 and count != 8 and not chart.in_pairs else min(count, 2)
     rows = ceil(count / columns) if count else 0
+    square = any(panel.guide == "diagonal" for panel in chart.panels)
+    row_height = {0: 0, 1: 4.2, 2: 3.6 if square else 2.65, 3: 2.4}[columns]
     heights = [
         0.35,
-        rows * {0: 0, 1: 4.2, 2: 2.65, 3: 2.4}[columns] + 1.8 * len(chart.strips),
+        rows * row_height + 1.8 * len(chart.strips),
         1.2 * _LINE * ceil(len(legend) / legend_columns) + 0.12,
         _LINE * len(footer),
     ]
     heights = [max(0.05, each) for each in heights]
     figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
-    head, body, key, foot = figure.subfigures(4, 1, height_ratios=heights, hspace=0)
+    parts = figure.subfigures(4, squeeze=False, height_ratios=heights, hspace=0)
+    head, body, key, foot = parts[:, 0]
     head.text(0.01, 0.45, title, size=12, weight="bold", va="center")
     for at, panel in enumerate(chart.panels):
-        _draw_panel(body.add_subplot(rows, columns, at + 1), panel, looks, 100 // columns)
+        _draw_panel(body.add_subplot(rows, columns, at + 1), panel, looks, 88 // columns)
     if chart.strips:
         _draw_strips(body, chart.strips)
     if legend:

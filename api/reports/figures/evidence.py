@@ -192,7 +192,9 @@ def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
     majority = results.c.details["majority"].as_float().label("majority")
     query = select(*(results.c[name] for name in names.split()), majority)
     query = query.where(results.c.run_id.in_([run.id for run in chosen]))
-    by_run: dict[str, dict[str, list[Row[Any]]]] = defaultdict(lambda: defaultdict(list))
+    by_run: dict[str, dict[str, list[Row[*tuple[Any, ...]]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     guesses: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     metrics = {"clean", "certified", *ATTACKS.names}
     for row in connection.execute(query.order_by(results.c.serial)):

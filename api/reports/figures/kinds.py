@@ -97,8 +97,9 @@ FIGURES = Registry(
     Kind(
         "gallery",
         "Adversarial examples",
-        "The first images of the held-out domain that an attack fooled: the original, the "
-        "perturbation stretched to full contrast, and their sum, with the model's predictions.",
+        "The first images of the held-out domain that fell to an attack at this ε and not at a "
+        "smaller one that was tried: the original, the perturbation stretched to full contrast, "
+        "and their sum, with the model's predictions.",
         "It needs a finished run in which an attack of evaluate.attacks fooled the model on the "
         "target. Evaluations from before galleries were kept have no images.",
         examples.with_gallery,

@@ -18,13 +18,17 @@ def has_robustness(reading: Reading) -> bool:
 
 
 def attacked(evidence: Evidence) -> Answer:
-    if not evidence.robust:
-        advice = "No finished run was attacked. Add evaluate: {attacks: [pgd]} to the spec."
+    # At ε 0 every model would pass for robust.
+    if not (readings := [each for each in evidence.robust if each.radius]):
+        advice = (
+            "No finished run was attacked. Give the spec evaluate: {attacks: [pgd]} and an epsilon "
+            "above 0."
+        )
         return Answer(NO_DATA, [advice])
     caveat = "Each figure is an upper bound: a stronger attack may lower it."
     if evidence.attack != "autoattack":
         caveat += " AutoAttack was not run; add it to evaluate.attacks before you publish."
-    return _answer(evidence, evidence.robust, "robust", caveat)
+    return _answer(evidence, readings, "robust", caveat)
 
 
 def certified(evidence: Evidence) -> Answer:
@@ -77,9 +81,11 @@ def _verdict(readings: list[Reading], kind: str) -> str:
         opening = "Only in part"
     else:
         opening = "Yes, with a drop" if dropped else "Yes, as far as these samples show"
+    repeats = len({each.run.model_id for each in readings}) < len(readings)
+    noun = "result" if repeats else "model"  # one model can be attacked at several ε
     measure = "When certified" if kind == "certified" else f"Under {attack_name(robust[0].metric)}"
     verdict = (
-        f"{opening}. {measure}, {len(robust):,} of {counted(len(readings), 'model')} clearly beat "
+        f"{opening}. {measure}, {len(robust):,} of {counted(len(readings), noun)} clearly beat "
         f"guessing on the sources. Of those, {kept or 'none'} did so on the target too, and "
         f"{dropped or 'none'} scored clearly lower there."
     )

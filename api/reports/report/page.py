@@ -1,7 +1,7 @@
 """Put the answers, figures and tables into one HTML page that loads nothing else."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
 import yaml
@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from shiftproof.api.reports.figures.evidence import Evidence, Scope, gather
 from shiftproof.api.reports.figures.kinds import FIGURES
 from shiftproof.api.reports.report import carrying, predicting, ranking, record
-from shiftproof.api.reports.report.wording import MOST_LINES
+from shiftproof.api.reports.report.wording import MOST_LINES, Answer
 from shiftproof.api.reports.tables import LEGEND, Sheet, Table, build_tables, sheet
 from shiftproof.api.services import Services
 from shiftproof.core.errors import InputError
@@ -21,7 +21,8 @@ from shiftproof.store.tables import now
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_TABLES = 12
 
-_QUESTIONS = (
+# Each with the figures that go under it.
+_QUESTIONS: tuple[tuple[str, Callable[[Evidence], Answer], list[str]], ...] = (
     (
         "Does source robustness carry over to the target?",
         carrying.attacked,
