@@ -18,6 +18,8 @@ _UNFINISHED = ("queued", "running")
 
 
 def label(run: Document) -> str:
+    if asked := run.get("distances"):
+        return f"{run['dataset']}, distance {asked['metric']}"
     parts = [run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
     if run["epsilon"] is not None:
         parts.append(f"ε {radius_text(run['epsilon'])}")

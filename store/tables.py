@@ -135,6 +135,19 @@ evaluations = Table(
     Column("lookup", Text),
 )
 
+# One target's distance from the other domains.
+distances = Table(
+    "distances",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("lookup", Text, index=True),
+    _required("value", Double),
+    _required("n", Integer),
+    _required("details", Json),
+    _required("warnings", Json),
+    _required("created_at", Moment, default=now),
+)
+
 runs = Table(
     "runs",
     metadata,
@@ -271,8 +284,9 @@ results = Table(
     _required("metric", Text),
     _required("value", Double),
     _required("n", Integer),
-    _required("ci_low", Double),
-    _required("ci_high", Double),
+    # Null for a distance.
+    Column("ci_low", Double),
+    Column("ci_high", Double),
     _required("warnings", Json),
     _required("details", Json),
     *(Index(None, column, "serial") for column in _FILTERED),

@@ -12,6 +12,7 @@ from shiftproof.core.attacks.cascade import attack_cost, attack_examples
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
     AttackSettings,
+    CertificateSettings,
     Question,
     RunSettings,
 )
@@ -40,8 +41,9 @@ class Evaluation(NamedTuple):
 
 def measuring_cost(run: RunSettings, classes: int) -> float:
     """A guess, for one image, in forward passes."""
-    if not isinstance(run.measure, AttackSettings):
+    if isinstance(run.measure, CertificateSettings):
         return certificate_cost(run.measure)
+    assert isinstance(run.measure, AttackSettings)
     # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
     # undefended model has next to none.
     surviving = 0.003 if run.model.epsilon is None else 0.7
@@ -116,13 +118,22 @@ class Examiner:
         if isinstance(question, AttackSettings):
             self.job.begin(f"attacking {split.domain.name}")
             attacked = attack_examples(
-                *given, question, seed, progress, earlier=earlier, bookmark=bookmark
+                *given,
+                question,
+                seed,
+                progress,
+                earlier=earlier,
+                bookmark=bookmark,
+                with_gallery=True,
             )
-            return attacked.robust, {"warnings": attacked.warnings, "details": attacked.details}
+            # The API finds galleries by this entry, without opening every artifact.
+            details = attacked.details | {"gallery": attacked.fooled_by}
+            known = {"warnings": attacked.warnings, "details": details}
+            return attacked.robust | attacked.gallery, known
         self.job.begin(f"certifying {split.domain.name}")
         certified = certify_examples(*given, question, seed, progress, bookmark)
         outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
-        # The API reads no artifact, and draws curves from these.
+        # The API draws curves from these, without opening the artifact.
         radii = sorted(certified.radius[certified.radius >= 0].tolist())
         return outcomes, {"warnings": certified.warnings, "details": {"radii": radii}}
 

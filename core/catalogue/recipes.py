@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.smoothings import FIXED
 # figures that the same settings give, so that older work is not reused in place of new.
 TRAINING_VERSION = 1
 MEASURING_VERSION = 2
+DISTANCE_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,23 @@ class CertificateSettings:
         return self.method == FIXED or radius in self.radii
 
 
+@dataclass(frozen=True)
+class DistanceSettings:
+    metric: str
+    # None for `d_avg`. Under `trained` the run's recipe makes the network, and otherwise only says
+    # which images to read.
+    features: str | None
+    # Each in turn is compared with all the other domains.
+    targets: tuple[str, ...]
+    # The discrepancy's attack.
+    epsilon: float | None = None
+    norm: str | None = None
+
+    def identifying(self) -> dict[str, Any]:
+        """Of one target's distance. On the same network, `fid` and `rfid` are the same work."""
+        return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
+
+
 Question = AttackSettings | CertificateSettings
 
 
@@ -94,14 +112,18 @@ class RunSettings:
 
     # In a search, the recipe of draw 0.
     model: Recipe
-    measure: Question
+    measure: Question | DistanceSettings
     max_examples: int | None
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
     searched: tuple[str, ...] = ()
 
     @property
-    def first_question(self) -> Question:
+    def trains(self) -> bool:
+        return bool(self.model.algorithm)
+
+    @property
+    def first_question(self) -> Question | DistanceSettings:
         asked = self.measure
         if not isinstance(asked, AttackSettings) or not asked.epsilons:
             return asked
@@ -109,8 +131,10 @@ class RunSettings:
 
     @property
     def questions(self) -> list[Question]:
-        """One for each radius of attack, ascending."""
+        """One for each radius of attack, ascending. A distance asks nothing of a classifier."""
         asked = self.measure
+        if isinstance(asked, DistanceSettings):
+            return []
         if not isinstance(asked, AttackSettings):
             return [asked]
         radii = sorted({asked.epsilon, *asked.epsilons})

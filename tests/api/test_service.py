@@ -39,7 +39,7 @@ def test_the_manual_covers_every_route_field_and_column(api):
     manual = (ROOT / "docs/api.md").read_text()
     document = api.get("/openapi.json").json()
     for path in document["paths"]:
-        assert re.sub(r"\{\w+\}", "{id}", path) in manual
+        assert re.sub(r"\{\w+_id\}", "{id}", path) in manual
     for model in (Spec, Train, Search, Evaluate, Certify, Result):
         for name in model.model_fields:
             assert re.search(rf"[`.]{name}[`.]", manual), name

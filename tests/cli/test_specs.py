@@ -59,6 +59,8 @@ def test_an_unreadable_spec_names_the_file_and_the_cause(tmp_path, name, text, m
         read_spec(tmp_path / name)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "examples").glob("*.[jy]*")), ids=lambda path: path.name
+)
 def test_the_examples_are_valid(path):
     assert planned(read_spec(path)).runs
