@@ -133,7 +133,7 @@ def test_an_experiment_lists_each_warning_once(api, database):
     posted = add_rows(api, database, [both, both, both | {"warnings": ["few: n"]}])
     add_rows(api, database, [both | {"warnings": ["of another experiment"]}])
     page = words(shown(api, f"/ui/experiments/{posted['id']}"))
-    assert re.findall(r"(few: n|collapsed: <one> class) On (\d) result", page) == [
+    assert re.findall(r"(few: n|collapsed: <one> class)\. On (\d) result", page) == [
         ("few: n", "3"),
         ("collapsed: <one> class", "2"),
     ]

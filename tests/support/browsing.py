@@ -12,7 +12,7 @@ from support.needs import lacking
 from support.processes import eventually
 
 # Against hanging, and not a measure of speed.
-PATIENCE_MS = 60_000
+PATIENCE_MS = 120_000
 _QUIET = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
