@@ -36,6 +36,10 @@ SQLITE_LOCK_WAIT = 30
 # Postgres ends a writer that is silent for this long, so that a frozen host frees its locks.
 _IDLE_WRITER_SECONDS = 20
 _RESERVE_BYTES = 2**20
+_FAVOUR_INDEXES = (
+    "SET LOCAL random_page_cost = 0.01; SET LOCAL seq_page_cost = 0.01; SET LOCAL jit = off; "
+    "SET LOCAL max_parallel_workers_per_gather = 0"
+)
 _POSTGRES_DEFAULTS = {
     "connect_timeout": 5,
     # A server that vanishes without a word is noticed in about a minute.
@@ -59,6 +63,18 @@ class Database:
 
     def read(self) -> AbstractContextManager[Connection]:
         return self.engine.begin()
+
+    @contextmanager
+    def read_by_index(self) -> Iterator[Connection]:
+        """For the first few rows that match a filter.
+
+        Postgres expects matches to be spread evenly, and so walks the table in order. But like
+        rows arrive together, and it may walk most of the table before the first.
+        """
+        with self.read() as connection:
+            if not self.file:
+                connection.exec_driver_sql(_FAVOUR_INDEXES)
+            yield connection
 
     def write(self) -> AbstractContextManager[Connection]:
         return self._writer.begin()

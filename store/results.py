@@ -121,7 +121,7 @@ def page(database: Database, filters: Filters, limit: int, after: int | None) ->
     query = select(results).where(*conditions(filters)).order_by(results.c.serial)
     if after is not None:
         query = query.where(results.c.serial > after)
-    with database.read() as connection:
+    with database.read_by_index() as connection:
         return fetch_page(connection, query, limit)
 
 

@@ -86,6 +86,7 @@ def list_experiments(query: Annotated[Listing, Query()], services: Shared) -> Pa
 
 @router.get("/{experiment_id}")
 def show(experiment_id: str, query: Annotated[Detail, Query()], services: Shared) -> Experiment:
+    """Its status, progress and runs."""
     return _shown(experiment_id, services, with_runs=query.runs)
 
 

@@ -35,6 +35,7 @@ class RunHistory(State):
 
 @router.get("/{run_id}")
 def show_run(run_id: str, services: Shared) -> RunHistory:
+    """A run or a draw, with each attempt and its provenance."""
     row, children, attempts = experiments.history(services.database, run_id)
     return RunHistory(
         **state_of(row, children),

@@ -76,7 +76,8 @@ def main():
 
         def anonymous(member):
             wanted = not Path(member.name).name.startswith(("broker", "shiftproof.db-reserve"))
-            return member.replace(uid=0, gid=0, uname="", gname="") if wanted else None
+            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            return member if wanted else None
 
         STORED.mkdir(exist_ok=True)
         with tarfile.open(target, "x:xz") as archive:

@@ -29,9 +29,9 @@ def test_further_radii_build_on_the_smaller_ones_and_are_reused(
 
     asked, attack = [], measuring.attack_examples
 
-    def watched(*given, earlier):
+    def watched(*given, earlier, **hooks):
         asked.append((given[3].epsilon, earlier is not None))
-        found = attack(*given, earlier=earlier)
+        found = attack(*given, earlier=earlier, **hooks)
         found.warnings[:] = ["doubt: here"] * (given[3].epsilon == 0.03)
         return found
 
