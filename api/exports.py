@@ -16,12 +16,13 @@ from shiftproof.store.tables import results
 Pages = Iterable[Sequence[RowMapping]]
 
 _COLUMNS = list(Result.model_fields)
+_JSON = json.JSONEncoder(ensure_ascii=False)
 # Some spreadsheets skip leading blanks, and some take the full-width signs too.
 _COMPUTED = re.compile(r"['\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def _flat(row: RowMapping) -> dict[str, Any]:
-    nested = {name: json.dumps(row[name], ensure_ascii=False) for name in ("warnings", "details")}
+    nested = {name: _JSON.encode(row[name]) for name in ("warnings", "details")}
     return {name: row[name] for name in _COLUMNS} | nested
 
 
@@ -48,7 +49,6 @@ def _parquet(pages: Pages) -> Iterator[bytes]:
 
     def arrow_type(name: str) -> Any:
         kind = results.c[name].type
-        kind = getattr(kind, "impl", kind)  # under a decorator
         if isinstance(kind, Integer):
             return pyarrow.int64()
         return pyarrow.float64() if isinstance(kind, Double) else pyarrow.string()

@@ -5,10 +5,9 @@ from datetime import datetime
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import RowMapping
 
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
-from shiftproof.store.experiments import RECIPE, RUN_SETTINGS, StoredExperiment, run_status
+from shiftproof.store.experiments import RECIPE, RUN_SETTINGS, Row, StoredExperiment, run_status
 from shiftproof.store.forecast import RunForecast
 from shiftproof.store.standing import Standing
 from shiftproof.store.tables import UNFINISHED, Status
@@ -77,7 +76,7 @@ class Run(Cell, State):
     draws: list[Draw] = Field(description="A sweep's children; empty if there is one training")
 
     @classmethod
-    def of(cls, row: RowMapping, children: Sequence[RowMapping]) -> Self:
+    def of(cls, row: Row, children: Sequence[Row]) -> Self:
         choice = row["choice"] or {"draw": None, "ranking": []}
         ranking = {each["draw"]: each for each in choice["ranking"]}
         draws = []
@@ -174,12 +173,12 @@ class DryRun(BaseModel):
         )
 
 
-def state_of(row: RowMapping, children: Sequence[RowMapping] = ()) -> Fields:
+def state_of(row: Row, children: Sequence[Row] = ()) -> Fields:
     own = {name: row[name] for name in _STATE_FIELDS}
     return own | _with_children(row, children) if children else own
 
 
-def _with_children(row: RowMapping, children: Sequence[RowMapping]) -> Fields:
+def _with_children(row: Row, children: Sequence[Row]) -> Fields:
     """A parent waits in the queue while its children train, but to a user it has begun."""
     waiting = [child for child in children if child["status"] in UNFINISHED]
     ended = len(children) - len(waiting)

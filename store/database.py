@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json, to_json, to_jsonable_python
 from sqlalchemy import (
     JSON,
     URL,
@@ -92,18 +92,24 @@ class Database:
         return adding.on_conflict_do_update(index_elements=table.primary_key, set_=dict(row))
 
     def insert_many(
-        self, connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]
+        self,
+        connection: Connection,
+        table: Table,
+        rows: Sequence[Mapping[str, Any]],
+        shared: Mapping[str, Any] | None = None,
     ) -> None:
         """On Postgres as one JSON value, which is several times quicker than a row at a time.
 
         It also keeps psycopg out of pipeline mode, where a frozen client's locks never time out.
         """
         if self.file:
-            connection.execute(insert(table), rows)
+            connection.execute(insert(table).values(shared or {}), to_jsonable_python(rows))
             return
         names, document = list(rows[0]), cast(literal(to_json(rows).decode()), JSON)
         records = func.json_populate_recordset(literal_column(f"NULL::{table.name}"), document)
-        connection.execute(insert(table).from_select(names, select(records.table_valued(*names))))
+        constants = {name: literal(value) for name, value in (shared or {}).items()}
+        values = select(records.table_valued(*names), *constants.values())
+        connection.execute(insert(table).from_select([*names, *constants], values))
 
     @contextmanager
     def write_in_turn(self, lock: int) -> Iterator[Connection]:

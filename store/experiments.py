@@ -1,8 +1,7 @@
-"""Create, read and control experiments."""
+"""Read and control experiments."""
 
-import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -21,18 +20,17 @@ from sqlalchemy import (
 
 from shiftproof.core.catalogue.names import quoted
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
-from shiftproof.core.catalogue.search import is_sweep, trainings
-from shiftproof.core.errors import InputError, ShiftproofError
-from shiftproof.store import attempts, keys
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.store import attempts
 from shiftproof.store.database import Database
-from shiftproof.store.feature_models import require_models
 from shiftproof.store.paging import fetch_page
-from shiftproof.store.plan import MAX_RUNS, Plan
+from shiftproof.store.plan import MAX_RUNS
 from shiftproof.store.standing import Standing, standing
 from shiftproof.store.tables import UNFINISHED, Status, ended, experiments, runs
 
 RUN_SETTINGS = TypeAdapter(RunSettings)
 RECIPE = TypeAdapter(Recipe)
+Row = Mapping[Any, Any]
 
 
 class NotFoundError(ShiftproofError):
@@ -45,8 +43,8 @@ class StoredExperiment:
     spec: dict[str, Any]
     created_at: datetime
     # The cells of the grid, and by their ids the children of those that are sweeps.
-    runs: Sequence[RowMapping]
-    children: Mapping[str, Sequence[RowMapping]]
+    runs: Sequence[Row]
+    children: Mapping[str, Sequence[Row]]
     standing: Standing
 
     @property
@@ -54,63 +52,10 @@ class StoredExperiment:
         return self.standing.status
 
 
-def run_status(run: RowMapping, children: Sequence[RowMapping]) -> Status:
+def run_status(run: Row, children: Sequence[Row]) -> Status:
     """A sweep has begun when any of its children has."""
     begun = any(child["status"] != Status.QUEUED for child in children)
     return Status.RUNNING if begun and run["status"] == Status.QUEUED else Status(run["status"])
-
-
-def create(
-    database: Database,
-    plan: Plan,
-    idempotency_key: str | None = None,
-    images: Mapping[str, int] | None = None,
-) -> str:
-    """Queue the plan's runs. A key that was seen before gives that experiment's id instead.
-
-    `images` is each dataset's size, which a worker must have.
-    """
-    require_models(database, plan.runs)
-    new = {"id": _new_id(), "spec": plan.spec, "idempotency_key": idempotency_key}
-    shared = {"experiment_id": new["id"], "priority": plan.spec["priority"]}
-    rows = [shared | row for run in plan.runs for row in rows_of(run)]
-    for row in rows:
-        row["images"] = (images or {}).get(row["dataset"], 0)
-    with database.write() as connection:
-        added = database.insert_if_new(experiments).values(new).returning(experiments.c.id)
-        if experiment_id := connection.scalar(added):
-            database.insert_many(connection, runs, rows)
-            return str(experiment_id)
-        earlier = connection.execute(
-            select(experiments).where(experiments.c.idempotency_key == idempotency_key)
-        ).one()
-    if earlier.spec != plan.spec:
-        raise InputError(
-            f"this key was used for another spec, in experiment {earlier.id}. Use a new key.",
-            field="Idempotency-Key",
-        )
-    return str(earlier.id)
-
-
-def rows_of(run: RunSettings) -> Iterator[dict[str, Any]]:
-    run_id = _new_id()
-    yield {
-        "id": run_id,
-        "parent_id": None,
-        "dataset": run.model.dataset,
-        "settings": RUN_SETTINGS.dump_python(run, mode="json"),
-        "training_key": keys.training_key(run.model),
-        "measuring_key": keys.measuring_key(run),
-    }
-    for recipe in trainings(run) if is_sweep(run) else ():
-        yield {
-            "id": _new_id(),
-            "parent_id": run_id,
-            "dataset": recipe.dataset,
-            "settings": RECIPE.dump_python(recipe, mode="json"),
-            "training_key": keys.training_key(recipe),
-            "measuring_key": None,
-        }
 
 
 def get(database: Database, experiment_id: str, *, with_runs: bool = True) -> StoredExperiment:
@@ -222,25 +167,25 @@ def _whole(
     standings = [standing(connection, row["id"]) for row in rows]
     wanted = [row["id"] for row in rows if with_runs]
     query = select(runs).where(runs.c.experiment_id.in_(wanted)).order_by(runs.c.serial)
-    cells: dict[str, list[RowMapping]] = defaultdict(list)
-    children: dict[str, list[RowMapping]] = defaultdict(list)
+    own: dict[str, list[Row]] = defaultdict(list)
     for run in connection.execute(query).mappings().all() if wanted else ():
-        parent_id = run["parent_id"]
-        (children[parent_id] if parent_id else cells[run["experiment_id"]]).append(run)
+        own[run["experiment_id"]].append(run)
     return [
-        StoredExperiment(
-            row["id"], row["spec"], row["created_at"], cells[row["id"]], children, found
-        )
+        assembled(row, own[row["id"]], found)
         for row, found in zip(rows, standings, strict=True)
         if found  # else it was deleted meanwhile
     ]
+
+
+def assembled(row: Row, own: Sequence[Row], found: Standing) -> StoredExperiment:
+    by_parent: dict[str, list[Row]] = {}
+    for run in own:
+        by_parent.setdefault(run["parent_id"] or "", []).append(run)
+    cells = by_parent.pop("", [])
+    return StoredExperiment(row["id"], row["spec"], row["created_at"], cells, by_parent, found)
 
 
 def _not_found(experiment_id: str) -> NotFoundError:
     return NotFoundError(
         f"There is no experiment {quoted(experiment_id)}. GET /experiments lists them."
     )
-
-
-def _new_id() -> str:
-    return secrets.token_hex(8)

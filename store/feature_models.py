@@ -24,16 +24,19 @@ def require_usable(model_id: str, recipe: Recipe, dataset: str, metric: str) -> 
         )
 
 
+def named_model(run: RunSettings) -> str | None:
+    features = run.measure.features if isinstance(run.measure, DistanceSettings) else None
+    return features if features and is_model_id(features) else None
+
+
 def require_models(database: Database, runs: Iterable[RunSettings]) -> None:
     """Refuse at submission what the worker would refuse later."""
     asked = {
-        (run.measure.features, run.model.dataset, run.measure.metric): None
+        (features, run.model.dataset, run.measure.metric): None
         for run in runs
-        if isinstance(run.measure, DistanceSettings)
+        if isinstance(run.measure, DistanceSettings) and (features := named_model(run))
     }
     for features, dataset, metric in asked:
-        if features is None or not is_model_id(features):
-            continue
         with database.read() as connection:
             recipe = connection.scalar(select(models.c.recipe).where(models.c.id == features))
         if recipe is None:

@@ -3,7 +3,7 @@
 They order the queue and answer dry runs. Only a worker, which reads the images, decides on reuse.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import (
@@ -15,16 +15,21 @@ from shiftproof.core.catalogue.recipes import (
     RunSettings,
 )
 from shiftproof.core.catalogue.search import ORACLE
-from shiftproof.core.hashing import digest
+from shiftproof.core.hashing import digest, digest_bytes
 
 
 def training_key(recipe: Recipe) -> str:
     return digest(recipe.identifying())
 
 
-def measuring_key(run: RunSettings) -> str:
+def measuring_key(training: str, question: Question) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
-    return digest([run.model.identifying(), run.first_question.identifying()])
+    return digest_bytes(f"{training} {_question_key(question)}".encode())
+
+
+@lru_cache(256)  # a grid has few questions and many models
+def _question_key(question: Question) -> str:
+    return digest(question.identifying())
 
 
 class Overview:

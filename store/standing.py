@@ -1,6 +1,6 @@
 """How far an experiment is, by counting in the database: it may have 50,000 runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -32,6 +32,14 @@ def overall_status(statuses: Collection[Status]) -> Status:
     if Status.QUEUED in statuses or Status.RUNNING in statuses:
         return Status.RUNNING
     return Status.CANCELLED if Status.CANCELLED in statuses else Status.FAILED
+
+
+def untouched(rows: Sequence[Mapping[str, Any]]) -> Standing:
+    """Of an experiment whose runs have just been queued."""
+    counts = dict.fromkeys(Status, 0) | {Status.QUEUED: sum(not row["parent_id"] for row in rows)}
+    return Standing(
+        Status.QUEUED, counts, 0, None, [], {row["dataset"]: row["images"] for row in rows}
+    )
 
 
 def standing(connection: Connection, experiment_id: str) -> Standing | None:

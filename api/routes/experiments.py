@@ -1,9 +1,10 @@
 """Post, watch and control experiments."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
-from pydantic import Field
+from fastapi import APIRouter, BackgroundTasks, Header, Query, Response
+from pydantic import BaseModel, Field
 
 from shiftproof.api.body import JsonRoute
 from shiftproof.api.paging import Page, Paging
@@ -18,6 +19,7 @@ from shiftproof.store.fields import Section, Text
 from shiftproof.store.forecast import forecast
 from shiftproof.store.plan import Plan, plan
 from shiftproof.store.spec import Spec
+from shiftproof.store.submission import draft
 
 router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=JsonRoute)
 
@@ -44,21 +46,35 @@ def submit(
     spec: Spec,
     options: Annotated[Submission, Query()],
     services: Shared,
-    response: Response,
+    afterwards: BackgroundTasks,
     idempotency_key: Annotated[Text | None, Header()] = None,
-) -> Experiment | DryRun:
+) -> Response:
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
     planned = plan(spec)
     contents = _surveyed(planned, services)
     if options.dry_run:
-        response.status_code = 200
-        return DryRun.of(planned.spec, forecast(services.database, planned.runs, contents))
+        return _json(
+            DryRun.of(planned.spec, forecast(services.database, planned.runs, contents)), 200
+        )
     images = {name: each.size for name, each in contents.items()}
-    experiment_id = experiments.create(services.database, planned, idempotency_key or None, images)
-    response.headers["Location"] = f"/experiments/{experiment_id}"
-    accepted = _shown(experiment_id, services)
-    services.broker.wake(sum(len(run.draws) or 1 for run in accepted.runs))
-    return accepted
+    new, database = draft(planned, images), services.database
+    served = workers.served_datasets(database)
+    with ThreadPoolExecutor(1) as thread:  # the answer is written while the database works
+        storing = thread.submit(new.store, database, idempotency_key or None)
+        answer = _accepted(Experiment.of(new.as_stored(), served))
+    afterwards.add_task(services.broker.wake, len(new.runs))
+    if (stored_id := storing.result()) != new.row["id"]:
+        return _accepted(_shown(stored_id, services))
+    return answer
+
+
+def _accepted(experiment: Experiment) -> Response:
+    return _json(experiment, 202, Location=f"/experiments/{experiment.id}")
+
+
+def _json(answer: BaseModel, status: int, **headers: str) -> Response:
+    """With two kinds of answer, FastAPI would use an encoder that takes seconds over a grid."""
+    return Response(answer.model_dump_json(), status, headers, "application/json")
 
 
 def _surveyed(planned: Plan, services: Services) -> dict[str, Contents]:

@@ -37,7 +37,9 @@ class Scratch:
         command = [sys.executable, "-P", "-c", "from shiftproof.cli.main import main; main()"]
         with (
             self.log.open("ab") as log,
-            subprocess.Popen([*command, *arguments], env=kept | ours, stderr=log) as process,
+            subprocess.Popen(
+                [*command, *arguments], env=kept | ours, stdout=log, stderr=log
+            ) as process,
         ):
             try:
                 yield process

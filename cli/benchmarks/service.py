@@ -12,17 +12,17 @@ from statistics import median, quantiles
 from typing import Any
 
 import httpx
-from sqlalchemy import insert
 
 from shiftproof.cli.benchmarks.rows import Filler, Row
 from shiftproof.cli.benchmarks.scratch import Scratch, scratch_service
 from shiftproof.core.catalogue.names import match
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.store import experiments, tables
+from shiftproof.store import tables
 from shiftproof.store.plan import plan
 from shiftproof.store.results import Filters
 from shiftproof.store.settings import Settings
 from shiftproof.store.spec import Spec
+from shiftproof.store.submission import rows_of
 from shiftproof.worker.runner import Runner
 
 Entry = dict[str, Any]
@@ -119,9 +119,8 @@ def _submit(scratch: Scratch) -> Entry:
     start, shared = time.perf_counter(), {"experiment_id": accepted["id"], "priority": 0}
     for settings in plan(Spec.model_validate(grid)).runs:
         with scratch.database.write() as connection:
-            connection.execute(
-                insert(tables.runs), [shared | row for row in experiments.rows_of(settings)]
-            )
+            rows = list(rows_of(settings))
+            scratch.database.insert_many(connection, tables.runs, rows, shared)
     figures = {"n": len(accepted["runs"]), "peer_seconds": time.perf_counter() - start}
     return figures | {"seconds": max(seconds for seconds, _ in posts)}
 

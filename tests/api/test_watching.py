@@ -23,6 +23,12 @@ def report(database, name, within=60, **changes):
     workers.report(database, row | changes, within)
 
 
+def test_the_answer_to_a_post_is_what_was_stored(api):
+    spec = quick_spec(seed=[0, 1], sigma=0.25, search={"draws": 2}, distances={"metrics": "fid"})
+    posted = api.post("/experiments", json=spec)
+    assert posted.json() == api.get(posted.headers["Location"]).json()
+
+
 def test_time_left_follows_from_the_runs_so_far(api, database):
     path = api.post("/experiments", json=quick_spec(seed=list(range(7)))).headers["Location"]
     assert api.get(path).json()["seconds_left"] is None

@@ -8,7 +8,7 @@ import pytest
 from shiftproof.api.access import Access
 from shiftproof.cli import checks
 from shiftproof.cli.main import main
-from shiftproof.cli.parts import choose_access
+from shiftproof.cli.parts import choose_access, listen
 from shiftproof.core.errors import InputError
 from shiftproof.store import tokens
 from shiftproof.store.artifacts import Artifacts
@@ -64,6 +64,13 @@ def test_listening_beyond_loopback_takes_a_token_or_plain_words(settings, databa
         update={"database_url": f"postgresql://127.0.0.1:{free_port()}/db"}
     )
     assert access("0.0.0.0") == Access.TOKENS_ONLY
+
+
+def test_answers_are_not_held_back_for_an_acknowledgement():
+    with listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 @one_database

@@ -12,6 +12,7 @@ from shiftproof.store import experiments, runs, shelf, tables
 from shiftproof.store.artifacts import Artifacts, ArtifactsError
 from shiftproof.store.cleaning import Cleaner
 from shiftproof.store.queue import claim_next
+from shiftproof.store.submission import draft
 from support.needs import one_database
 from support.processes import free_port
 from support.samples import planned, quick_spec
@@ -75,7 +76,7 @@ def test_cleaning_takes_only_what_nothing_needs(api, settings, database, complet
     api.delete(f"/experiments/{deleted['id']}")
     marks = {}
     for seed, fate in enumerate(("failed", "cancelled", "running"), 2):
-        experiment_id = experiments.create(database, planned(small(seed=seed)))
+        experiment_id = draft(planned(small(seed=seed))).store(database)
         claim, marks[fate] = claim_next(database, 60), store.put(f"checkpoints/{fate}-", b"state")
         shelf.move_checkpoint(database, claim, fate, marks[fate])
         if fate == "failed":
@@ -127,3 +128,13 @@ def test_a_disk_that_is_unmounted_is_an_outage_and_not_a_loss(tmp_path):
         with pytest.raises(ArtifactsError, match="Mount it again"):
             use()
     assert not store.folder.exists()
+
+
+@one_database
+def test_cleaning_spares_a_model_that_a_queued_run_names(api, settings, database, complete):
+    experiment, _ = complete(small())
+    model_id = experiment["runs"][0]["model_id"]
+    api.post("/experiments", json=small(seed=1, distances={"metrics": "fid", "features": model_id}))
+    api.delete(f"/experiments/{experiment['id']}")
+    Cleaner(database, Artifacts(settings.artifacts_url), NOW, unused_models=True).remove()
+    assert api.get(f"/models/{model_id}").status_code == 200

@@ -7,12 +7,13 @@ from shiftproof.store import experiments, runs
 from shiftproof.store.queue import claim_next
 from shiftproof.store.runs import LeaseLostError
 from shiftproof.store.standing import overall_status
+from shiftproof.store.submission import draft
 from shiftproof.store.tables import Status
 from support.samples import planned, quick_spec
 
 
 def queue(database, **changes):
-    return experiments.create(database, planned(quick_spec(**changes)))
+    return draft(planned(quick_spec(**changes))).store(database)
 
 
 def only_run(database, experiment_id):

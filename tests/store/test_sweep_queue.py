@@ -7,11 +7,12 @@ from sqlalchemy import insert
 
 from shiftproof.store import experiments, runs, tables
 from shiftproof.store.queue import any_ready, claim_next
+from shiftproof.store.submission import draft
 from support.samples import planned, quick_spec
 
 
 def queue(database, **changes):
-    return experiments.create(database, planned(quick_spec(**changes)))
+    return draft(planned(quick_spec(**changes))).store(database)
 
 
 def claim_all(database):

@@ -8,12 +8,13 @@ from sqlalchemy.exc import OperationalError
 
 from shiftproof.store import experiments, runs, shelf
 from shiftproof.store.queue import Claimant, any_ready, claim_next
+from shiftproof.store.submission import draft
 from support.samples import folder_spec, planned, quick_spec
 
 
 def queue(database, first_seed, count, **changes):
     seeds = list(range(first_seed, first_seed + count))
-    return experiments.create(database, planned(quick_spec(seed=seeds, **changes)))
+    return draft(planned(quick_spec(seed=seeds, **changes))).store(database)
 
 
 def serve(database, *, finish):
@@ -45,9 +46,9 @@ def test_priority_outranks_turns(database):
 
 
 def test_a_worker_takes_only_runs_whose_whole_dataset_it_has(database):
-    photos = experiments.create(
-        database, planned(folder_spec(priority=9, search={"draws": 2})), images={"vlcs": 80}
-    )
+    photos = draft(
+        planned(folder_spec(priority=9, search={"draws": 2})), images={"vlcs": 80}
+    ).store(database)
     digits = queue(database, 0, 1)
     plain, rich = (
         Claimant(datasets={"rotated_digits": 9, "vlcs": 79}),

@@ -21,12 +21,13 @@ import psutil
 import redis
 from sqlalchemy import select
 
-from shiftproof.store import experiments, queue, tables
+from shiftproof.store import queue, tables
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.results import Result
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
+from shiftproof.store.submission import draft
 from shiftproof.worker.attempt import attempt
 from shiftproof.worker.job import Job
 from support.processes import Commands, alive, eventually, free_port
@@ -224,7 +225,7 @@ def undisturbed(home, count):
     with closing(Database(settings.database_url)) as database:
         migrate(database)
         for number in range(count):
-            experiments.create(database, planned(spec(number)))
+            draft(planned(spec(number))).store(database)
             while claim := queue.claim_next(database, 600):
                 attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
         return contents(database, settings)

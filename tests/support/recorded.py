@@ -6,15 +6,16 @@ from sqlalchemy import insert, select
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.hashing import digest
-from shiftproof.store import experiments, tables
+from shiftproof.store import tables
 from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.submission import draft
 from support.samples import planned
 
 
 def record(database, spec, value, metrics=("pgd",), **columns):
     """`value(recipe, environment)` gives each row's figure. None for the target fails the run."""
     plan = planned(spec)
-    experiment_id = experiments.create(database, plan)
+    experiment_id = draft(plan).store(database)
     own = (tables.runs.c.experiment_id == experiment_id) & tables.runs.c.parent_id.is_(None)
     with database.write() as connection:
         ids = connection.scalars(select(tables.runs.c.id).where(own).order_by("serial")).all()

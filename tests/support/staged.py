@@ -10,8 +10,9 @@ from shiftproof.core.analysis.figures import attack_figures, certificate_figures
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.recipes import DistanceSettings
 from shiftproof.core.hashing import digest
-from shiftproof.store import experiments, tables
+from shiftproof.store import tables
 from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.submission import draft
 from shiftproof.worker.distance_rows import defined_rows
 from shiftproof.worker.measuring import Evaluation
 from shiftproof.worker.rows import result_rows
@@ -30,7 +31,7 @@ def stage(settings, database, spec, reach, classes="0123456789", warnings=(), er
     Below 0 it is misclassified. None for the target fails the run.
     """
     plan = planned(spec)
-    experiment_id = experiments.create(database, plan)
+    experiment_id = draft(plan).store(database)
     own = select(tables.runs.c.id).filter_by(experiment_id=experiment_id).order_by("serial")
     with database.write() as connection:
 

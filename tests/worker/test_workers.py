@@ -14,6 +14,7 @@ from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
 from shiftproof.store.queue import claim_next
 from shiftproof.store.settings import Settings
+from shiftproof.store.submission import draft
 from shiftproof.worker.holdings import Holdings
 from shiftproof.worker.patience import patiently
 from shiftproof.worker.reconcile import Reconciler
@@ -107,7 +108,7 @@ def test_a_run_outlives_its_processes_and_none_outlives_the_run(commands, deploy
 
 
 def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
-    experiments.create(database, planned(quick_spec()))
+    draft(planned(quick_spec())).store(database)
     dead = Database(f"postgresql://127.0.0.1:{free_port()}/db")
     databases = iter([dead, dead, database])
     monkeypatch.setattr("time.sleep", lambda seconds: None)
@@ -115,7 +116,7 @@ def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
 
 
 def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):
-    experiment_id = experiments.create(database, planned(quick_spec()))
+    experiment_id = draft(planned(quick_spec())).store(database)
     claim_next(database, -1)
     host = Host(settings, database, Holdings(settings.data), threading.Event())
     reconciler = Reconciler(host, Broker(settings.broker_url), slots=[])
