@@ -10,6 +10,7 @@ from shiftproof.core.catalogue.recipes import (
     DISTANCE_VERSION,
     MEASURING_VERSION,
     TRAINING_VERSION,
+    DistanceSettings,
     Question,
     Recipe,
     RunSettings,
@@ -22,13 +23,13 @@ def training_key(recipe: Recipe) -> str:
     return digest(recipe.identifying())
 
 
-def measuring_key(training: str, question: Question) -> str:
+def measuring_key(training: str, question: Question | DistanceSettings) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
     return digest_bytes(f"{training} {_question_key(question)}".encode())
 
 
 @lru_cache(256)  # a grid has few questions and many models
-def _question_key(question: Question) -> str:
+def _question_key(question: Question | DistanceSettings) -> str:
     return digest(question.identifying())
 
 
