@@ -136,13 +136,14 @@ class Client:
         """Each distance between domains, beside the gap in robustness."""
         return self._all(_path(experiment_id, "distances"), {})
 
-    def figures(self, experiment_id: str) -> list[Document]:
-        """Those that it has the data for."""
-        return list(self._call("GET", _path(experiment_id, "figures"))["items"])
+    def figures(self, experiment_id: str, **filters: Any) -> list[Document]:
+        """Those that it has the data for, in the runs that match."""
+        found = self._call("GET", _path(experiment_id, "figures"), params=_params(filters))
+        return list(found["items"])
 
-    def figure(self, experiment_id: str, name: str, format: str = "svg") -> bytes:
+    def figure(self, experiment_id: str, name: str, format: str = "svg", **filters: Any) -> bytes:
         """One of `figures`, as `svg`, `png` or `pdf`."""
-        return self._content(_path(experiment_id, "figures", name), {"format": format})
+        return self._content(_path(experiment_id, "figures", name), _params(filters, format=format))
 
     def report(self, experiment_id: str) -> str:
         """One self-contained HTML page."""

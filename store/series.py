@@ -2,23 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Row, Select, func, select
+from sqlalchemy import Column, Connection, Row, Select, exists, func, select
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import RunSettings
+from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings, RunSettings
 from shiftproof.core.errors import InputError
+from shiftproof.core.hashing import digest
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import RUN_SETTINGS
 from shiftproof.store.results import MODEL_METRICS, Filters, conditions
 from shiftproof.store.spec import ALL
-from shiftproof.store.tables import attempts, experiments, results, runs
+from shiftproof.store.tables import Status, attempts, experiments, results, runs
 
 MAX_ROWS = 200_000
 MAX_SETTINGS = 20_000
 _KEYS_PER_QUERY = 5000
+_ANYWHERE = {"held_out": None, "seed": None}
 
 
 class Subject(NamedTuple):
@@ -60,6 +63,7 @@ Trial = dict[str, Measured]
 class Series:
     """The rows of one `setting_id`."""
 
+    # Empty, as are its `trials`, if none of its runs has succeeded.
     setting_id: str
     algorithm: str
     # Those of any one of its runs and rows.
@@ -69,6 +73,15 @@ class Series:
     trials: dict[str, dict[int, Trial]]
     # The domains that its experiments set out to hold out, whether or not their runs succeeded.
     intended: set[str]
+    # By held-out domain: the seeds that were asked for, and whose runs have not succeeded.
+    missing: dict[str, set[int]] = field(default_factory=dict)
+
+
+class _Unfinished(NamedTuple):
+    """Runs that differ only in held-out domain and seed."""
+
+    run: RunSettings
+    places: list[tuple[str, int]]
 
 
 def gather(
@@ -91,6 +104,7 @@ def gather(
         ids = {row.experiment_id for rows in found.values() for row in rows}
         specs = select(experiments.c.id, experiments.c.spec["held_out"])
         asked = {row[0]: row[1] for row in _where_in(connection, specs, experiments.c.id, ids)}
+        unfinished = _unfinished(connection, {*ids, *filters.experiment_id}, filters)
 
     grouped = defaultdict(list)
     for sample in sorted(samples, key=lambda row: row.serial):
@@ -106,6 +120,7 @@ def gather(
                 _intended(sample.dataset, named, filters),
             )
         )
+    _add_missing(grouped, unfinished)
     return {subject: grouped[subject] for subject in sorted(grouped, key=_order)}
 
 
@@ -147,8 +162,75 @@ def _trials(rows: list[Measured]) -> dict[str, dict[int, Trial]]:
     return trials
 
 
+def _unfinished(connection: Connection, ids: set[str], filters: Filters) -> list[_Unfinished]:
+    if _picks_models(filters):
+        return []
+    query = select(runs.c.settings).where(runs.c.status != Status.SUCCEEDED)
+    query = query.where(runs.c.parent_id.is_(None), ~exists().where(results.c.run_id == runs.c.id))
+    query = query.order_by(runs.c.serial).limit(MAX_ROWS + 1)
+    wanted = {name: set(getattr(filters, name)) for name in ("algorithm", "held_out", "seed")}
+    wanted["epsilon"] = set(filters.train_epsilon)
+    found: dict[str, _Unfinished] = {}
+    for count, (settings,) in enumerate(_where_in(connection, query, runs.c.experiment_id, ids), 1):
+        _require_few(count, MAX_ROWS, "unfinished runs")
+        model = settings["model"]
+        if all(model[name] in values for name, values in wanted.items() if values):
+            if (key := repr(settings | {"model": model | _ANYWHERE})) not in found:
+                found[key] = _Unfinished(RUN_SETTINGS.validate_python(settings), [])
+            found[key].places.append((model["held_out"], model["seed"]))
+    return list(found.values())
+
+
+def _add_missing(grouped: dict[Subject, list[Series]], unfinished: list[_Unfinished]) -> None:
+    """The runs that fail may be the poor ones, so those that are left can flatter."""
+    lines: dict[Subject, dict[str, list[Series]]] = {}
+    added = 0
+    for run, places in unfinished:
+        line = _line(run)
+        for subject in filter(grouped.__contains__, _subjects(run)):
+            if subject not in lines:
+                lines[subject] = defaultdict(list)
+                for series in grouped[subject]:
+                    lines[subject][_line(series.run)].append(series)
+            if not (own := lines[subject][line]):
+                _require_few(added := added + 1, MAX_ROWS, "unfinished settings")
+                own.append(Series("", run.model.algorithm, run, {}, {}, set()))
+                grouped[subject] += own
+            for series in own:
+                for held_out, seed in places:
+                    if seed not in series.trials.get(held_out, {}):  # else another run has made it
+                        series.missing.setdefault(held_out, set()).add(seed)
+
+
+def _line(run: RunSettings) -> str:
+    """Within a subject, it stands for the `setting_id`, which only a finished run has."""
+    asked = run.measure
+    sampling = vars(asked) | {"radii": None} if isinstance(asked, CertificateSettings) else None
+    return digest([run.model.identifying() | _ANYWHERE, run.draws, run.max_examples, sampling])
+
+
+def _subjects(run: RunSettings) -> Iterator[Subject]:
+    """Those that it would give rows for."""
+    recipe, asked = run.model, run.measure
+    clean = Subject(
+        recipe.dataset, recipe.backbone, recipe.selection, "clean", None, None, None, None, None
+    )
+    if isinstance(asked, AttackSettings):
+        yield from (clean, clean._replace(metric="majority"))
+        for attack, epsilon in product(asked.attacks, {asked.epsilon, *asked.epsilons}):
+            yield clean._replace(metric=attack, epsilon=epsilon, norm=asked.norm)
+    elif isinstance(asked, CertificateSettings):
+        noisy = clean._replace(sigma=asked.sigma, smoothing=asked.smoothing)
+        yield from (noisy._replace(metric=metric) for metric in ("abstained", "acr"))
+        yield from (noisy._replace(metric="certified", radius=radius) for radius in asked.radii)
+
+
+def _picks_models(filters: Filters) -> bool:
+    return bool(filters.run_id or filters.model_id or filters.evaluation_id)
+
+
 def _intended(dataset: str, named: list[str | list[str]], filters: Filters) -> set[str]:
-    if filters.run_id or filters.model_id or filters.evaluation_id or filters.environment:
+    if _picks_models(filters) or filters.environment:
         return set()  # these pick single models or domains, and not a grid
     names = {name for each in named for name in ([each] if isinstance(each, str) else each)}
     domains = set(DATASETS[dataset].domains)

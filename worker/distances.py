@@ -6,6 +6,7 @@ from operator import add
 from typing import Any
 
 from sqlalchemy import RowMapping
+from torch import nn
 
 from shiftproof.core.catalogue.distances import DISCREPANCY
 from shiftproof.core.catalogue.recipes import DISTANCE_VERSION, DistanceSettings, RunSettings
@@ -13,7 +14,7 @@ from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.distances import discrepancy as heads
 from shiftproof.core.distances.features import Pool, moments_of, sample
 from shiftproof.core.distances.frechet import frechet_distance
-from shiftproof.core.hashing import derive_seed, digest
+from shiftproof.core.hashing import derive_seed, digest, digest_bytes
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store import shelf
 from shiftproof.store.keys import Overview
@@ -22,6 +23,11 @@ from shiftproof.worker.devices import choose_device
 from shiftproof.worker.job import Job
 from shiftproof.worker.patience import patiently
 from shiftproof.worker.yardsticks import Yardstick
+
+
+def _weights_digest(network: nn.Module) -> str:
+    tensors = network.state_dict().values()
+    return digest([digest_bytes(each.cpu().numpy().tobytes()) for each in tensors])
 
 
 class Surveyor:
@@ -38,6 +44,8 @@ class Surveyor:
         self._asked = asked
         self._dataset = dataset
         self._yardstick = yardstick
+        # A model that was cleaned away and trained again has its old id, and maybe other weights.
+        self._weights = [_weights_digest(yardstick.network)] if yardstick.model_id else []
         self._overview = Overview(dataset.contents)
         self._samples = {
             name: sample(dataset, name, run.max_examples) for name in dataset.entry.domains
@@ -68,7 +76,7 @@ class Surveyor:
         data = [[name, each.domain.fingerprint, len(each)] for name, each in self._samples.items()]
         reading = [self._dataset.seed, self._dataset.image_size]
         question = [self._yardstick.name, self._asked.identifying() | {"features": None}]
-        return digest([DISTANCE_VERSION, data, reading, question, target])
+        return digest([DISTANCE_VERSION, data, reading, question, target, *self._weights])
 
     def _frechet(
         self, targets: list[str], progress: Progress

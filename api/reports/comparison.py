@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from shiftproof.api.paging import Page
 from shiftproof.api.reports.paired import paired_interval
 from shiftproof.api.reports.tables.naming import about, named
+from shiftproof.api.reports.tables.notes import missing_warning
 from shiftproof.api.reports.tables.shapes import About, Setting
 from shiftproof.api.services import Services
 from shiftproof.core.catalogue.attacks import ATTACKS
@@ -63,8 +64,12 @@ class _Match(NamedTuple):
     about: About
     first: Setting
     second: Setting
+    held_out: str
+    environment: str
     # For each seed that both have.
     rows: list[tuple[Measured, Measured]]
+    # A warning for each side that has runs which have not succeeded.
+    missing: list[str]
 
 
 class _NotComparableError(Exception):
@@ -109,29 +114,41 @@ def _matches(found: Mapping[Subject, list[Series]], algorithms: list[str]) -> It
             )
         domains = list(DATASETS[subject.dataset].domains)
         for (one, first), (other, second) in product(*sides):
-            for rows in _common(one, other, domains):
-                yield _Match(subject, what, first, second, rows)
+            for held_out, environment, rows in _common(one, other, domains):
+                missing = [
+                    f"{missing_warning(seeds)} ({setting.label})"
+                    for series, setting in ((one, first), (other, second))
+                    if (seeds := series.missing.get(held_out))
+                ]
+                yield _Match(subject, what, first, second, held_out, environment, rows, missing)
 
 
 def _common(
     one: Series, other: Series, domains: Sequence[str]
-) -> Iterator[list[tuple[Measured, Measured]]]:
+) -> Iterator[tuple[str, str, list[tuple[Measured, Measured]]]]:
     """For each held-out domain, its own rows and then those of each source."""
     for held_out in domains:
         ours, theirs = one.trials.get(held_out, {}), other.trials.get(held_out, {})
         trials = [(ours[seed], theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
         for name in dict.fromkeys([held_out, *domains]) if trials else ():
             if rows := [(a[name], b[name]) for a, b in trials if name in a and name in b]:
-                yield rows
+                yield held_out, name, rows
+        # Where unfinished runs leave no pair, an item with no rows says so.
+        asked = all(held_out in each.trials or held_out in each.missing for each in (one, other))
+        if not trials and asked and (held_out in one.missing or held_out in other.missing):
+            yield held_out, held_out, []
 
 
 def _comparison(services: Services, match: _Match, data: Mapping[str, str | None]) -> Comparison:
     try:
+        if not match.rows:
+            raise _NotComparableError("no seed has a successful run of both")
         seeds = [_paired(services, match, pair, data) for pair in match.rows]
         outcome = _judged(seeds, match.first.label, match.second.label)
     except _NotComparableError as cause:
         outcome = {"seeds": [], "verdict": "not_comparable", "summary": f"Not comparable: {cause}."}
-    row = match.rows[0][0]
+    if match.rows and match.missing:
+        outcome["summary"] += " Seeds whose runs have not succeeded are left out; see warnings."
     warnings = {
         f"{text} ({setting.label})"
         for pair in match.rows
@@ -140,12 +157,12 @@ def _comparison(services: Services, match: _Match, data: Mapping[str, str | None
     }
     return Comparison(
         **vars(match.about) | outcome,
-        held_out=row.held_out,
-        environment=row.environment,
-        role="target" if row.environment == row.held_out else "source",
+        held_out=match.held_out,
+        environment=match.environment,
+        role="target" if match.environment == match.held_out else "source",
         first=match.first,
         second=match.second,
-        warnings=sorted(warnings),
+        warnings=sorted(warnings.union(match.missing)),
     )
 
 

@@ -103,3 +103,10 @@ def test_the_same_rows_come_as_dictionaries_and_as_a_frame(settings, database, m
             client.dataframe()
         client.delete(experiment_id)
         assert client.experiments() == client.tables() == []
+
+
+def test_figures_take_filters():
+    client, queries = scripted(httpx.Response(200, json={"items": []}))
+    client.figures("a", seed=[0, 1], metric=None)
+    client.figure("a", "transfer", "png", held_out=30)
+    assert queries == ["seed=0&seed=1", "held_out=30&format=png"]

@@ -1,6 +1,7 @@
 """Distances from the posted spec to the stored rows."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet
@@ -14,8 +15,9 @@ from shiftproof.core.distances import inception
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store import tables
 from shiftproof.worker import distances, measuring, models
+from shiftproof.worker.yardsticks import Yardstick
 from support.needs import one_database
-from support.samples import quick_spec
+from support.samples import planned, quick_spec
 
 
 def tiny_spec(**changes):
@@ -145,3 +147,18 @@ def test_a_pretrained_backbone_has_its_own_label_and_setting(complete, pretraine
     error = complete(tiny_spec(distances=asked))[0]["runs"][1]["error"]
     assert error.startswith("timm has no weights resnet18.augreg_in1k. Give")
     assert ("distances.features" in error, "train.weights" in error) == (True, False)
+
+
+def test_other_weights_under_one_model_id_share_no_distance(tmp_path):
+    run = planned(tiny_spec(distances={"metrics": "fid"})).runs[-1]
+    dataset = open_dataset(
+        "rotated_digits", "0", root=tmp_path, cache=tmp_path, seed=0, image_size=12
+    )
+
+    def identity(weight):
+        network = nn.Linear(1, 1, bias=False)
+        nn.init.constant_(network.weight, weight)
+        yardstick = Yardstick("a", "a", run.model, lambda: network, model_id="a")
+        return distances.Surveyor(SimpleNamespace(), run, run.measure, dataset, yardstick)._id("30")
+
+    assert identity(1) == identity(1) != identity(2)

@@ -71,6 +71,8 @@ class Chart:
     # Each row is two panels that belong together.
     in_pairs: bool = False
     left_out: list[str] = field(default_factory=list)
+    # The codes of warnings that belong to no model, such as a distance's.
+    warnings: set[str] = field(default_factory=set)
 
     def first(self, items: Iterable[Item], most: int, kind: str) -> list[Item]:
         """As many as stay legible. The figure says what it leaves out."""

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from shiftproof.api.reports.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
 from shiftproof.api.reports.figures.evidence import Evidence, Reading, Run
-from shiftproof.api.reports.figures.labels import Names, attack_name, norm_name, number
+from shiftproof.api.reports.figures.labels import Names, attack_of, norm_name, number
 from shiftproof.core.analysis.envelope import Certificates, curve, envelope
 from shiftproof.core.catalogue.recipes import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED
@@ -110,7 +110,8 @@ def against_epsilon(evidence: Evidence) -> Chart:
             sources = _percent([at[radius].source.value for radius in radii])
             traces.append(Trace(series, "joined", radii, values, y_intervals=spans))
             traces.append(Trace(series, "line", radii, sources, secondary=True))
-        y_label = f"Accuracy under {attack_name(evidence.attack)} (%)"
+        attack = attack_of([each for run in runs for each in by_model[run.model_id]])
+        y_label = f"Accuracy under {attack} (%)"
         chart.panels.append(Panel(place, f"ε ({norm_name(runs[0])})", y_label, traces))
     return chart
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from shiftproof.api.reports.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
-from shiftproof.api.reports.figures.evidence import Evidence, Reading
+from shiftproof.api.reports.figures.evidence import Evidence, Reading, codes
 from shiftproof.api.reports.figures.labels import Names, number, threat
 from shiftproof.api.reports.figures.points import MOST_METHODS, span
 from shiftproof.core.catalogue.distances import DISTANCES
@@ -23,6 +23,8 @@ class Relation(NamedTuple):
     # By held-out domain.
     distances: dict[str, float]
     readings: list[Reading]
+    # The codes of the distances' warnings.
+    warnings: frozenset[str]
 
     def pairs(self) -> tuple[list[float], list[float]]:
         """Each domain's distance and mean gap. Its seeds are no further evidence of a trend."""
@@ -36,13 +38,22 @@ def relations(evidence: Evidence) -> list[Relation]:
 
 
 def _relations(evidence: Evidence) -> Iterator[Relation]:
-    names = ("setting_id", "dataset", "held_out", "epsilon", "value", "details", "metric")
+    names = (
+        "setting_id",
+        "dataset",
+        "held_out",
+        "epsilon",
+        "value",
+        "details",
+        "metric",
+        "warnings",
+    )
     query = select(*(results.c[name] for name in names)).order_by(results.c.serial)
     query = query.where(results.c.experiment_id == evidence.experiment_id)
     query = query.where(results.c.metric.in_(DISTANCES)).limit(_MOST_DISTANCES)
     with evidence.services.database.read() as connection:
         rows = sorted(connection.execute(query), key=lambda row: DISTANCES.index(row.metric))
-    settings = grouped(evidence.robust or evidence.certified, lambda each: each.setting_id)
+    settings = grouped(evidence.threatened, lambda each: each.setting_id)
     for own in grouped(rows, lambda row: row.setting_id).values():
         first, distances = own[0], {row.held_out: row.value for row in own}
         label = first.details["label"]
@@ -56,7 +67,7 @@ def _relations(evidence: Evidence) -> Iterator[Relation]:
             if sample.run.recipe.dataset == first.dataset and suits:
                 measured = [each for each in readings if each.run.recipe.held_out in distances]
                 if measured:
-                    yield Relation(label, distances, measured)
+                    yield Relation(label, distances, measured, codes(row.warnings for row in own))
 
 
 def against_gap(evidence: Evidence) -> Chart:
@@ -71,6 +82,7 @@ def against_gap(evidence: Evidence) -> Chart:
 
     shown = chart.first_groups(relations(evidence), heading, MOST_PANELS, "panels")
     shown = chart.first_groups(shown, method, MOST_METHODS, "methods")
+    chart.warnings.update(*(each.warnings for each in shown))
     for (title, label), own in grouped(shown, heading).items():
         traces = [
             Trace(

@@ -1,7 +1,7 @@
 """What an experiment's finished runs have measured: as much of it as one request may read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
@@ -46,6 +46,10 @@ class Scope(Section):
         None, description="The attack; by default, the strongest"
     )
 
+    @property
+    def names_an_attack(self) -> bool:
+        return bool(self.metric or self.epsilon)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -72,6 +76,10 @@ class Reading(NamedTuple):
     evaluations: Mapping[str, Mapping[str, int]]
     # By role: what always answering the commonest class would score, under any attack.
     guessing: Mapping[str, float]
+    # The attack's suite is not the standard one.
+    variant: bool
+    # The codes of the trust warnings, in any of its environments.
+    warnings: frozenset[str]
 
     @property
     def gap(self) -> Estimate:
@@ -112,14 +120,31 @@ class Evidence:
         )
 
     @cached_property
+    def attacked(self) -> list[Reading]:
+        """`robust` without ε 0, where clean accuracy would pass for robustness."""
+        return [each for each in self.robust if each.radius]
+
+    @cached_property
     def certified(self) -> list[Reading]:
-        """Each run at the middle one of its radii, a choice that no result has a say in."""
+        """Each run at the middle one of its radii, a choice that no result has a say in.
+
+        Not at radius 0, which certifies nothing.
+        """
         return [
             each
             for each in self.of("certified")
             if isinstance(asked := each.run.settings.measure, CertificateSettings)
-            and each.radius == asked.radii[len(asked.radii) // 2]
+            and each.radius == asked.radii[len(asked.radii) // 2] != 0
         ]
+
+    @property
+    def threatened(self) -> list[Reading]:
+        """Attacked or else certified, unless a filter asks for one of the two."""
+        if self.scope.names_an_attack:
+            return self.attacked
+        if self.scope.sigma or self.scope.smoothing:
+            return self.certified
+        return self.attacked or self.certified
 
     @cached_property
     def clean(self) -> dict[str, Reading]:
@@ -144,7 +169,7 @@ def _choose_runs(connection: Connection, evidence: Evidence) -> None:
     wanted = {name: set(values) for name, values in spelled if values}
     cells = select(runs.c.id, runs.c.model_id, runs.c.status, runs.c.settings)
     cells = cells.where(runs.c.experiment_id == evidence.experiment_id, runs.c.parent_id.is_(None))
-    rows, lacking = 0, 0
+    rows, lacking, cut = 0, 0, False
     with connection.execute(cells.order_by(runs.c.serial)) as found:
         for cell in found:
             if not _matches(cell.settings, wanted, scope.epsilon):
@@ -155,13 +180,13 @@ def _choose_runs(connection: Connection, evidence: Evidence) -> None:
             if "targets" in cell.settings["measure"]:  # a distance, which `distances` reads
                 continue
             if len(evidence.runs) >= MOST_RUNS or rows >= MOST_ROWS:
-                evidence.notes.append(
-                    f"Only the grid's first {len(evidence.runs):,} runs are read."
-                )
-                break
+                cut = True
+                continue  # to count those that are lacking
             run = Run(cell.id, cell.model_id, RUN_SETTINGS.validate_python(cell.settings))
             evidence.runs.append(run)
             rows += _row_count(run.settings)
+    if cut:
+        evidence.notes.append(f"Only the grid's first {len(evidence.runs):,} runs are read.")
     if lacking:
         evidence.notes.append(f"Runs that have not succeeded are missing: {lacking:,}.")
 
@@ -190,7 +215,8 @@ def _row_count(run: RunSettings) -> int:
 def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
     names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
     majority = results.c.details["majority"].as_float().label("majority")
-    query = select(*(results.c[name] for name in names.split()), majority)
+    variant = results.c.details["variant"].as_boolean().label("variant")
+    query = select(*(results.c[n] for n in names.split()), results.c.warnings, majority, variant)
     query = query.where(results.c.run_id.in_([run.id for run in chosen]))
     by_run: dict[str, dict[str, list[Row[*tuple[Any, ...]]]]] = defaultdict(
         lambda: defaultdict(list)
@@ -219,7 +245,14 @@ def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
             ids = {role: {r.evaluation_id: r.n for r in side} for role, side in sides.items()}
             first = rows[0]
             radius = first.epsilon if first.radius is None else first.radius
-            yield Reading(run, first.metric, radius, setting_id, target, source, ids, guessing)
+            doubts = any(r.variant for r in rows), codes(r.warnings for r in rows)
+            yield Reading(
+                run, first.metric, radius, setting_id, target, source, ids, guessing, *doubts
+            )
+
+
+def codes(warnings: Iterable[list[str]]) -> frozenset[str]:
+    return frozenset(text.partition(":")[0] for own in warnings for text in own)
 
 
 def _once(readings: list[Reading]) -> list[Reading]:

@@ -9,7 +9,14 @@ from sqlalchemy import select
 from shiftproof.api.reports.figures.chart import Chart, Panel, Picture, Strip, Trace, grouped
 from shiftproof.api.reports.figures.estimates import Estimate
 from shiftproof.api.reports.figures.evidence import Evidence, Reading
-from shiftproof.api.reports.figures.labels import Names, attack_name, norm_name, number, threat
+from shiftproof.api.reports.figures.labels import (
+    Names,
+    attack_name,
+    attack_of,
+    norm_name,
+    number,
+    threat,
+)
 from shiftproof.store.outcomes import Outcomes, read_outcomes
 from shiftproof.store.tables import evaluations, models
 
@@ -49,6 +56,7 @@ def gallery(evidence: Evidence) -> Chart:
         classes = _classes(evidence, reading)
         pictures = list(_pictures(outcomes, attacks, classes))
         heading = f"{names.model(reading.run)}; {norm_name(reading.run)} ε {number(reading.radius)}"
+        heading += f"; {attack_of([reading])}" * reading.variant
         width = 3 * _EXAMPLES_PER_STRIP
         for start in range(0, len(pictures), width)[: _STRIPS // len(shown)]:
             chart.strips.append(Strip("" if start else heading, pictures[start : start + width]))
@@ -76,9 +84,15 @@ def coloured(image: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0).clip(0, 1)
 
 
+def with_classes(evidence: Evidence) -> list[Reading]:
+    if evidence.robust or evidence.scope.names_an_attack:
+        return evidence.robust
+    return evidence.of("clean")
+
+
 def by_class(evidence: Evidence) -> Chart:
     chart, names = Chart(), Names(evidence.runs)
-    shown = chart.first(evidence.robust or evidence.of("clean"), _MOST_MODELS, "models")
+    shown = chart.first(with_classes(evidence), _MOST_MODELS, "models")
     for reading in shown:
         if (outcomes := _opened(evidence, reading, chart)) is None:
             continue

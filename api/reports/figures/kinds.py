@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from shiftproof.api.reports.figures import curves, distances, examples, points
 from shiftproof.api.reports.figures.chart import Chart
 from shiftproof.api.reports.figures.evidence import Evidence
+from shiftproof.api.reports.figures.labels import by_oracle, cautions
 from shiftproof.core.catalogue.names import Registry
 
 MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/pdf"}
@@ -28,11 +29,13 @@ class Kind:
         from shiftproof.api.reports.figures.drawing import render
 
         chart, notes = self.chart(evidence), list(evidence.notes)
+        notes += cautions(evidence.readings, chart.warnings)
         if chart.left_out:
             notes.append(f"Left out: {'; '.join(chart.left_out)}.")
         if not chart.panels and not chart.strips:
             notes.insert(0, f"Nothing to draw. {self.needs}")
-        return render(chart, self.title, notes, file_format)
+        title = self.title + " (ORACLE selection)" * by_oracle(evidence.runs)
+        return render(chart, title, notes, file_format)
 
 
 FIGURES = Registry(
@@ -81,8 +84,8 @@ FIGURES = Registry(
         "Each point is one model: how far its held-out domain is from the sources, and its source "
         "minus its target robustness, with a 95 % interval. The held-out domains are named "
         "along the top. The distances have no interval.",
-        "It needs a finished run with an attack or a sigma, and distances, such as "
-        "{metrics: [fid, rfid]}.",
+        "It needs a finished run that was attacked or certified at a radius above 0, and "
+        "distances, such as {metrics: [fid, rfid]}.",
         distances.relations,
         distances.against_gap,
     ),
@@ -91,7 +94,7 @@ FIGURES = Registry(
         "Accuracy by class",
         "Each model's accuracy on each class of its held-out domain, with 95 % intervals.",
         ATTACK_NEEDED,
-        lambda evidence: evidence.clean,
+        examples.with_classes,
         examples.by_class,
     ),
     Kind(

@@ -1,9 +1,10 @@
 """Short names for models and threats, which still tell apart all that differs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from shiftproof.api.reports.figures.evidence import Reading, Run
 from shiftproof.core.catalogue.recipes import AttackSettings
+from shiftproof.core.catalogue.search import ORACLE
 
 _ATTACKS = {"fgsm": "FGSM", "pgd": "PGD", "autoattack": "AutoAttack"}
 
@@ -21,6 +22,24 @@ def attack_name(metric: str | None) -> str:
     return _ATTACKS.get(str(metric), f"the {metric} attack")
 
 
+def attack_of(readings: Sequence[Reading]) -> str:
+    return attack_name(readings[0].metric) + " (variant)" * any(each.variant for each in readings)
+
+
+def by_oracle(runs: Iterable[Run]) -> bool:
+    return any(run.recipe.selection == ORACLE for run in runs)
+
+
+def cautions(readings: Sequence[Reading], further: Iterable[str] = ()) -> list[str]:
+    """What must go wherever these figures go. `further` holds the codes of other warnings."""
+    found = []
+    if by_oracle(each.run for each in readings):
+        found.append("The models come from ORACLE selection, which looks at the target.")
+    if fired := set(further).union(*(each.warnings for each in readings)) - {ORACLE}:
+        found.append(f"Trust warnings: {', '.join(sorted(fired))}.")
+    return found
+
+
 def norm_name(run: Run) -> str:
     assert isinstance(run.settings.measure, AttackSettings)
     return {"linf": "ℓ∞", "l2": "ℓ2"}[run.settings.measure.norm]
@@ -29,7 +48,7 @@ def norm_name(run: Run) -> str:
 def threat(reading: Reading) -> str:
     if reading.metric == "certified":
         return f"certified to {reading.run.recipe.smoothing} radius {reading.radius:.4g}"
-    return f"{attack_name(reading.metric)}, {norm_name(reading.run)} ε {number(reading.radius)}"
+    return f"{attack_of([reading])}, {norm_name(reading.run)} ε {number(reading.radius)}"
 
 
 class Names:

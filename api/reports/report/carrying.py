@@ -2,10 +2,12 @@
 
 from shiftproof.api.reports.figures.chart import grouped
 from shiftproof.api.reports.figures.evidence import Evidence, Reading
-from shiftproof.api.reports.figures.labels import Names, attack_name, threat
+from shiftproof.api.reports.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.api.reports.report import wording
 from shiftproof.api.reports.report.wording import NO_DATA, Answer, counted, extent, in_points
 
+# Of a model's lead over guessing on its sources.
+_NEXT_TO_NOTHING = 0.2
 _INTERVALS = (
     "In percent, with 95 % intervals. The gap is source minus target, and n counts the target's "
     "images. Where there is no true gap, about one interval in twenty still excludes 0."
@@ -17,9 +19,15 @@ def has_robustness(reading: Reading) -> bool:
     return reading.source.low > reading.guessing["source"]
 
 
+def _has_lost_it(reading: Reading) -> bool:
+    """Failing to beat guessing is not enough: a small sample does that to a robust model."""
+    at_most = reading.target.high - reading.guessing["target"]
+    had = reading.source.low - reading.guessing["source"]
+    return reading.gap.sign > 0 and at_most <= _NEXT_TO_NOTHING * had
+
+
 def attacked(evidence: Evidence) -> Answer:
-    # At ε 0 every model would pass for robust.
-    if not (readings := [each for each in evidence.robust if each.radius]):
+    if not (readings := evidence.attacked):
         advice = (
             "No finished run was attacked. Give the spec evaluate: {attacks: [pgd]} and an epsilon "
             "above 0."
@@ -33,9 +41,11 @@ def attacked(evidence: Evidence) -> Answer:
 
 def certified(evidence: Evidence) -> Answer:
     if not evidence.certified:
-        return Answer(
-            NO_DATA, ["No finished run was certified. Add sigma: [0.25, 0.5] to the spec."]
+        advice = (
+            "No finished run was certified at a radius above 0. Add sigma: [0.25, 0.5] to the "
+            "spec, and such a radius to any certify.radii."
         )
+        return Answer(NO_DATA, [advice])
     caveat = (
         "These are lower bounds for the smoothed classifiers, which are other models than those "
         "attacked. Each is read at the middle one of its radii; the figure has the rest."
@@ -60,7 +70,7 @@ def _answer(evidence: Evidence, readings: list[Reading], kind: str, caveat: str)
     ]
     header = ["Model", "Measure", "Source", "Target", "Gap", "n"]
     return Answer(
-        _verdict(readings, kind),
+        " ".join([_verdict(readings, kind), *cautions(readings)]),
         [*wording.few([_sentence(evidence, names, own) for own in settings]), caveat],
         [wording.listing(f"{kind.capitalize()} accuracy of each model", header, lines, _INTERVALS)],
     )
@@ -75,15 +85,16 @@ def _verdict(readings: list[Reading], kind: str) -> str:
         )
     kept = sum(each.target.low > each.guessing["target"] for each in robust)
     dropped = sum(each.gap.sign > 0 for each in robust)
+    lost = sum(each.target.low <= each.guessing["target"] and _has_lost_it(each) for each in robust)
     if not kept:
-        opening = "No" if dropped == len(robust) else "It is not shown"
+        opening = "No" if lost == len(robust) else "It is not shown"
     elif kept < len(robust):
-        opening = "Only in part"
+        opening = "Only in part" if lost else "It is shown for some, and open for the rest"
     else:
         opening = "Yes, with a drop" if dropped else "Yes, as far as these samples show"
     repeats = len({each.run.model_id for each in readings}) < len(readings)
     noun = "result" if repeats else "model"  # one model can be attacked at several ε
-    measure = "When certified" if kind == "certified" else f"Under {attack_name(robust[0].metric)}"
+    measure = "When certified" if kind == "certified" else f"Under {attack_of(robust)}"
     verdict = (
         f"{opening}. {measure}, {len(robust):,} of {counted(len(readings), noun)} clearly beat "
         f"guessing on the sources. Of those, {kept or 'none'} did so on the target too, and "

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shiftproof.api.reports.figures.chart import grouped
 from shiftproof.api.reports.figures.distances import Relation, relations
 from shiftproof.api.reports.figures.evidence import Evidence
-from shiftproof.api.reports.figures.labels import Names, threat
+from shiftproof.api.reports.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.api.reports.report import wording
 from shiftproof.api.reports.report.carrying import has_robustness
 from shiftproof.api.reports.report.wording import NO_DATA, Answer, counted, signed
@@ -30,21 +31,30 @@ class _Trend(NamedTuple):
     pearson: float
     spearman: float
     p: float
+    # Had distances and gaps been in the same order. Ties raise it above 1 / domains!.
+    least_p: float
 
 
 def answer(evidence: Evidence) -> Answer:
     if not (found := relations(evidence)):
         advice = (
             "No distance has been measured beside a robustness gap. Add "
-            "distances: {metrics: [fid, rfid]} to a spec that attacks or certifies, and hold out "
-            "every domain."
+            "distances: {metrics: [fid, rfid]} to a spec that attacks or certifies at a radius "
+            "above 0, and hold out every domain."
         )
         return Answer(NO_DATA, [advice])
     robust = [each for each in found if any(map(has_robustness, each.readings))]
     if not robust:
         advice = "No model has robustness to lose. Add an algorithm such as at, or lower epsilon."
         return Answer(NO_DATA, [advice])
-    if not (trends := [trend for each in robust if (trend := _trend(each))]):
+    if not (sound := [each for each in robust if "broken_features" not in each.warnings]):
+        advice = "Every distance has broken_features. Set distances.features to a robust network."
+        return Answer(NO_DATA, [advice])
+    # On one network, fid and rfid are one measurement under two names.
+    alike = grouped(
+        sound, lambda each: (each.readings[0].setting_id, *sorted(each.distances.items()))
+    )
+    if not (trends := [trend for each, *_ in alike.values() if (trend := _trend(each))]):
         advice = (
             f"A correlation needs {MIN_POINTS} held-out domains whose distances differ and whose "
             "gaps do too. Set held_out: all."
@@ -60,8 +70,15 @@ def answer(evidence: Evidence) -> Answer:
     best = min(trends, key=lambda each: (each.p, -each.pearson))
     bar = _ALPHA / len(trends)
     caveats = f"With {counted(len(trends), 'correlation')} tried, p must be at most {bar:.3g}."
-    if 1 / factorial(most := max(each.domains for each in trends)) > bar:
-        caveats += f" With {most} domains it cannot be, however well they line up."
+    if (least := min(each.least_p for each in trends)) > bar:
+        caveats += (
+            f" With these domains and their ties it cannot be below {least:.3g}, however well "
+            "they line up."
+        )
+    if len(sound) < len(robust):
+        caveats += " Distances with broken_features do not count."
+    if len(alike) < len(sound):
+        caveats += " Distances that are equal in every domain count once."
     if len(robust) < len(found):
         caveats += " Methods that have no robustness to lose do not count."
     sentences = [
@@ -82,7 +99,11 @@ def answer(evidence: Evidence) -> Answer:
     ]
     header = ["Distance", "Gap of", "Domains", "Pearson", "Spearman", "p"]
     sheet = wording.listing("Correlation of distance and gap", header, lines, _NOTE)
-    return Answer(_verdict(trends), sentences, [sheet])
+    used = [reading for each in trends for reading in each.relation.readings]
+    verdict = _verdict(trends)
+    verdict += f" The attack is {attack_of(used)}." * any(each.variant for each in used)
+    doubts = cautions(used, (code for each in trends for code in each.relation.warnings))
+    return Answer(" ".join([verdict, *doubts]), sentences, [sheet])
 
 
 def _trend(relation: Relation) -> _Trend | None:
@@ -90,7 +111,8 @@ def _trend(relation: Relation) -> _Trend | None:
     linear, ranked = pearson(distances, gaps), spearman(distances, gaps)
     if linear is None or ranked is None:
         return None
-    return _Trend(relation, len(gaps), linear, ranked, permutation_p(distances, gaps))
+    least = permutation_p(sorted(distances), sorted(gaps))
+    return _Trend(relation, len(gaps), linear, ranked, permutation_p(distances, gaps), least)
 
 
 def permutation_p(distances: list[float], gaps: list[float]) -> float:

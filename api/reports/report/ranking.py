@@ -7,8 +7,9 @@ from shiftproof.api.reports.comparison import compare
 from shiftproof.api.reports.figures.chart import grouped
 from shiftproof.api.reports.figures.estimates import Estimate
 from shiftproof.api.reports.figures.evidence import Evidence, Reading
-from shiftproof.api.reports.figures.labels import Names, threat
+from shiftproof.api.reports.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.api.reports.report import wording
+from shiftproof.api.reports.report.carrying import has_robustness
 from shiftproof.api.reports.report.wording import MOST_LINES, NO_DATA, Answer, counted, in_points
 from shiftproof.store.results import Filters
 
@@ -16,6 +17,10 @@ _NOTE = (
     "In points, with 95 % intervals. The target's interval is paired on the same images, except "
     "where it is marked * and beyond this table; those and the sources' treat the two samples as "
     "independent, which is usually wider."
+)
+_NO_LEADER = (
+    "There is no lead to keep: on the sources, no best model clearly beats guessing the commonest "
+    "class."
 )
 
 
@@ -30,7 +35,7 @@ class _Duel(NamedTuple):
 def answer(evidence: Evidence) -> Answer:
     names = Names(evidence.runs)
     fields = grouped(
-        evidence.robust or evidence.certified,
+        evidence.threatened,
         lambda each: (names.place(each.run), each.run.recipe.seed, threat(each)),
     )
     duels: list[_Duel] = []
@@ -40,8 +45,8 @@ def answer(evidence: Evidence) -> Answer:
             duels.append(_duel(evidence, leader, other, pair=len(duels) < MOST_LINES))
     if not duels:
         advice = (
-            "It takes two finished models with the same held-out domain, seed and attack. Give the "
-            "spec a list, such as algorithm: [erm, at, trades]."
+            "It takes two finished models with the same held-out domain, seed and attack, at an "
+            "epsilon above 0. Give the spec a list, such as algorithm: [erm, at, trades]."
         )
         return Answer(NO_DATA, [advice])
 
@@ -52,12 +57,19 @@ def answer(evidence: Evidence) -> Answer:
         run = duel.leader.run
         return f"{names.seeded(names.place(run), run)}; {threat(duel.leader)}"
 
-    clear = [each for each in duels if each.on_sources.sign > 0]
+    # A model that always gives the commonest class leads any that the attack breaks.
+    robust = [each for each in duels if has_robustness(each.leader)]
+    clear = [each for each in robust if each.on_sources.sign > 0]
     sentences = [
         "For each held-out domain and seed, the model that is best on the sources is compared with "
         f"each of the others. Its lead on the sources is beyond noise in {len(clear):,} of "
-        f"{counted(len(duels), 'comparison')}."
+        f"{counted(len(robust), 'comparison')}."
     ]
+    if idle := len(duels) - len(robust):
+        sentences.append(
+            f"That leaves out {counted(idle, 'comparison')} in which the best model does not "
+            "clearly beat guessing the commonest class on its sources."
+        )
     if clear:
         worst = min(clear, key=lambda each: each.on_target.value)
         sentences.append(
@@ -78,7 +90,10 @@ def answer(evidence: Evidence) -> Answer:
     ]
     header = ["Setting", "Models", "Lead on the sources", "Lead on the target"]
     sheet = wording.listing("The best source model against each other one", header, lines, _NOTE)
-    return Answer(_verdict(clear), sentences, [sheet])
+    verdict = _verdict(clear) if robust else _NO_LEADER
+    compared = [reading for each in duels for reading in (each.leader, each.other)]
+    verdict += f" The attack is {attack_of(compared)}." * any(each.variant for each in compared)
+    return Answer(" ".join([verdict, *cautions(compared)]), sentences, [sheet])
 
 
 def _duel(evidence: Evidence, leader: Reading, other: Reading, *, pair: bool) -> _Duel:

@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from shiftproof.api.reports.tables.naming import about, named
-from shiftproof.api.reports.tables.notes import notes
+from shiftproof.api.reports.tables.notes import missing_warning, notes
 from shiftproof.api.reports.tables.published import published
-from shiftproof.api.reports.tables.shapes import Entry, Line, Summary, Table
+from shiftproof.api.reports.tables.shapes import Entry, Line, Missing, Summary, Table
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.store.database import Database
 from shiftproof.store.results import Filters
@@ -42,6 +42,7 @@ def _table(subject: Subject, members: Sequence[Series]) -> Table:
     cells = {series.setting_id: _cells(series, domains) for series in members}
     wanted = set().union(*cells.values(), *(series.intended for series in members))
     columns = [name for name in domains if name in wanted]
+    settings = named(subject, members)
     lines = [
         Line(
             **vars(setting),
@@ -49,19 +50,28 @@ def _table(subject: Subject, members: Sequence[Series]) -> Table:
             average=_average(own, columns),
             published=published(subject, series, columns),
         )
-        for series, setting in named(subject, members)
+        for series, setting in settings
         if (own := cells[series.setting_id])
+    ]
+    missing = [
+        Missing(**setting.model_dump(exclude={"settings"}), held_out=name, seeds=sorted(seeds))
+        for series, setting in settings
+        for name in domains
+        if (seeds := series.missing.get(name))
     ]
     return Table(
         **vars(about(subject, members[0])),
         held_out=columns,
         lines=lines,
-        notes=notes(lines, columns, domains),
+        missing=missing,
+        notes=notes(lines, missing, columns, domains),
     )
 
 
 def _cells(series: Series, domains: Sequence[str]) -> dict[str, _Cell]:
     cells = {name: _cell(series.trials.get(name, {}), name, domains) for name in domains}
+    for name, seeds in series.missing.items():
+        cells[name].warnings.append(missing_warning(seeds))
     return {name: cell for name, cell in cells.items() if cell.target or cell.source}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shiftproof.api.exports import csv_text
+from shiftproof.api.reports.tables.notes import missing_warning
 from shiftproof.api.reports.tables.shapes import Line, Table
 from shiftproof.store.series import Subject
 
@@ -16,13 +17,16 @@ _COLUMNS = (
 
 
 def flat(tables: Sequence[Table]) -> str:
-    rows = (
-        vars(table) | vars(line) | figure
-        for table in tables
-        for line in table.lines
-        for figure in _figures(line)
-    )
+    rows = (vars(table) | row for table in tables for row in _rows(table))
     return csv_text([_COLUMNS, *(map(row.get, _COLUMNS) for row in rows)])
+
+
+def _rows(table: Table) -> Iterator[dict[str, Any]]:
+    for line in table.lines:
+        yield from (vars(line) | figure for figure in _figures(line))
+    for each in table.missing:
+        absent = {"figure": "missing", "seeds": len(each.seeds)}
+        yield vars(each) | absent | _remarks([missing_warning(each.seeds)])
 
 
 def _figures(line: Line) -> Iterator[dict[str, Any]]:

@@ -53,7 +53,9 @@ def named(subject: Subject, members: Sequence[Series]) -> list[tuple[Series, Set
         own = sorted(by_algorithm[algorithm], key=lambda each: each.run.model.epsilon or 0)
         settings = [_settings(subject, series) for series in own]
         for series, values, parts in zip(own, settings, _marks(subject, settings), strict=True):
-            marks = [f"setting {series.setting_id[:8]}"] if parts is None else parts
+            marks = (
+                [f"setting {series.setting_id[:8] or 'with no result'}"] if parts is None else parts
+            )
             label = f"{algorithm} ({', '.join(marks)})" if marks else algorithm
             described = Setting(
                 setting_id=series.setting_id, algorithm=algorithm, label=label, settings=values

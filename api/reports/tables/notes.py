@@ -4,23 +4,46 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from shiftproof.api.reports.tables.naming import setting_text
-from shiftproof.api.reports.tables.shapes import Line
+from shiftproof.api.reports.tables.shapes import Line, Missing
 
 _BUDGET = ("steps", "batch_size", "image_size", "weights", "draws", "method", "samples", "alpha")
 _MAX_LISTED = 8
 _MAX_QUOTED = 400
 
 
-def notes(lines: Sequence[Line], columns: Sequence[str], domains: Sequence[str]) -> list[str]:
+def notes(
+    lines: Sequence[Line],
+    missing: Sequence[Missing],
+    columns: Sequence[str],
+    domains: Sequence[str],
+) -> list[str]:
     partial = f"The average covers {len(columns)} of the dataset's {len(domains)} domains."
     averaged = len(columns) > 1 and any(line.average for line in lines)
     return [
         *_shared((line.label, _budget(line)) for line in lines),
         *([partial] if averaged and len(columns) < len(domains) else []),
         *_shared((line.label, _lack(line, columns)) for line in lines if line.average is None),
+        *_shared(_unfinished(missing)),
         *_warnings(lines),
         *_citations(lines),
     ]
+
+
+def missing_warning(seeds: Iterable[int]) -> str:
+    return f"missing_runs: no successful run for {_seeds(seeds)}, so the rest may flatter"
+
+
+def _seeds(seeds: Iterable[int]) -> str:
+    ordered = sorted(seeds)
+    return f"seed{'s' * (len(ordered) > 1)} {_listed(ordered)}"
+
+
+def _unfinished(missing: Sequence[Missing]) -> Iterator[tuple[str, str]]:
+    domains = defaultdict(list)
+    for each in missing:
+        domains[each.label, _seeds(each.seeds)].append(each.held_out)
+    for (label, seeds), names in domains.items():
+        yield label, f"no successful run for {seeds} with {_listed(names)} held out"
 
 
 def _shared(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:

@@ -54,6 +54,16 @@ class Line(Setting):
     published: list[Published]
 
 
+class Missing(BaseModel):
+    """Runs that were asked for, and have failed, been cancelled or not ended yet."""
+
+    setting_id: str = Field(description="Empty if the setting has no result at all")
+    algorithm: str
+    label: str
+    held_out: str
+    seeds: list[int]
+
+
 class About(BaseModel):
     """What is measured, and on what."""
 
@@ -72,4 +82,7 @@ class About(BaseModel):
 class Table(About):
     held_out: list[str] = Field(description="The columns")
     lines: list[Line] = Field(description="One for each `setting_id`")
-    notes: list[str] = Field(description="Budgets, missing averages, warnings and citations")
+    missing: list[Missing]
+    notes: list[str] = Field(
+        description="Budgets, missing runs and averages, warnings and citations"
+    )
