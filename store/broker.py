@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -36,6 +37,8 @@ def make_celery(url: str, *, consumer: bool = False) -> Celery:
     options: dict[str, Any]
     embedded = url.startswith(_SQLITE)
     if embedded:
+        # Now, and not on first use: SQLAlchemy fails in other threads while its ORM is half loaded.
+        import_module("kombu.transport.sqlalchemy")
         Path(str(make_url(url).database)).parent.mkdir(parents=True, exist_ok=True)
         options = {"connect_args": {"timeout": SQLITE_LOCK_WAIT}}
     elif _is_redis(url):

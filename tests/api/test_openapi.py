@@ -1,7 +1,6 @@
 """Schemathesis, on the service's own OpenAPI document."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -12,13 +11,19 @@ from support.samples import quick_spec
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance"
 CHECKS += ",response_headers_conformance,response_schema_conformance,ignored_auth"
-_EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "10")
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("examples", "phases"),
+    [
+        (4, "examples,fuzzing"),
+        pytest.param(30, "examples,coverage,fuzzing", marks=pytest.mark.long),
+    ],
+)
 @pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(
-    settings, database, complete, commands
+    settings, database, complete, commands, examples, phases
 ):
     small = {"steps": 2, "image_size": 12}
     experiment, _ = complete(quick_spec(sigma=0.25, train=small, search={"draws": 2}))
@@ -30,11 +35,12 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(
     def fuzz(*options):
         done = commands.run(
             *("run", f"{url}/openapi.json", f"--checks={CHECKS}", "--seed=0", "--no-color"),
-            *(f"--header=Authorization: Bearer {token}", f"--max-examples={_EXAMPLES}", *options),
+            *(f"--header=Authorization: Bearer {token}", f"--max-examples={examples}", *options),
             "--suppress-health-check=all",
             program=Path(sys.executable).with_name("schemathesis"),
         )
         assert done.returncode == 0, done.stdout[-6000:]
+        print(done.stdout[-1500:])
 
     # Made-up ids find nothing, so first with real ones, before anything can delete them.
     config = commands.folder / "schemathesis.toml"
@@ -42,4 +48,4 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(
     config.write_text("\n".join(["[parameters]", *lines]))
     fuzz("--phases=fuzzing", "--include-path-regex=[{]", "--exclude-method=DELETE")
     config.unlink()
-    fuzz("--phases=examples,coverage,fuzzing")
+    fuzz(f"--phases={phases}")

@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict
@@ -96,3 +97,9 @@ def test_a_damaged_artifact_is_never_returned(tmp_path):
     (stored,) = (path for path in tmp_path.rglob("*") if path.is_file())
     stored.write_bytes(b"weigh")
     assert artifacts.get(name) is None
+
+
+def test_the_embedded_broker_loads_the_orm_before_any_thread_can_race_it(commands):
+    script = "from shiftproof.store.broker import Broker; import sys; Broker('sqla+sqlite:///b.db')"
+    script += "; assert 'sqlalchemy.orm' in sys.modules"
+    assert commands.run("-c", script, program=sys.executable).returncode == 0
