@@ -146,7 +146,7 @@ class Slot:
         if self._mishaps and not host.stopping.is_set():
             host.holdings.refresh(at_once=True)  # the data may be what went wrong
         if self._mishaps > _EXCUSED:  # a sick host must not race the healthy ones for the queue
-            host.stopping.wait(2 ** min(self._mishaps - _EXCUSED, 8))
+            host.stopping.wait(min(2 ** (self._mishaps - _EXCUSED), _UNFIT_SECONDS))
         return True
 
     def _ready_runner(self) -> Runner | None:
