@@ -62,7 +62,9 @@ def test_two_places_on_a_device_share_a_sweep_that_was_posted_twice_while_redis_
     assert {(each["status"], each["attempt"]) for each in (run, twin, first, second)} == {
         ("succeeded", 1)
     }
-    assert [draw["reused"] for draw in run["draws"] + twin["draws"]] == [False, False, True, True]
+    # The two take turns, so either may be the one that trains a draw.
+    for ours, theirs in zip(run["draws"], twin["draws"], strict=True):
+        assert (ours["reused"] != theirs["reused"], ours["model_id"]) == (True, theirs["model_id"])
     assert len(httpx.get(f"{url}/results?dataset=vlcs").json()["items"]) == 2 * 4 * 4
 
 

@@ -1,6 +1,7 @@
 """Draw a chart with matplotlib, without pyplot."""
 
 import io
+import re
 import textwrap
 import threading
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from shiftproof.api.reports.figures.chart import Chart, Panel, Span, Strip, Trace
+from shiftproof.core.hashing import digest_bytes
 
 # Okabe and Ito's colours, less the yellow. The markers differ too, for print and for more series.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -53,7 +55,16 @@ def render(chart: Chart, title: str, notes: Sequence[str], file_format: str) -> 
     with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]):
         metadata = {"Title": title} | _UNDATED[file_format]
         compose(chart, title, notes).savefig(output, format=file_format, dpi=160, metadata=metadata)
-    return output.getvalue()
+    return _steady_ids(output.getvalue()) if file_format == "svg" else output.getvalue()
+
+
+def _steady_ids(svg: bytes) -> bytes:
+    """matplotlib names a clip path after unrounded positions, whose last bits vary."""
+    for name, shape in re.findall(rb'<clipPath id="(\w+)">(.*?)</clipPath>', svg, re.DOTALL):
+        svg = svg.replace(
+            name, name[:1] + digest_bytes(shape + b"%d" % svg.index(name))[:10].encode()
+        )
+    return svg
 
 
 def compose(chart: Chart, title: str, notes: Sequence[str]) -> Figure:
