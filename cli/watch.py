@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
@@ -10,6 +9,7 @@ from shiftproof.cli.tables import radius_text
 from shiftproof.cli.terminal import err, say
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.http import Document
+from shiftproof.client.waiting import time_left
 
 _POLL_SECONDS = 0.5
 _LOG_SECONDS = 15
@@ -54,11 +54,6 @@ def _look(client: Client, experiment_id: str) -> Document:
         time.sleep(2)
 
 
-def _left(state: Document) -> str:
-    seconds = state["seconds_left"]
-    return "" if seconds is None else str(timedelta(seconds=int(min(seconds, 1e10))))
-
-
 class _Display(Progress):
     def __init__(self, runs: int) -> None:
         super().__init__(
@@ -88,7 +83,10 @@ class _Display(Progress):
             summary += f". {experiment['notice']}"
         partial = sum(run["progress"] for run in running.values())
         self.update(
-            self._overall, description=summary, completed=ended + partial, left=_left(experiment)
+            self._overall,
+            description=summary,
+            completed=ended + partial,
+            left=time_left(experiment),
         )
 
         for run_id in self._bars.keys() - running.keys():
@@ -101,7 +99,7 @@ class _Display(Progress):
                 self._bars[run_id],
                 description=description,
                 completed=run["progress"],
-                left=_left(run),
+                left=time_left(run),
             )
         if self.disable and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LOG_SECONDS

@@ -49,6 +49,12 @@ def wait(
         display.close()
 
 
+def time_left(state: dict[str, Any]) -> str:
+    """Of an experiment or a run. Empty where it is not known."""
+    seconds = state["seconds_left"]
+    return "" if seconds is None else str(timedelta(seconds=int(min(seconds, 1e10))))
+
+
 def _line(state: dict[str, Any]) -> str:
     counts, share = state["counts"], state["progress"]
     total = sum(counts.values())
@@ -57,8 +63,8 @@ def _line(state: dict[str, Any]) -> str:
         f"{total - sum(counts[name] for name in _UNFINISHED)} of {total} runs done",
         *(f"{counts[name]} {name}" for name in ("failed", "cancelled") if counts[name]),
     ]
-    if state["seconds_left"] is not None:
-        parts.append(f"{timedelta(seconds=int(min(state['seconds_left'], 1e10)))} left")
+    if left := time_left(state):
+        parts.append(f"{left} left")
     return ", ".join(parts) + (f". {state['notice']}" if state["notice"] else "")
 
 

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import (
-    select,
-)
+from sqlalchemy import select
 
 from shiftproof.core.catalogue.recipes import RunSettings
 from shiftproof.core.catalogue.search import is_sweep, trainings

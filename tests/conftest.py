@@ -17,16 +17,14 @@ from fastapi.testclient import TestClient
 from sqlalchemy import select
 
 from shiftproof.api.app import create_app
-from shiftproof.store import queue
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
-from shiftproof.worker.attempt import attempt
-from shiftproof.worker.job import Job
 from support.needs import lacking
 from support.processes import Commands, free_port
 from support.servers import create_database, postgres_server, redis_server
+from support.working import work
 
 gc.freeze()  # a full collection over torch's modules takes most of a second
 hypothesis.settings.register_profile(
@@ -112,8 +110,7 @@ def complete(api, settings, database):
     def post_and_work(spec):
         posted = api.post("/experiments", json=spec)
         assert posted.status_code == 202, posted.text
-        while claim := queue.claim_next(database, 600):
-            attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
+        work(settings, database)
         experiment = api.get(posted.headers["Location"]).json()
         found = api.get("/results", params={"experiment_id": experiment["id"], "limit": 1000})
         return experiment, found.json()["items"]

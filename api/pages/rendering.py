@@ -8,10 +8,11 @@ from typing import Any
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup
 
 from shiftproof.api.pages import words
+from shiftproof.api.templating import templates_of
 
 _NOTHING_ELSE = (
     "default-src 'none'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -22,13 +23,7 @@ _POLICY = f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'
 
 @cache
 def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("shiftproof.api"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_of("shiftproof.api")
     templates.filters |= words.FILTERS
     return templates
 

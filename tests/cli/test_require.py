@@ -10,13 +10,11 @@ from shiftproof.cli import run, tables, workers
 from shiftproof.cli.main import app
 from shiftproof.cli.requirements import parse
 from shiftproof.core.errors import InputError
-from shiftproof.store import experiments, queue
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.worker.attempt import attempt
-from shiftproof.worker.job import Job
+from shiftproof.store import experiments
 from support.needs import one_database
 from support.recorded import record
 from support.samples import planned, quick_spec
+from support.working import work
 
 SPEC = quick_spec(seed=[0, 1], sigma=0.1, evaluate={"epsilons": ["4/255"]})
 RUNS = [_cell(each) | {"id": at} for at, each in enumerate(planned(SPEC).runs)]
@@ -100,8 +98,7 @@ def command(settings, database, monkeypatch):
 @one_database
 def test_the_exit_status(command, settings, database, monkeypatch):
     def work_here(client, experiment):
-        while claim := queue.claim_next(database, 600):
-            attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
+        work(settings, database)
         yield client.experiment(experiment["id"])
 
     monkeypatch.setattr(run, "watch", work_here)

@@ -15,7 +15,8 @@ from shiftproof.store import schema, tables
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from support.servers import postgres_programs
-from support.snapshot import STORED, work
+from support.snapshot import STORED
+from support.working import work
 
 
 def holds(found, expected):

@@ -21,18 +21,17 @@ import psutil
 import redis
 from sqlalchemy import select
 
-from shiftproof.store import queue, tables
+from shiftproof.store import tables
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.results import Result
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
 from shiftproof.store.submission import draft
-from shiftproof.worker.attempt import attempt
-from shiftproof.worker.job import Job
 from support.processes import Commands, alive, eventually, free_port
 from support.samples import planned, quick_spec
 from support.servers import create_database, postgres_server, redis_server
+from support.working import work
 
 LEASE = 4
 PROCESS_FAULTS = ("kill_worker", "kill_child", "kill_api", "freeze_worker", "stop_worker")
@@ -226,8 +225,7 @@ def undisturbed(home, count):
         migrate(database)
         for number in range(count):
             draft(planned(spec(number))).store(database)
-            while claim := queue.claim_next(database, 600):
-                attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
+            work(settings, database)
         return contents(database, settings)
 
 

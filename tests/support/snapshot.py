@@ -21,14 +21,10 @@ from shiftproof.worker.job import Job
 from support.processes import ROOT
 from support.samples import quick_spec
 from support.servers import create_database, postgres_programs, postgres_server
+from support.working import work
 
 STORED = ROOT / "tests/store/stored"
 _TRAINING = {"steps": 6, "checkpoint_every": 3, "batch_size": 4, "image_size": 8}
-
-
-def work(settings, database):
-    while claim := claim_next(database, 600):
-        attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
 
 
 def _live_a_little(settings):

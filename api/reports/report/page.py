@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
 import yaml
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from shiftproof.api.reports.figures.evidence import Evidence, Scope, gather
 from shiftproof.api.reports.figures.kinds import FIGURES
@@ -13,6 +12,7 @@ from shiftproof.api.reports.report import carrying, predicting, ranking, record
 from shiftproof.api.reports.report.wording import MOST_LINES, Answer
 from shiftproof.api.reports.tables import LEGEND, Sheet, Table, build_tables, sheet
 from shiftproof.api.services import Services
+from shiftproof.api.templating import templates_of
 from shiftproof.core.errors import InputError
 from shiftproof.store import experiments
 from shiftproof.store.results import Filters
@@ -32,13 +32,7 @@ _QUESTIONS: tuple[tuple[str, Callable[[Evidence], Answer], list[str]], ...] = (
     ("Do certificates transfer?", carrying.certified, ["certified"]),
     ("Does the distance between domains predict the drop?", predicting.answer, ["distance"]),
 )
-_TEMPLATES = Environment(
-    loader=PackageLoader("shiftproof.api.reports"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of("shiftproof.api.reports")
 
 
 def write_report(services: Services, experiment_id: str) -> str:
