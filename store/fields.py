@@ -1,7 +1,7 @@
 """Building blocks for models of what users send."""
 
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from shiftproof.core.catalogue import numbers
-from shiftproof.core.catalogue.names import match, quoted, unknown
+from shiftproof.core.catalogue.names import Registry, match, quoted, unknown
 from shiftproof.core.errors import InputError, about
 
 Item = TypeVar("Item")
@@ -54,11 +54,16 @@ def as_name(value: object) -> str:
     return value if isinstance(value, str) else quoted(value)
 
 
-def choice(kind: str, choices: Iterable[str]) -> BeforeValidator:
-    names = list(choices)
+def choice(kind: str, choices: Sequence[str] | Registry[Any]) -> BeforeValidator:
+    """A registry is asked at each use, since it may have grown."""
+
+    def current() -> list[str]:
+        return choices.names if isinstance(choices, Registry) else list(choices)
+
+    names = current()
     schema = Annotated[str, Field(examples=names[:1], description=f"One of: {', '.join(names)}")]
     return BeforeValidator(
-        lambda value: match(kind, as_name(value), names), json_schema_input_type=schema
+        lambda value: match(kind, as_name(value), current()), json_schema_input_type=schema
     )
 
 

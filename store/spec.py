@@ -50,8 +50,8 @@ ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
 
 Steps = Annotated[int, whole(1, 10_000_000)]
 MaxExamples = Annotated[int, whole(1, 10_000_000)]
-Dataset = Annotated[str, choice("dataset", DATASETS.names)]
-Algorithm = Annotated[str, choice("algorithm", ALGORITHMS.names)]
+Dataset = Annotated[str, choice("dataset", DATASETS)]
+Algorithm = Annotated[str, choice("algorithm", ALGORITHMS)]
 Smoothing = Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]
 Backbone = Annotated[
     Name,

@@ -1,19 +1,17 @@
 """Datasets laid out as <domain>/<class>/<image>."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
-from torchvision import transforms
 
 from shiftproof.core.catalogue.layout import check_size
 from shiftproof.core.datasets.base import Dataset, Domain
-from shiftproof.core.datasets.images import decode
 from shiftproof.core.datasets.index import Verdict, examine_files
+from shiftproof.core.datasets.pixels import Pixels
 from shiftproof.core.hashing import digest
 
 _FILES_NAMED = 10
@@ -44,30 +42,13 @@ class FileDomain(Domain):
         )
         # In one block, which loader processes share. They would each copy a list as they read it.
         self._paths = np.array([os.fsencode(paths[at]) for at in kept])
-        resize = transforms.Resize((size, size))
-        self._plain = transforms.Compose([resize, transforms.ToTensor()])
-        self._augmented = transforms.Compose(
-            [
-                *([resize] if resize_before_crop else []),
-                transforms.RandomResizedCrop(size, scale=(0.7, 1.0)),
-                transforms.RandomHorizontalFlip(),
-                transforms.ColorJitter(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.3),
-                transforms.RandomGrayscale(p=0.1),
-                transforms.ToTensor(),
-            ]
-        )
+        self._pixels = Pixels(lambda at: os.fsdecode(self._paths[at]), size, resize_before_crop)
 
     def read(self, indices: Tensor) -> Tensor:
-        return self._transformed(indices, self._plain)
+        return self._pixels.read(indices)
 
     def read_augmented(self, indices: Tensor, seed: int) -> Tensor:
-        with torch.random.fork_rng(devices=[]):  # torchvision draws from the global generator
-            torch.default_generator.manual_seed(seed)
-            return self._transformed(indices, self._augmented)
-
-    def _transformed(self, indices: Tensor, transform: Callable[[Image.Image], Tensor]) -> Tensor:
-        paths = (Path(os.fsdecode(self._paths[at])) for at in indices.tolist())
-        return torch.stack([transform(decode(path)) for path in paths])
+        return self._pixels.read_augmented(indices, seed)
 
 
 class FolderDataset(Dataset):
