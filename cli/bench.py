@@ -21,6 +21,12 @@ _COST_IN_TIME = {
     "peer_seconds": "{:.1f}",
 }
 _COST = _COST_IN_TIME | {"pass_ratio": "{:.1f}×", "passes": "{:,}", "peer_passes": "{:,}"}
+
+
+def _of_both(**formats: str) -> dict[str, str]:
+    return {side + name: form for name, form in formats.items() for side in ("", "peer_")}
+
+
 # Each benchmark's heading, and the format of each column.
 _BENCHMARKS = {
     "attack": (
@@ -28,6 +34,16 @@ _BENCHMARKS = {
         _COST | {"accuracy": "{:.1%}", "peer_accuracy": "{:.1%}", "points_above_peer": "{:+.2f}"},
     ),
     "certify": ("sequential beside fixed", _COST | {"most_points_lost": "{:+.2f}"}),
+    "train": (
+        "Our training beside a plain PyTorch loop",
+        {"case": "{}", "speedup": "{:.2f}×", "step_speedup": "{:.2f}×"}
+        | _of_both(images_a_second="{:,.1f}", megabytes="{:,.0f}", share_of_peak="{:.0%}")
+        | _of_both(accuracy="{:.1%}", spread="±{:.1%}"),
+    ),
+    "study": (
+        "A small study beside the published procedure",
+        _COST_IN_TIME | {"same_conclusions": "{}"},
+    ),
     "service": (
         "The service beside plainer designs",
         _COST_IN_TIME
@@ -76,6 +92,7 @@ def bench(
 
 def _table(entries: list[dict[str, Any]], formats: dict[str, str]) -> Table:
     table = new_table()
+    formats = {name: form for name, form in formats.items() if any(name in e for e in entries)}
     for column in formats:
         table.add_column(column.replace("_", "\n"), justify="left" if column == "case" else "right")
     if warned := any(entry.get("warnings") for entry in entries):

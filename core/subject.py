@@ -97,8 +97,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """Turn off TF32, which cuDNN's convolutions use by default."""
+def float32_arithmetic(*, tf32: bool) -> Iterator[None]:
+    """Whether a GPU may round to TF32, as cuDNN's convolutions do by default."""
     flags: Any = torch.backends
     backends = (flags.cuda.matmul, flags.cudnn.conv, flags.cudnn.rnn, flags.mkldnn.matmul)
     with ExitStack() as stack:
@@ -107,12 +107,12 @@ def full_precision() -> Iterator[None]:
         # torch has older switches too, and reading one raises if the two kinds disagree.
         with suppress(RuntimeError):
             stack.callback(setattr, flags.cudnn, "allow_tf32", flags.cudnn.allow_tf32)
-            flags.cudnn.allow_tf32 = False
+            flags.cudnn.allow_tf32 = tf32
         with suppress(RuntimeError):
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
+            torch.set_float32_matmul_precision("high" if tf32 else "highest")
         for backend in backends:
-            backend.fp32_precision = "ieee"
+            backend.fp32_precision = "tf32" if tf32 else "ieee"
         yield
 
 
@@ -129,5 +129,5 @@ def examined(model: nn.Module, seed: int) -> Iterator[Subject]:
         stack.enter_context(torch.autocast(subject.device.type, enabled=False))
         stack.enter_context(seeded(seed, subject.device))
         if subject.device.type == "cuda":
-            stack.enter_context(full_precision())
+            stack.enter_context(float32_arithmetic(tf32=False))
         yield subject

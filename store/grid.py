@@ -121,6 +121,8 @@ class Grid:
             norm=self.spec.norm if uses_epsilon else None,
             sigma=cell.sigma,
             smoothing=cell.smoothing,
+            validation_examples=self.spec.search.max_examples,
+            precision=train.precision,
         )
 
     def _metric(self, algorithm: str) -> str:

@@ -24,6 +24,7 @@ from shiftproof.core.catalogue.distances import (
     find_features,
 )
 from shiftproof.core.catalogue.names import fold, match, unknown
+from shiftproof.core.catalogue.recipes import AUTO, PRECISIONS
 from shiftproof.core.catalogue.search import (
     MAX_BATCH_SIZE,
     MAX_DRAWS,
@@ -70,6 +71,7 @@ class Train(Section):
     image_size: Annotated[int, whole(8, 1024)] | None = None
     weights: Name | None = Field(PUBLISHED, description="A timm tag, or null for random weights")
     checkpoint_every: Steps | None = None
+    precision: Annotated[str, choice("precision", PRECISIONS)] = AUTO
     hparams: dict[str, Any] = Field({}, description="Listed by GET /algorithms")
 
 
@@ -78,6 +80,9 @@ class Search(Section):
     selection: Annotated[str, choice("selection", SELECTIONS)] = SELECTIONS[0]
     metric: Annotated[str, choice("metric", SELECTION_METRICS)] | None = Field(
         None, description="By default robust for adversarial algorithms, else clean"
+    )
+    max_examples: MaxExamples | None = Field(
+        None, description="Per domain, on which each checkpoint is scored; null for all"
     )
 
 

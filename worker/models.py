@@ -15,8 +15,9 @@ from shiftproof.core.hashing import digest
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress
 from shiftproof.core.resuming import Bookmark
-from shiftproof.core.training.loop import DivergedError, train, training_cost
+from shiftproof.core.training.loop import train, training_cost
 from shiftproof.core.training.material import Material
+from shiftproof.core.training.place import DivergedError
 from shiftproof.store import shelf
 from shiftproof.store.keys import Overview
 from shiftproof.store.tables import curves, models

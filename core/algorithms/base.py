@@ -61,6 +61,8 @@ class Algorithm(ABC):
         self.optimiser = self.new_optimiser()
         # How often the network's weights have moved. Some algorithms spend steps on other things.
         self.updates = 0
+        # What a reader of the figures should know of this training.
+        self.warnings: list[str] = []
         self.prepare()
 
     def prepare(self) -> None:  # noqa: B027
@@ -68,7 +70,7 @@ class Algorithm(ABC):
 
     def new_optimiser(self) -> torch.optim.Optimizer:
         lr, decay = self.hparams["lr"], self.hparams["weight_decay"]
-        return torch.optim.Adam(self.network.parameters(), lr=lr, weight_decay=decay)
+        return torch.optim.Adam(self.network.parameters(), lr=lr, weight_decay=decay, fused=True)
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
@@ -94,8 +96,18 @@ class Algorithm(ABC):
             current = getattr(self, name, None)
             if current is not None and hasattr(current, "load_state_dict"):
                 current.load_state_dict(saved)
+                if isinstance(current, torch.optim.Optimizer):
+                    _lay_out_as_parameters(current)
             else:
                 setattr(self, name, _restored(current, saved, self.device))
+
+
+def _lay_out_as_parameters(optimiser: torch.optim.Optimizer) -> None:
+    """A fused step pairs numbers by their place in memory, and a file keeps no layout."""
+    for parameter, state in optimiser.state.items():
+        for name, value in state.items():
+            if isinstance(value, Tensor) and value.ndim > 1 and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter).copy_(value)
 
 
 def _restored(current: Any, saved: Any, device: torch.device) -> Any:

@@ -10,10 +10,10 @@ from shiftproof.core.algorithms.base import Algorithm, Batch
 
 class Mixup(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
-        order = torch.randperm(self.domains)
+        order = torch.randperm(self.domains).to(self.device, non_blocking=True)
         # In float32, a small α underflows the sampler, which then answers one half.
         alpha = torch.full([self.domains], self.hparams["mixup_alpha"], dtype=torch.float64)
-        shares = Beta(alpha, alpha).sample().to(batch.images)
+        shares = Beta(alpha, alpha).sample().to(batch.images, non_blocking=True)
 
         def blended(rows: Tensor) -> Tensor:
             """Each domain with the next one in a random ring."""

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div
 
 from shiftproof.core.algorithms.base import Algorithm, Batch
-from shiftproof.core.algorithms.parts.attacking import evaluating
+from shiftproof.core.speed.layers import held_still
 
 # At the image itself the divergence has no gradient.
 _START = 0.001
@@ -13,7 +13,7 @@ _START = 0.001
 
 class Trades(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
-        with evaluating(self.network):
+        with held_still(self.network):
             adversarial = self._most_divergent(batch)
         clean = self.network(batch.inputs)
         divergence = _divergence(clean, self.network(batch.noisy(adversarial)))

@@ -21,6 +21,8 @@ class Checkpoint:
     unseen: dict[str, float] = field(default_factory=dict)
     # How many of the steps so far have moved the network.
     updates: int | None = None
+    # The algorithm's, so far.
+    warnings: list[str] = field(default_factory=list)
 
 
 Curve = Sequence[Checkpoint]

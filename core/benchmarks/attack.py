@@ -16,7 +16,7 @@ from shiftproof.core.benchmarks.zoo import Specimen
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.errors import InputError
 from shiftproof.core.library import evaluate
-from shiftproof.core.subject import full_precision
+from shiftproof.core.subject import float32_arithmetic
 
 SOUND, MISLEADING, COLOUR = "sound gradients", "misleading gradients", "colour"
 
@@ -71,21 +71,15 @@ def run(bench: Bench) -> Iterator[Entry]:
 
 
 def _contest(specimen: Specimen, device: torch.device) -> Entry:
-    # The peer, too, is spared the weights' gradients.
-    model = specimen.model.to(device).eval().requires_grad_(False)
+    model = specimen.model.to(device).eval()
     images, labels, epsilon = specimen.images, specimen.labels, specimen.epsilon
     evaluate(model, images[:4], labels[:4], epsilon=epsilon, attacks=["fgsm"])  # to warm up
     with metered(model) as ours:
         report = evaluate(model, images, labels, epsilon=epsilon, attacks=["fast"])
 
-    suite = AutoAttack(model, eps=epsilon, norm="Linf", seed=0, device=device)
-    targets = min(MAX_TARGETS, model(images[:1].to(device)).shape[1] - 1)
-    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = targets
-    logging.getLogger("auto-attack").setLevel(logging.ERROR)
-    with metered(model) as peer, full_precision():
-        size = Chunker.fitting(images, device).size
-        _, answers = suite.run_standard_evaluation(images, labels, batch_size=size)
-    robust, peer_robust = report.robust["fast"], answers.cpu() == labels
+    with metered(model) as peer:
+        peer_robust = reference_autoattack(model, images, labels, epsilon, device)
+    robust = report.robust["fast"]
     return compared(ours, peer) | {
         "model": specimen.about,
         "n": len(labels),
@@ -96,3 +90,19 @@ def _contest(specimen: Specimen, device: torch.device) -> Entry:
         "only_we_broke": int((~robust & peer_robust).sum()),
         "warnings": [warning.partition(":")[0] for warning in report.warnings],
     }
+
+
+def reference_autoattack(
+    model: nn.Module, images: Tensor, labels: Tensor, epsilon: float, device: torch.device
+) -> Tensor:
+    """Whether each example survives the package's standard suite."""
+    # The peer, too, is spared the weights' gradients.
+    suite = AutoAttack(model.requires_grad_(False), eps=epsilon, norm="Linf", seed=0, device=device)
+    targets = min(MAX_TARGETS, model(images[:1].to(device)).shape[1] - 1)
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = targets
+    logging.getLogger("auto-attack").setLevel(logging.ERROR)
+    with float32_arithmetic(tf32=False):
+        size = Chunker.fitting(images, device).size
+        _, answers = suite.run_standard_evaluation(images, labels, batch_size=size)
+    robust: Tensor = answers.cpu() == labels
+    return robust

@@ -44,6 +44,12 @@ class Cost:
         return self.forward + self.backward
 
 
+def finish() -> None:
+    """Wait for what a GPU has been given."""
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+
+
 @contextmanager
 def metered(model: nn.Module) -> Iterator[Cost]:
     """The wall time, and the images that go forward and backward through the model."""
@@ -60,8 +66,7 @@ def metered(model: nn.Module) -> Iterator[Cost]:
     with model.register_forward_hook(count_forward):
         start = time.perf_counter()
         yield cost
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
+        finish()
         cost.seconds = time.perf_counter() - start
 
 

@@ -2,11 +2,14 @@
 
 from collections import OrderedDict
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from shiftproof.core.benchmarks.bench import Bench
@@ -17,13 +20,16 @@ from shiftproof.core.catalogue.recipes import TRAINING_VERSION, Recipe
 from shiftproof.core.catalogue.search import SOURCE_VALIDATION
 from shiftproof.core.catalogue.surveys.mnist import read_items
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.hashing import digest
-from shiftproof.core.networks.classifier import Classifier
+from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.training.loop import train
 from shiftproof.core.training.material import Material
 
 _VALIDATION_EXAMPLES = 50
+_TAG = "a1_in1k"
+# The side of PACS's images, and how many stand in for each domain's class.
+_PACS_SIDE, _STAND_INS = 227, 120
 
 
 class Specimen(NamedTuple):
@@ -34,14 +40,49 @@ class Specimen(NamedTuple):
     about: str
 
 
-def on_digits(bench: Bench, algorithm: str, examples: int, sigma: float | None = None) -> Specimen:
+def digits(bench: Bench) -> str:
+    return "rotated_mnist" if _holds(bench.data, "rotated_mnist") else "rotated_digits"
+
+
+def photos(bench: Bench) -> Path:
+    """A data root with PACS, or else with crops of scikit-learn's photographs in its layout."""
+    if _holds(bench.data, "pacs"):
+        return bench.data
+    bench.say("PACS is not under SHIFTPROOF_DATA, so other photographs stand in for it")
+    entry, root = DATASETS["pacs"], bench.cache / "bench" / "photos"
+    if not _holds(root, "pacs"):
+        from sklearn.datasets import load_sample_images  # slow to import
+
+        scenes, draws = load_sample_images().images, np.random.default_rng(0)
+        for domain, (label, name) in product(entry.domains, enumerate(entry.classes)):
+            (folder := root / entry.folder / domain / name).mkdir(parents=True, exist_ok=True)
+            for number, (top, left) in enumerate(draws.integers(200, size=(_STAND_INS, 2))):
+                crop = scenes[label % 2][top : top + _PACS_SIDE, left : left + _PACS_SIDE]
+                Image.fromarray(crop).save(folder / f"{number}.jpg")
+    return root
+
+
+def weights(bench: Bench) -> str | None:
+    """A tag for ResNet-18, if its weights can be had."""
     try:
-        survey(DATASETS["rotated_mnist"], bench.data)
-        dataset = "rotated_mnist"
+        Classifier(Blueprint("resnet18", 3, 32, 2, _TAG))
+    except ShiftproofError:
+        bench.say("Pretrained weights cannot be had, so the ResNet starts at random")
+        return None
+    return _TAG
+
+
+def _holds(root: Path, dataset: str) -> bool:
+    try:
+        survey(DATASETS[dataset], root)
     except InputError:
-        dataset = "rotated_digits"
+        return False
+    return True
+
+
+def on_digits(bench: Bench, algorithm: str, examples: int, sigma: float | None = None) -> Specimen:
     steps = (500 if bench.full else 200) * (3 if algorithm == "rdann" else 2) // 2
-    recipe = _recipe(dataset, "30", algorithm, steps, 0.1)
+    recipe = default_recipe(digits(bench), "30", algorithm, steps, 0.1)
     if sigma is not None:
         recipe = replace(recipe, sigma=sigma, smoothing="pixel")
     return _trained(bench, recipe, examples)
@@ -49,11 +90,11 @@ def on_digits(bench: Bench, algorithm: str, examples: int, sigma: float | None =
 
 def on_pacs(bench: Bench, examples: int) -> Specimen:
     """Undefended, at a radius so small that some examples survive."""
-    plain = _recipe("pacs", "photo", "erm", 150, 0)
+    plain = default_recipe("pacs", "photo", "erm", 150, 0)
     recipe = replace(
         plain,
         backbone="resnet18",
-        weights="a1_in1k",
+        weights=_TAG,
         image_size=64,
         batch_size=8,
         hparams=plain.hparams | {"lr": 5e-4},
@@ -61,7 +102,9 @@ def on_pacs(bench: Bench, examples: int) -> Specimen:
     return _trained(bench, recipe, examples)._replace(epsilon=0.5 / 255)
 
 
-def _recipe(dataset: str, held_out: str, algorithm: str, steps: int, epsilon: float) -> Recipe:
+def default_recipe(
+    dataset: str, held_out: str, algorithm: str, steps: int, epsilon: float
+) -> Recipe:
     entry = ALGORITHMS[algorithm]
     return Recipe(
         dataset=dataset,

@@ -168,6 +168,20 @@ ALGORITHMS = Registry(
         adversarial=True,
     ),
     AlgorithmEntry(
+        "fgsm_at",
+        "Adversarial training on one step from a random start, and on PGD if that stops working",
+        "shiftproof.core.algorithms.fgsm_at:SingleStep",
+        (
+            _real("fgsm_step_size", "The single step, as a share of ε", 1e-3, 2, 1.25),
+            _whole("guard_every", "Steps between comparisons with PGD", 1, 10**7, 25),
+            _real("guard_gap", "Further share that PGD may break before it takes over", 0, 1, 0.3),
+            *_ATTACK,
+            _FROBENIUS,
+        ),
+        steps=8000,
+        adversarial=True,
+    ),
+    AlgorithmEntry(
         "rdann",
         "Adversarial training that also closes the gaps between the domains' robust risks",
         "shiftproof.core.algorithms.rdann:RobustDomainAdversarial",

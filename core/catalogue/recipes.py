@@ -7,9 +7,12 @@ from shiftproof.core.catalogue.smoothings import FIXED
 
 # Part of every stored identity. Raise one when a change to the code alters the weights or the
 # figures that the same settings give, so that older work is not reused in place of new.
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 MEASURING_VERSION = 2
 DISTANCE_VERSION = 1
+
+# What a GPU may train in: whichever is fastest, or only full precision.
+AUTO, FLOAT32 = PRECISIONS = ("auto", "float32")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class Recipe:
     draw: int = 0
     # For a fold of `leave_one_out`: the source that it does not train on.
     left_out: str | None = None
+    # The most examples of each domain on which a checkpoint is scored.
+    validation_examples: int | None = None
+    precision: str = AUTO
 
     def identifying(self) -> dict[str, Any]:
         """A field at its default is left out, so that adding one changes no stored identity."""

@@ -29,9 +29,13 @@ class Domain(ABC):
     def read(self, indices: Tensor) -> Tensor:
         """The images as they are scored: float32, N×C×H×W."""
 
-    def read_augmented(self, indices: Tensor, seed: int) -> Tensor:
-        """The images as they are trained on. The same arguments give the same pixels."""
+    def fetch(self, indices: Tensor) -> Tensor:
+        """The images as they travel to the device to be trained on."""
         return self.read(indices)
+
+    def augmented(self, fetched: Tensor, seed: int) -> Tensor:
+        """Those images as they are trained on. The same arguments give the same pixels."""
+        return fetched
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Each step's examples, as a function of the seed and the step alone."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -12,8 +12,11 @@ from shiftproof.core.hashing import derive_seed
 
 MAX_LOADERS = 8
 
+# Images and labels.
+Examples = tuple[Tensor, Tensor]
 
-class Steps(Dataset[tuple[Tensor, Tensor]]):
+
+class Steps(Dataset[Examples]):
     """Draws with replacement. Having no state, it gives the same under any number of loaders."""
 
     def __init__(self, sources: Sequence[Split], batch_size: int, steps: int, seed: int) -> None:
@@ -25,22 +28,26 @@ class Steps(Dataset[tuple[Tensor, Tensor]]):
     def __len__(self) -> int:
         return self.steps
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, step: int) -> Examples:
         images, labels = [], []
         for split in self.sources:
             stream = (self.seed, step, split.domain.name)
             generator = torch.Generator().manual_seed(derive_seed("examples", *stream))
             drawn = split.indices[torch.randint(len(split), [self.batch_size], generator=generator)]
-            images.append(split.domain.read_augmented(drawn, derive_seed("augment", *stream)))
+            images.append(split.domain.fetch(drawn))
             labels.append(split.domain.labels[drawn])
         return torch.cat(images), torch.cat(labels)
 
+    def finished(self, step: int, fetched: Sequence[Tensor], device: torch.device) -> Examples:
+        images, labels = (part.to(device, non_blocking=True) for part in fetched)
+        # A dataset's domains are all of one kind, so the first can augment the whole batch.
+        seed = derive_seed("augment", self.seed, step)
+        return self.sources[0].domain.augmented(images, seed), labels
 
-def load_steps(
-    steps: Steps, device: torch.device, first: int = 0
-) -> Iterable[tuple[Tensor, Tensor]]:
+
+def load_steps(steps: Steps, device: torch.device, first: int = 0) -> Iterator[Examples]:
     slow = any(split.domain.decodes_files for split in steps.sources)
-    return DataLoader(
+    loader = DataLoader(
         steps,
         batch_size=None,
         sampler=range(first, len(steps)),
@@ -48,3 +55,5 @@ def load_steps(
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # else it draws from the global one
     )
+    for step, fetched in enumerate(loader, first):
+        yield steps.finished(step, fetched, device)

@@ -1,5 +1,6 @@
 """Which splits a recipe trains on, and which it scores."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -22,12 +23,17 @@ class Material:
         classes = len(dataset.contents.classes)
         splits = [dataset.splits(name) for name in dataset.sources if name != recipe.left_out]
         training = [larger for larger, _ in splits]
+
+        def sampled(scored: Iterable[Split]) -> list[Split]:
+            return [split.sample(recipe.validation_examples) for split in scored]
+
         if recipe.left_out is not None:
             # Both are scored, since the fold also serves the run that swaps their roles.
             absent = sorted((recipe.held_out, recipe.left_out))
-            return cls(classes, training, [], [dataset.splits(name)[0] for name in absent])
+            return cls(classes, training, [], sampled(dataset.splits(name)[0] for name in absent))
         watched = [dataset.splits(recipe.held_out)[1]] if recipe.selection == ORACLE else []
-        return cls(classes, training, [smaller for _, smaller in splits], watched, recipe.steps - 1)
+        validation = sampled(smaller for _, smaller in splits)
+        return cls(classes, training, validation, sampled(watched), recipe.steps - 1)
 
     def unseen(self, step: int) -> list[Split]:
         return self.watched if step >= self.first_watched_step else []

@@ -5,13 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from shiftproof.core.attacks.pgd import ascend
+from shiftproof.core.attacks.pgd import STEP_SHARE, ascend
+from shiftproof.core.attacks.pool import Pool, Schedule
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.certification.noise import Noise, draw_or_none
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.progress import Progress
+from shiftproof.core.speed.layers import held_still
 from shiftproof.core.subject import Subject, examined, is_right
 
 ATTACK_STEPS = 10
@@ -25,7 +27,7 @@ def validate(
     seed: int,
     progress: Progress,
 ) -> float:
-    """Accuracy under the noise and under PGD-10, where given. Every call meets the same draws."""
+    """Accuracy under the noise and under PGD-10, where given. Every call meets the same noise."""
 
     def count_right(subject: Subject, positions: Tensor) -> int:
         images = split[positions].to(subject.device)
@@ -33,15 +35,26 @@ def validate(
         noisy = draw_or_none(noise, images)
         logits = subject(noisy(images))
         right = is_right(logits, labels)
-        if threat is not None:
+        if threat is not None and noise is None:
+            right = _survivors(subject, images[right], labels[right], threat)
+        elif threat is not None:  # a draw of noise fits only the whole chunk, so none can leave
             known = labels.clamp(max=logits.shape[1] - 1)  # the target may have further classes
             attacked = ascend(lambda x: subject(noisy(x)), images, known, threat, ATTACK_STEPS)
             right &= is_right(subject(noisy(attacked)), labels)
         progress((int(positions[-1]) + 1) / len(split))
         return int(right.sum())
 
-    with examined(network, derive_seed("validate", seed, split.domain.name)) as subject:
-        chunker = Chunker.fitting(split, subject.device)
-        return sum(chunker.map(partial(count_right, subject), torch.arange(len(split)))) / len(
-            split
-        )
+    stream = derive_seed("validate", seed, split.domain.name)
+    with held_still(network), examined(network, stream) as subject:
+        subject.chunker = Chunker.fitting(split, subject.device)
+        counts = subject.chunker.map(partial(count_right, subject), torch.arange(len(split)))
+        return sum(counts) / len(split)
+
+
+def _survivors(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+    """An example leaves the attack as soon as it is fooled."""
+    pool = Pool(subject, images, labels, threat)
+    everyone = torch.arange(len(images), device=images.device)
+    pool.climb(everyone, None, Schedule(ATTACK_STEPS, STEP_SHARE, STEP_SHARE))
+    standing = ~pool.fallen
+    return subject.right(pool.found[standing], labels[standing]) if standing.any() else standing

@@ -287,7 +287,7 @@ def test_attacks_run_in_evaluation_mode_and_stay_in_the_ball(three, name, norm):
     algorithm.update(three.batch())
     modes = "".join("t" if training else "e" for _, training in shown)
     passes = {"at": "t", "pgd_aug": "tt", "trades": "ett", "rdann": "t" + "e" * 7 + "t"}
-    assert modes == "e" * 7 + passes[name]
+    assert modes == ("et" if name == "fgsm_at" else "e" * 7 + passes[name])
     learnt = torch.stack([images - three.noise for images, training in shown if training])
     lengths = (learnt - three.images).flatten(2).norm(p=2 if norm == "l2" else np.inf, dim=2)
     assert 0.5 * EPSILON < lengths.max() <= EPSILON + 1e-12
@@ -345,3 +345,33 @@ def test_ldat_ascends_the_two_factors_of_each_domains_perturbation(three):
             b, a = b + 1.5 * up_b / up_b.norm(), a + 0.6 * up_a / up_a.norm()
             expected += perturbed_errors(three, domain, within(0.4, b * a).detach()).mean()
         assert_minimises(algorithm, three.batch(step), expected)
+
+
+class Ridged(torch.nn.Module):
+    """Right at a corner of the ball, where one long step lands, and wrong on the way there."""
+
+    def __init__(self, origins):
+        super().__init__()
+        self.origins = origins
+
+    def forward(self, images):
+        distance = (images - self.origins).abs().flatten(1).mean(dim=1, keepdim=True) / EPSILON
+        return torch.cat([(distance - 0.9) * 9, 0 * distance], dim=1)
+
+
+@pytest.mark.parametrize("overfitted", [False, True])
+def test_the_single_step_gives_way_to_pgd_once_only_pgd_works(overfitted):
+    problem = Problem(2, linear=True)
+    problem.noise, problem.labels = 0 * problem.noise, 0 * problem.labels
+    if overfitted:
+        problem.network.featurizer, problem.network.head = Ridged(problem.images), nn.Linear(2, 2)
+        problem.network.head.load_state_dict({"weight": torch.eye(2), "bias": torch.zeros(2)})
+    algorithm = problem.algorithm("fgsm_at", guard_every=2, fgsm_step_size=2, lr=1e-9)
+    shown, passes = problem.watch(), []
+    for step in range(5):
+        algorithm.update(problem.batch(step))
+        passes.append(len(shown) - sum(passes))
+    assert passes == [2, 14, 2, 14, 11 if overfitted else 2]
+    assert [each.partition(",")[0] for each in algorithm.warnings] == overfitted * [
+        "catastrophic_overfitting: at step 3"
+    ]

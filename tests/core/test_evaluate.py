@@ -16,7 +16,7 @@ from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.benchmarks import zoo
 from shiftproof.core.benchmarks.bench import Bench
 from shiftproof.core.catalogue.recipes import AttackSettings
-from shiftproof.core.subject import examined, full_precision
+from shiftproof.core.subject import examined, float32_arithmetic
 from support.samples import Wrapped, boundary_distance, linear_problem
 
 
@@ -235,7 +235,7 @@ def test_tf32_is_off_inside_and_back_afterwards(precision):
 
     torch.set_float32_matmul_precision(precision)
     before = switches()
-    with full_precision():
+    with float32_arithmetic(tf32=False):
         assert switches() == ("ieee", "ieee", False, False)
     assert switches() == before
     torch.set_float32_matmul_precision("highest")

@@ -4,16 +4,19 @@ from statistics import fmean
 
 import pytest
 import torch
+from torch import nn
 
-from shiftproof.core import certify, evaluate
+from shiftproof.core import certify
 from shiftproof.core.algorithms.erm import EmpiricalRisk
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.datasets.base import Split, open_dataset
+from shiftproof.core.datasets.digits import HeldDomain
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import unreported
 from shiftproof.core.training import batches, loop
 from shiftproof.core.training.material import Material
+from shiftproof.core.training.place import Place
 from shiftproof.core.training.validation import validate
 from support.samples import planned, quick_spec, write_folders
 
@@ -171,24 +174,35 @@ def test_training_under_noise_earns_certificates_against_it(digits, plain, noise
     assert after > before + 0.25
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", ALGORITHMS.names)
-def test_every_algorithm_learns_on_a_gpu(digits, name):
-    options = {"algorithm": name, "sigma": 0.1, "smoothing": "rotation", "train": {"steps": 400}}
-    network = trained(digits, device=torch.device("cuda"), **options).network
-    assert evaluate(network, *target(digits), epsilon=0, attacks=[]).accuracy["clean"] > 0.5
+def test_checkpoints_are_scored_on_the_sample_that_is_asked_for(digits):
+    recipe = planned(quick_spec(search={"max_examples": 7, "selection": "oracle"})).runs[0].model
+    material = Material.of(recipe, digits)
+    assert [len(split) for split in (*material.validation, *material.watched)] == [7] * 6
+    assert min(map(len, material.training)) > 200
 
 
-@pytest.mark.gpu
-def test_a_gpu_trains_and_measures_as_the_cpu_does(digits):
-    options = {"algorithm": "at", "sigma": 0.25, "train": {"steps": 200}}
-    on_gpu = trained(digits, device=torch.device("cuda"), **options).network
-    images, labels = (part[:100] for part in target(digits))
-    figures = [
-        evaluate(network, images, labels, epsilon=0.1, attacks=["fast", "autoattack"]).accuracy
-        | certify(network, images, labels, sigma=0.25, samples=1000).accuracy
-        | certify(network, images, labels, sigma=0.1, smoothing="rotation", radii=0.1).accuracy
-        for network in (on_gpu, copy.deepcopy(on_gpu).cpu())
-    ]
-    assert figures[0]["clean"] > 0.8
-    assert figures[0] == pytest.approx(figures[1], abs=0.05)
+def test_fooled_examples_leave_validation_and_the_score_is_the_closed_forms():
+    """A linear model's worst case is a corner of the ball, which PGD reaches."""
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 2))
+    images, epsilon, passes = 0.25 + 0.5 * torch.rand(200, 1, 28, 28), 0.003, []
+    labels = torch.randint(2, [200])
+    pixels = (255 * images).to(torch.uint8).numpy()
+    split = Split(HeldDomain("a", pixels, labels.to(torch.uint8).numpy()), torch.arange(200))
+    slope = network[1].weight[1] - network[1].weight[0]
+    margins = network(split[torch.arange(200)]).diff(dim=1)[:, 0] * (2 * labels - 1)
+    expected = (margins > epsilon * slope.abs().sum()).float().mean()
+    network.register_forward_hook(lambda _, given, logits: passes.append(len(logits)))
+    found = validate(network, split, Threat(epsilon, "linf"), None, 0, unreported)
+    assert 0.1 < found == pytest.approx(expected)
+    assert found < (margins > 0).float().mean() - 0.02
+    assert passes[-2] == round(200 * found)
+
+
+def test_losses_that_are_read_late_still_name_the_first_bad_step(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    place = Place(None)
+    for loss in (1.0, 2.0, float("inf"), float("nan")):
+        place.stepped(torch.tensor(loss), moved_network=True)
+    with pytest.raises(ShiftproofError, match="inf at step 2"):
+        place.state()

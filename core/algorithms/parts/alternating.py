@@ -37,5 +37,9 @@ class Alternating(Algorithm):
     def _adam(self, module: nn.Module, rate: str, decay: str) -> torch.optim.Optimizer:
         betas = (float(self.hparams["beta1"]), _BETA2)
         return torch.optim.Adam(
-            module.parameters(), self.hparams[rate], betas, weight_decay=self.hparams[decay]
+            module.parameters(),
+            self.hparams[rate],
+            betas,
+            weight_decay=self.hparams[decay],
+            fused=True,
         )

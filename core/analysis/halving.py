@@ -1,0 +1,32 @@
+"""Successive halving: train every draw briefly, and only the best of them for longer."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from shiftproof.core.analysis.selection import Candidate, Curve, ranked
+from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.search import rounds
+
+
+class Standings(NamedTuple):
+    """Each is best first. Only a finalist had the whole schedule, and can be chosen."""
+
+    finalists: list[Candidate]
+    dropped: list[Candidate]
+
+
+def narrowed(
+    run: RunSettings, first: list[Candidate], curve_of: Callable[[Recipe], Curve | None]
+) -> Standings:
+    """The rounds after the first. `curve_of` trains, and gives None for a draw that diverges."""
+    standing, dropped = first, list[Candidate]()
+    for steps, places in rounds(run)[1:]:
+        waiting = iter(standing)
+        longer = (replace(candidate.recipe, steps=steps) for candidate in waiting)
+        # The next in line takes the place of one that diverges.
+        sound = ((recipe, curve) for recipe in longer if (curve := curve_of(recipe)))
+        standing = ranked(islice(sound, places))
+        dropped = [*waiting, *dropped]
+    return Standings(standing, dropped)

@@ -1,0 +1,109 @@
+"""A recipe's network, and how it takes a step."""
+
+import copy
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from pkgutil import resolve_name
+
+import torch
+from torch import Tensor
+
+from shiftproof.core.algorithms.base import Algorithm, Batch
+from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.recipes import FLOAT32, Recipe
+from shiftproof.core.certification.noise import draw_or_none, make_noise
+from shiftproof.core.hashing import derive_seed
+from shiftproof.core.networks.classifier import Blueprint, Classifier
+from shiftproof.core.speed import gears
+from shiftproof.core.speed.layers import streamlined
+from shiftproof.core.speed.memory import recycled
+from shiftproof.core.subject import seeded
+from shiftproof.core.training.batches import Steps
+from shiftproof.core.training.material import Material
+
+# bfloat16 rounds a bright pixel by up to 1/512, which would drown a finer attack.
+_FINEST_IN_BFLOAT16 = 2 / 255
+# The trials are to be a small part of the training.
+_STEPS_PER_TRIAL_STEP = 20
+
+
+class Learner:
+    def __init__(self, recipe: Recipe, material: Material, device: torch.device) -> None:
+        self._recipe = recipe
+        self._device = device
+        self._seed = derive_seed("draw", recipe.seed, recipe.draw) if recipe.draw else recipe.seed
+        self.threat = None if recipe.epsilon is None else Threat(recipe.epsilon, str(recipe.norm))
+        self.noise = (
+            None if recipe.sigma is None else make_noise(str(recipe.smoothing), recipe.sigma)
+        )
+        self.steps = Steps(material.training, recipe.batch_size, recipe.steps, self._seed)
+        self.network = initial_network(recipe, material.classes, self._seed).to(device)
+        self.drive = gears.Drive(self.network.featurizer, gears.Gear())
+
+    @contextmanager
+    def tuned(self) -> Iterator[None]:
+        """Make algorithms and take steps inside this. It leaves a network like any other."""
+        shape = self.network.blueprint
+        size = (2, shape.channels, shape.image_size, shape.image_size)
+        with ExitStack() as stack:
+            with seeded(0, self._device):
+                probe = torch.rand(size, device=self._device)
+                stack.enter_context(streamlined(self.network, probe))
+            stack.enter_context(recycled())
+            # Not on a CPU, where a choice by the clock would cost the same bits from the same seed.
+            long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * gears.TRIAL_STEPS
+            if self._device.type == "cuda" and long_enough:
+                self.choose_gear(self.precisions())
+            yield
+
+    def choose_gear(self, precisions: list[str]) -> None:
+        featurizer, steps = self.network.featurizer, self._recipe.steps
+        self.drive = gears.fastest(featurizer, self._rehearse, precisions, steps)
+
+    def new_algorithm(self) -> Algorithm:
+        kind: type[Algorithm] = resolve_name(ALGORITHMS[self._recipe.algorithm].implementation)
+        with seeded(derive_seed("initial state", self._seed), self._device):
+            return kind(self.network, self._recipe.hparams, self.threat, len(self.steps.sources))
+
+    def step(self, algorithm: Algorithm, number: int, images: Tensor, labels: Tensor) -> Tensor:
+        """Its loss, which a GPU may still be computing."""
+        with self.drive.engaged():
+            return self._update(algorithm, number, images, labels)
+
+    def _update(self, algorithm: Algorithm, number: int, images: Tensor, labels: Tensor) -> Tensor:
+        self.network.train()
+        with seeded(derive_seed("step", self._seed, number), self._device):
+            noisy = draw_or_none(self.noise, images)
+            return algorithm.update(Batch(images, labels, noisy, algorithm.domains, number))
+
+    def _rehearse(self) -> Generator[Tensor, None, None]:
+        weights, algorithm = copy.deepcopy(self.network.state_dict()), self.new_algorithm()
+        images, labels = self.steps.finished(0, self.steps[0], self._device)
+        try:
+            for number in range(gears.TRIAL_STEPS):
+                yield self._update(algorithm, number, images, labels)
+        finally:
+            self.network.load_state_dict(weights)
+            self.network.zero_grad()
+
+    def precisions(self) -> list[str]:
+        if self._recipe.precision == FLOAT32:
+            return []
+        threat = self.threat if ALGORITHMS[self._recipe.algorithm].adversarial else None
+        coarse = threat is None or (threat.norm == "linf" and threat.epsilon >= _FINEST_IN_BFLOAT16)
+        return [each for each in gears.precisions(self._device) if coarse or each != gears.BFLOAT16]
+
+
+def initial_network(recipe: Recipe, classes: int, seed: int) -> Classifier:
+    blueprint = Blueprint(
+        recipe.backbone,
+        DATASETS[recipe.dataset].channels,
+        recipe.image_size,
+        classes,
+        recipe.weights,
+        recipe.hparams["dropout"],
+    )
+    with seeded(derive_seed("initial weights", seed), torch.device("cpu")):
+        return Classifier(blueprint)

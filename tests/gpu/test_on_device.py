@@ -1,0 +1,129 @@
+"""What only a GPU can show. They need only unittest and `core`, so `check.py` can run them."""
+
+import copy
+import os
+import tempfile
+import unittest
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from shiftproof.core import certify, evaluate
+from shiftproof.core.benchmarks.trainings import Setup
+from shiftproof.core.benchmarks.zoo import default_recipe
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.datasets.augmentation import augment, draw
+from shiftproof.core.networks.classifier import Blueprint, Classifier
+from shiftproof.core.resuming import Bookmark, pack, unpack
+from shiftproof.core.speed import gears
+from shiftproof.core.speed.layers import held_still, streamlined
+from shiftproof.core.training.learner import Learner
+from shiftproof.core.training.loop import train
+from shiftproof.core.training.material import Material
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class Kept(Bookmark):
+    """Holds on to the first checkpoint that it is offered after step 0."""
+
+    def __init__(self):
+        self.offered = []
+
+    def recall(self):
+        return unpack(self.offered[1]) if self.offered else None
+
+    def reached(self, state, *, milestone=False):
+        if milestone:
+            self.offered.append(pack(state()))
+
+
+@unittest.skipUnless(DEVICE.type == "cuda" or os.environ.get("REHEARSE"), "needs a CUDA device")
+class OnDevice(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.digits = Setup(cls.recipe("erm"), folder, folder, DEVICE).open()
+        target = cls.digits.scored("30").sample(100)
+        cls.target = target[torch.arange(len(target))], target.labels
+
+    @staticmethod
+    def recipe(algorithm, steps=200, **changes):
+        plain = default_recipe("rotated_digits", "30", algorithm, steps, 0.1)
+        fewer = {"attack_steps": 2} if "attack_steps" in plain.hparams else {}
+        return replace(plain, hparams=plain.hparams | fewer, image_size=16, **changes)
+
+    def trained(self, recipe, **options):
+        return train(recipe, Material.of(recipe, self.digits), DEVICE, **options)
+
+    def learner(self, recipe):
+        return Learner(recipe, Material.of(recipe, self.digits), DEVICE)
+
+    def test_every_algorithm_learns(self):
+        for name in ALGORITHMS.names:
+            with self.subTest(name):
+                recipe = self.recipe(name, 150, sigma=0.1, smoothing="rotation")
+                report = evaluate(self.trained(recipe).network, *self.target, epsilon=0, attacks=[])
+                assert report.accuracy["clean"] > 0.5
+
+    def test_it_measures_as_the_cpu_does(self):
+        recipe = self.recipe("at", sigma=0.25, smoothing="pixel", selection_metric="robust")
+        own, few = self.trained(recipe).network, [part[:40] for part in self.target]
+        figures = [
+            evaluate(network, *few, epsilon=0.05, attacks=["fast", "autoattack"]).accuracy
+            | certify(network, *few, sigma=0.25, samples=1000).accuracy
+            | certify(network, *few, sigma=0.1, smoothing="rotation", radii=0.1).accuracy
+            for network in (own, copy.deepcopy(own).cpu())
+        ]
+        assert figures[0]["clean"] > 0.7
+        torch.testing.assert_close(*figures, atol=0.08, rtol=0)
+
+    def test_a_training_resumes(self):
+        recipe, kept = self.recipe("erm", 21, checkpoint_every=10, backbone="mnist_cnn"), Kept()
+        whole, resumed = (self.trained(recipe, bookmark=kept).curve[-1].loss for _ in range(2))
+        assert abs(whole - resumed) < 0.01 * whole
+
+    def test_each_gear_takes_the_steps_of_float32(self):
+        halved = [gears.Gear(gears.BFLOAT16, compiler) for compiler in (None, *gears.COMPILED)]
+        losses = []
+        for gear in (gears.Gear(), gears.Gear(gears.TF32), *halved):
+            learner = self.learner(self.recipe("at"))
+            with self.subTest(str(gear)), learner.tuned():
+                learner.drive = gears.Drive(learner.network.featurizer, gear)
+                algorithm = learner.new_algorithm()
+                examples = learner.steps.finished(0, learner.steps[0], DEVICE)
+                losses.append([float(learner.step(algorithm, n, *examples)) for n in range(6)])
+                assert learner.drive.gear == gear
+                torch.testing.assert_close(losses[-1], losses[0], rtol=0.1, atol=0)
+
+    @unittest.skipUnless(DEVICE.type == "cuda", "needs a CUDA device")
+    def test_no_step_waits_for_the_device(self):
+        self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
+        for name in ALGORITHMS.names:
+            learner = self.learner(self.recipe(name, 4))
+            with self.subTest(name), learner.tuned():
+                algorithm = learner.new_algorithm()
+                examples = learner.steps.finished(0, learner.steps[0], DEVICE)
+                for number in range(2):
+                    learner.step(algorithm, number, *examples)
+                with warnings.catch_warnings(record=True, action="always") as caught:
+                    torch.cuda.set_sync_debug_mode("warn")
+                    for number in range(2, 4):
+                        learner.step(algorithm, number, *examples)
+                    torch.cuda.set_sync_debug_mode("default")
+                assert not [
+                    each for each in caught if "called a synchronizing" in str(each.message)
+                ]
+
+    def test_folding_fits_a_resnet(self):
+        network = Classifier(Blueprint("resnet18", 3, 64, 7)).to(DEVICE)
+        with streamlined(network, torch.rand(2, 3, 64, 64, device=DEVICE)), held_still(network):
+            norms = [each for each in network.modules() if isinstance(each, torch.nn.BatchNorm2d)]
+            assert [norm(marker := object()) is marker for norm in norms] == [True] * 20
+
+    def test_augmentation_gives_the_cpus_pixels(self):
+        images, draws = torch.rand(16, 3, 64, 64), draw(16, 0)
+        found = augment(images.to(DEVICE), draws).cpu()
+        torch.testing.assert_close(found, augment(images, draws), atol=1e-3, rtol=0)
