@@ -16,11 +16,13 @@ from shiftproof.api.routes import (
     catalogue,
     certificates,
     comparisons,
+    datasets,
     distances,
     events,
     experiments,
     figures,
     health,
+    imports,
     metrics,
     models,
     pages,
@@ -36,7 +38,7 @@ from shiftproof.store.database import Database
 from shiftproof.store.settings import Settings
 
 _ROUTES = (
-    *(experiments, events, runs, results, certificates, models, catalogue),
+    *(experiments, events, runs, results, certificates, models, catalogue, datasets, imports),
     *(tables, comparisons, figures, distances, reports),
     *(workers, metrics, health, pages),
 )

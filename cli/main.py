@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from shiftproof.cli import bench, clean, data, doctor, parts, report, results, run, serve, tokens
+from shiftproof.cli import (
+    bench,
+    clean,
+    data,
+    doctor,
+    importing,
+    model,
+    parts,
+    report,
+    results,
+    run,
+    serve,
+    tokens,
+)
 from shiftproof.cli.terminal import say
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
@@ -25,6 +38,8 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")
+app.add_typer(model.app, name="model")
+app.command("import")(importing.import_sweep)
 app.add_typer(tokens.app, name="token")
 
 

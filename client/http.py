@@ -2,53 +2,21 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any, Self
+from collections.abc import Mapping
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import httpx
-
 from shiftproof.client import waiting
-from shiftproof.client.errors import ServiceError
+from shiftproof.client.connection import Document, query
+from shiftproof.client.datasets import DatasetCalls
+from shiftproof.client.imports import ImportCalls
+from shiftproof.client.models import ModelCalls
 
 if TYPE_CHECKING:
     import pandas
 
-Document = dict[str, Any]
 
-_PAGE = 1000
-_DRAWING_SECONDS = 300
-
-
-class Client:
-    def __init__(
-        self,
-        url: str = "http://127.0.0.1:8000",
-        *,
-        token: str | None = None,
-        transport: httpx.BaseTransport | None = None,
-    ) -> None:
-        token = (token or "").strip()
-        if not (token.isascii() and token.isprintable()):  # httpx would repeat it in its error
-            raise ServiceError("The token holds characters that no token has. Copy it again.")
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        try:
-            self._http = httpx.Client(
-                base_url=url, headers=headers, transport=transport, timeout=60
-            )
-        except httpx.InvalidURL:  # its message may quote a password
-            raise ServiceError("The service's URL must read http://HOST:PORT.") from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._http.close()
-
+class Client(DatasetCalls, ModelCalls, ImportCalls):
     def submit(self, spec: Mapping[str, Any]) -> Document:
         """Queue a spec, and return its experiment."""
         return self._call("POST", "/experiments", json=spec)
@@ -96,7 +64,7 @@ class Client:
         """Write every row that matches, as `csv` or `parquet`."""
         if format.lower() == "json":  # the answer would be only the first page
             raise ValueError("export writes csv or parquet. For JSON, call results.")
-        with self._answer("GET", "/results", params=_params(filters, format=format)) as response:
+        with self._answer("GET", "/results", params=query(filters, format=format)) as response:
             file.writelines(response.iter_bytes())
 
     def dataframe(self, **filters: Any) -> "pandas.DataFrame":
@@ -122,7 +90,7 @@ class Client:
         """The same tables as text: `markdown`, `latex` or `csv`."""
         if format.lower() == "json":
             raise ValueError("table gives markdown, latex or csv. For JSON, call tables.")
-        return self._content("/tables", _params(filters, format=format)).decode()
+        return self._content("/tables", query(filters, format=format)).decode()
 
     def compare(self, first: str, second: str, **filters: Any) -> list[Document]:
         """Two algorithms on the same examples. A difference is first minus second."""
@@ -138,19 +106,16 @@ class Client:
 
     def figures(self, experiment_id: str, **filters: Any) -> list[Document]:
         """Those that it has the data for, in the runs that match."""
-        found = self._call("GET", _path(experiment_id, "figures"), params=_params(filters))
+        found = self._call("GET", _path(experiment_id, "figures"), params=query(filters))
         return list(found["items"])
 
     def figure(self, experiment_id: str, name: str, format: str = "svg", **filters: Any) -> bytes:
         """One of `figures`, as `svg`, `png` or `pdf`."""
-        return self._content(_path(experiment_id, "figures", name), _params(filters, format=format))
+        return self._content(_path(experiment_id, "figures", name), query(filters, format=format))
 
     def report(self, experiment_id: str) -> str:
         """One self-contained HTML page."""
         return self._content(_path(experiment_id, "report"), {}).decode()
-
-    def datasets(self) -> list[Document]:
-        return self._all("/datasets", {})
 
     def workers(self) -> list[Document]:
         return self._all("/workers", {})
@@ -159,70 +124,6 @@ class Client:
         """Raises `ServiceError`, with the cause, unless the database and the broker answer."""
         self._call("GET", "/readyz")
 
-    def _all(self, path: str, filters: Mapping[str, Any]) -> list[Document]:
-        items: list[Document] = []
-        params = _params(filters, limit=_PAGE)
-        while True:
-            page = self._call("GET", path, params=params)
-            items += page["items"]
-            if page["next"] is None:
-                return items
-            params["cursor"] = page["next"]
-
-    def _content(self, path: str, params: Mapping[str, Any]) -> bytes:
-        with self._answer("GET", path, params=params, timeout=_DRAWING_SECONDS) as response:
-            return response.read()
-
-    def _call(self, method: str, path: str, **options: Any) -> Document:
-        with self._answer(method, path, **options) as response:
-            return self._document(response)
-
-    @contextmanager
-    def _answer(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """A successful one, whose body is yet to be read."""
-        try:
-            with self._http.stream(method, path, **options) as response:
-                if not response.is_success:
-                    problem = self._document(response)
-                    raise ServiceError(str(problem.get("detail", problem)), response.status_code)
-                yield response
-        except httpx.HTTPError as error:
-            raise ServiceError(
-                f"No service answers at {self._address} ({error}). Start one with "
-                "`shiftproof serve`, or correct the URL, which begins with http:// or https://."
-            ) from error
-
-    def _document(self, response: httpx.Response) -> Document:
-        try:
-            document = json.loads(response.read())
-        except ValueError:
-            document = None
-        if not isinstance(document, dict):
-            raise ServiceError(
-                f"{self._address} answered {response.status_code}, and not as shiftproof does. "
-                "Check the URL.",
-                response.status_code,
-            )
-        return document
-
-    @property
-    def _address(self) -> httpx.URL:
-        return self._http.base_url.copy_with(userinfo=b"")
-
 
 def _path(*parts: str) -> str:
     return "/experiments/" + "/".join(quote(part, safe="") for part in parts)
-
-
-def _params(filters: Mapping[str, Any], **own: Any) -> dict[str, Any]:
-    """None is no filter. An empty list would vanish from the URL, and so match everything."""
-    params = {}
-    for name, value in filters.items():
-        if name in ("format", "limit", "cursor"):
-            raise ValueError(f"{name} is no filter: the client fetches all that matches.")
-        if value is not None:
-            several = isinstance(value, Iterable) and not isinstance(value, str)
-            params[name] = list(value) if several else [value]
-            if not params[name]:
-                raise ValueError(f"The filter {name} is empty. Give a value, or leave it out.")
-    return params | own

@@ -283,8 +283,9 @@ results = Table(
     Column("radius", Double),
     _required("metric", Text),
     _required("value", Double),
-    _required("n", Integer),
-    # Null for a distance.
+    # Null for an imported figure on a dataset whose size is unknown.
+    Column("n", Integer),
+    # Null for a distance, or without `n`.
     Column("ci_low", Double),
     Column("ci_high", Double),
     _required("warnings", Json),

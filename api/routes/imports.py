@@ -1,0 +1,5 @@
+"""Past sweeps."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["imports"])

@@ -1,0 +1,5 @@
+"""Past sweeps."""
+
+
+def import_sweep() -> None:
+    pass

@@ -1,0 +1,108 @@
+"""HTTP to the service, with its refusals as `ServiceError`."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import httpx
+
+from shiftproof.client.errors import ServiceError
+
+Document = dict[str, Any]
+
+_PAGE = 1000
+_DRAWING_SECONDS = 300
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        token: str | None = None,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):  # httpx would repeat it in its error
+            raise ServiceError("The token holds characters that no token has. Copy it again.")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        try:
+            self._http = httpx.Client(
+                base_url=url, headers=headers, transport=transport, timeout=60
+            )
+        except httpx.InvalidURL:  # its message may quote a password
+            raise ServiceError("The service's URL must read http://HOST:PORT.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _all(self, path: str, filters: Mapping[str, Any]) -> list[Document]:
+        items: list[Document] = []
+        params = query(filters, limit=_PAGE)
+        while True:
+            page = self._call("GET", path, params=params)
+            items += page["items"]
+            if page["next"] is None:
+                return items
+            params["cursor"] = page["next"]
+
+    def _content(self, path: str, params: Mapping[str, Any]) -> bytes:
+        with self._answer("GET", path, params=params, timeout=_DRAWING_SECONDS) as response:
+            return response.read()
+
+    def _call(self, method: str, path: str, **options: Any) -> Document:
+        with self._answer(method, path, **options) as response:
+            return self._document(response)
+
+    @contextmanager
+    def _answer(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """A successful one, whose body is yet to be read."""
+        try:
+            with self._http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    problem = self._document(response)
+                    raise ServiceError(str(problem.get("detail", problem)), response.status_code)
+                yield response
+        except httpx.HTTPError as error:
+            raise ServiceError(
+                f"No service answers at {self._address} ({error}). Start one with "
+                "`shiftproof serve`, or correct the URL, which begins with http:// or https://."
+            ) from error
+
+    def _document(self, response: httpx.Response) -> Document:
+        try:
+            document = json.loads(response.read())
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            raise ServiceError(
+                f"{self._address} answered {response.status_code}, and not as shiftproof does. "
+                "Check the URL.",
+                response.status_code,
+            )
+        return document
+
+    @property
+    def _address(self) -> httpx.URL:
+        return self._http.base_url.copy_with(userinfo=b"")
+
+
+def query(filters: Mapping[str, Any], **own: Any) -> dict[str, Any]:
+    """None is no filter. An empty list would vanish from the URL, and so match everything."""
+    params = {}
+    for name, value in filters.items():
+        if name in ("format", "limit", "cursor"):
+            raise ValueError(f"{name} is no filter: the client fetches all that matches.")
+        if value is not None:
+            several = isinstance(value, Iterable) and not isinstance(value, str)
+            params[name] = list(value) if several else [value]
+            if not params[name]:
+                raise ValueError(f"The filter {name} is empty. Give a value, or leave it out.")
+    return params | own

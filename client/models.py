@@ -1,0 +1,7 @@
+"""Calls about models."""
+
+from shiftproof.client.connection import Connection
+
+
+class ModelCalls(Connection):
+    pass
