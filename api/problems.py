@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
-from shiftproof.store.artifacts import ArtifactsError
+from shiftproof.store.artifacts import FULL, ArtifactsError
 from shiftproof.store.database import explain, is_full
 from shiftproof.store.experiments import NotFoundError
 
@@ -91,6 +91,13 @@ def install(app: FastAPI) -> None:
     def store_down(_: Request, error: ArtifactsError) -> Response:
         log.error("%s", error)
         return problem(503, "The artifact store does not answer. The API's log has the cause.")
+
+    @app.exception_handler(OSError)
+    def disk_full(_: Request, error: OSError) -> Response:
+        if error.errno not in FULL:
+            raise error
+        log.error("%s", error)
+        return problem(507, "The service's disk is full. Nothing was stored.")
 
     @app.exception_handler(Exception)
     def unexpected(_: Request, error: Exception) -> Response:

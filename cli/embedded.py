@@ -1,7 +1,8 @@
 """Reach the service at SHIFTPROOF_URL, or else the same API inside this process."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import httpx
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -65,6 +66,17 @@ def connect(settings: Settings) -> Iterator[Client]:
             yield client
 
 
+class _Streamed(httpx.AsyncByteStream):
+    """A body that is read from a file, in the form that the application's transport takes."""
+
+    def __init__(self, parts: Any) -> None:
+        self._parts = parts
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for part in self._parts:
+            yield part
+
+
 class _InProcess(httpx.BaseTransport):
     """Calls the application directly, so that no port is opened. httpx's own is async only."""
 
@@ -73,6 +85,7 @@ class _InProcess(httpx.BaseTransport):
         self._portal = portal
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        request.stream = _Streamed(request.stream)
         response = self._portal.call(self._transport.handle_async_request, request)
         content = self._portal.call(response.aread)
         return httpx.Response(response.status_code, headers=response.headers, content=content)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import httpx
 
@@ -13,6 +13,7 @@ Document = dict[str, Any]
 
 _PAGE = 1000
 _DRAWING_SECONDS = 300
+_BINARY = {"Content-Type": "application/octet-stream"}
 
 
 class Connection:
@@ -56,6 +57,11 @@ class Connection:
     def _content(self, path: str, params: Mapping[str, Any]) -> bytes:
         with self._answer("GET", path, params=params, timeout=_DRAWING_SECONDS) as response:
             return response.read()
+
+    def _upload(self, path: str, file: IO[bytes], params: Mapping[str, Any]) -> Document:
+        """Streamed. The service may then take as long as it needs to read the file."""
+        options = {"headers": _BINARY, "timeout": httpx.Timeout(60, read=None)}
+        return self._call("POST", path, content=file, params=params, **options)
 
     def _call(self, method: str, path: str, **options: Any) -> Document:
         with self._answer(method, path, **options) as response:

@@ -1,14 +1,17 @@
-"""Weights, checkpoints and per-example outcomes, in a folder, on S3, or wherever fsspec reaches."""
+"""Weights, outcomes, checkpoints and datasets, in a folder, on S3, or wherever fsspec reaches."""
 
 import errno
+import hashlib
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, NamedTuple
+from io import BufferedReader, BytesIO
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 import fsspec
@@ -21,8 +24,11 @@ from shiftproof.store.redaction import presentable
 FULL = (errno.ENOSPC, errno.EDQUOT)
 MARK = "shiftproof-store"
 _SUFFIX = ".safetensors"
+_DIGITS = len(digest_bytes(b""))
+_PIECE = 2**22
 _OURS = re.compile(
-    r"(?:(?:models|evaluations)/\w+/|checkpoints/\w+-)[0-9a-f]{32}\.safetensors(?:\.\w+\.part)?"
+    r"(?:(?:models|evaluations|datasets)/\w+/|checkpoints/\w+-)"
+    r"[0-9a-f]{32}\.(?:safetensors|tar|pt)(?:\.\w+\.part)?"
 )
 _S3 = re.compile(r"s3://(?:([^:/@]+):([^?]*)@)?([^/?@:]+[^?@]*)(?:\?(.*))?")
 _S3_OPTIONS = {"endpoint": "endpoint_url", "region": "region_name"}
@@ -30,6 +36,10 @@ _S3_OPTIONS = {"endpoint": "endpoint_url", "region": "region_name"}
 
 class ArtifactsError(ShiftproofError):
     """The store did not answer, or refused. Another try may succeed."""
+
+
+class LostError(ShiftproofError):
+    """The store answered, but lacks the file, or has other bytes under its name."""
 
 
 class StoredFile(NamedTuple):
@@ -58,8 +68,37 @@ class Artifacts:
         with _reaching("written"):
             if self.folder is not None:
                 self._check_mark()
-            self._write(name, content)
+            self._write(name, BytesIO(content))
         return name
+
+    def put_file(self, prefix: str, path: Path, suffix: str = _SUFFIX) -> str:
+        """`put`, for what may not fit in memory."""
+        with path.open("rb") as file:
+            name = f"{prefix}{_digest(file)}{suffix}"
+            file.seek(0)
+            with _reaching("written"):
+                if self.folder is not None:
+                    self._check_mark()
+                self._write(name, file)
+        return name
+
+    def stream(self, name: str) -> Iterator[bytes]:
+        """The file in pieces. Raises `LostError` if it is gone, or at its end if it is damaged."""
+        hashed = hashlib.sha256()
+        with _reaching("read"):
+            try:
+                file = self._files.open(f"{self._root}/{name}", "rb")
+            except FileNotFoundError:
+                self._check_mark()
+                file = None
+        if file is None:
+            raise LostError(f"The artifact {name} is missing.")
+        with file, _reaching("read"):
+            while piece := file.read(_PIECE):
+                hashed.update(piece)
+                yield piece
+        if PurePosixPath(name).stem[-_DIGITS:] != hashed.hexdigest()[:_DIGITS]:
+            raise LostError(f"The artifact {name} is damaged.")
 
     def get(self, name: str) -> bytes | None:
         """None if the file is gone or damaged."""
@@ -80,7 +119,7 @@ class Artifacts:
 
     def listed(self) -> Iterator[StoredFile]:
         """Only files that shiftproof wrote: the folder may hold others."""
-        for folder in ("models", "evaluations", "checkpoints"):
+        for folder in ("models", "evaluations", "checkpoints", "datasets"):
             with _reaching("listed"):
                 found = self._files.find(f"{self._root}/{folder}", detail=True)
             for path, details in found.items():
@@ -92,7 +131,7 @@ class Artifacts:
         probe = f"{secrets.token_hex(4)}.part"
         try:
             with _reaching("written"):
-                self._write(probe, b"probe")
+                self._write(probe, BytesIO(b"probe"))
         except OSError:
             return
         self.discard(probe)
@@ -103,7 +142,7 @@ class Artifacts:
 
     def mark(self) -> None:
         with _reaching("written"):
-            self._write(MARK, b"")
+            self._write(MARK, BytesIO())
 
     def insist_on_mark(self) -> None:
         """From now on, a disk that is unmounted is an outage, and not a store with no files."""
@@ -117,29 +156,39 @@ class Artifacts:
                 f"its file {MARK} is gone. Mount it again, or restart the worker"
             )
 
-    def _write(self, name: str, content: bytes) -> None:
+    def _write(self, name: str, content: IO[bytes]) -> None:
         if self.folder is not None:
             _write_durably(self.folder / name, content)
         elif "s3" in self._files.protocol:  # an object is there only once its upload has ended
-            self._files.pipe_file(f"{self._root}/{name}", content)
+            self._send(f"{self._root}/{name}", content)
         else:
             draft = f"{self._root}/{name}.{secrets.token_hex(4)}.part"
             self._files.makedirs(draft.rpartition("/")[0], exist_ok=True)
-            self._files.pipe_file(draft, content)
+            self._send(draft, content)
             self._files.mv(draft, f"{self._root}/{name}")
+
+    def _send(self, path: str, content: IO[bytes]) -> None:
+        if isinstance(content, BytesIO):
+            self._files.pipe_file(path, content.getvalue())
+        else:
+            self._files.put_file(content.name, path)
 
     def _modified(self, path: str, details: dict[str, Any]) -> datetime:
         moment = details.get("LastModified") or details.get("mtime") or self._files.modified(path)
         return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
 
 
-def _write_durably(path: Path, content: bytes) -> None:
+def _digest(file: BufferedReader) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+def _write_durably(path: Path, content: IO[bytes]) -> None:
     """On the disk before the database names it, so that a power cut cannot part them."""
     draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with draft.open("wb") as file:
-            file.write(content)
+            shutil.copyfileobj(content, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -60,7 +60,7 @@ def choice(kind: str, choices: Sequence[str] | Registry[Any]) -> BeforeValidator
     def current() -> list[str]:
         return choices.names if isinstance(choices, Registry) else list(choices)
 
-    names = current()
+    names = choices.built_in if isinstance(choices, Registry) else list(choices)
     schema = Annotated[str, Field(examples=names[:1], description=f"One of: {', '.join(names)}")]
     return BeforeValidator(
         lambda value: match(kind, as_name(value), current()), json_schema_input_type=schema

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlalchemy import URL
 
@@ -38,6 +38,8 @@ class Settings(BaseSettings):
     stall_seconds: float = Field(1800, ge=1, le=30 * 86_400)
     device: Literal["auto", "cuda", "cpu"] = "auto"
     runs_per_device: int = Field(1, ge=1, le=64)
+    # In bytes, or as 500MB or 20GiB.
+    max_upload: ByteSize = Field(ByteSize(10 * 10**9), ge=1)
 
     @property
     def cache(self) -> Path:

@@ -2,7 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Generic, Protocol, TypeVar
 
 from shiftproof.core.errors import InputError
@@ -66,13 +69,44 @@ class Registry(Generic[Entry]):
     def __init__(self, kind: str, *entries: Entry) -> None:
         self.kind = kind
         self._entries = {entry.name: entry for entry in entries}
+        # Not an attribute: one process may serve two databases, each with entries of its own.
+        self._added: ContextVar[Callable[[], Mapping[str, Entry]]] = ContextVar(kind, default=dict)
+
+    @property
+    def built_in(self) -> list[str]:
+        """Unlike `names`, it loads no plug-in and asks no database."""
+        return list(self._entries)
+
+    @property
+    def installed(self) -> dict[str, Entry]:
+        """The built-in entries, and those of plug-ins."""
+        # Here, since that module imports the classes of the entries, which import this one.
+        from shiftproof.core.catalogue.plugins import plugged_in
+
+        return self._entries | {each.name: each for each in plugged_in(self.kind)}
 
     @property
     def names(self) -> list[str]:
-        return list(self._entries)
+        return list(self._all())
+
+    @contextmanager
+    def including(self, load: Callable[[], Iterable[Entry]]) -> Iterator[None]:
+        """Within the block, this thread or task also sees what `load` gives on first use."""
+        token = self._added.set(cache(lambda: {entry.name: entry for entry in load()}))
+        try:
+            yield
+        finally:
+            self._added.reset(token)
 
     def __iter__(self) -> Iterator[Entry]:
-        return iter(self._entries.values())
+        return iter(self._all().values())
 
     def __getitem__(self, name: str) -> Entry:
-        return self._entries.get(name) or self._entries[match(self.kind, name, self.names)]
+        if found := self._added.get()().get(name) or self._entries.get(name):
+            return found
+        entries = self._all()
+        return entries.get(name) or entries[match(self.kind, name, list(entries))]
+
+    def _all(self) -> dict[str, Entry]:
+        """An added entry keeps its name if a later installation brings one like it."""
+        return self.installed | dict(self._added.get()())
