@@ -1,8 +1,192 @@
-"""Entries that installed packages add."""
+"""Entries that installed packages add to the catalogue, through entry points."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, get_args, get_origin, get_type_hints
+
+from shiftproof.core.catalogue.names import fold, quoted
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.hashing import digest, digest_bytes
+
+log = logging.getLogger(__name__)
+
+# By name, since those modules ask this one for their entries.
+_REGISTRIES = {
+    "algorithm": "shiftproof.core.catalogue.algorithms:ALGORITHMS",
+    "backbone": "shiftproof.core.catalogue.backbones:BACKBONES",
+    "dataset": "shiftproof.core.catalogue.datasets:DATASETS",
+}
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    entry: Any
+    point: EntryPoint
+    # Of its package's version and source, as they were when it was loaded.
+    fingerprint: str
+
+
+@dataclass
+class Installation:
+    """What this process has found. Each kind is loaded once, on first use."""
+
+    loaded: dict[str, dict[str, Plugin]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    @cached_property
+    def _points(self) -> EntryPoints:
+        try:
+            return EntryPoints(entry_points().select())
+        except Exception as error:  # any one package's damaged entry_points.txt
+            self._report(f"No plug-in is loaded, as the entry points cannot be read: {error!r}.")
+            return EntryPoints()
+
+    def of(self, kind: str) -> dict[str, Plugin]:
+        with self._lock:
+            if kind not in self.loaded:
+                self.loaded[kind] = {}  # a plug-in may consult the catalogue as it is imported
+                if kind in _REGISTRIES:
+                    self.loaded[kind] = self._unambiguous(list(self._load(kind)))
+            return self.loaded[kind]
+
+    def _load(self, kind: str) -> Iterator[Plugin]:
+        registry = resolve_name(_REGISTRIES[kind])
+        taken = {fold(name): name for name in registry.built_in}
+        expected = type(registry[registry.built_in[0]])
+        for point in sorted(self._points.select(group=f"shiftproof.{kind}s"), key=_described):
+            light = "torch" not in sys.modules
+            try:
+                entry = _checked(point.load(), expected, taken)
+                yield Plugin(entry, point, _fingerprint(entry, point))
+            except ShiftproofError as error:
+                self._report(f"{_described(point)} is left out: {error}")
+            except (Exception, SystemExit) as error:
+                self._report(f"{_described(point)} is left out: it raised {error!r}.")
+            if light and "torch" in sys.modules:
+                self._report(
+                    f"{_described(point)} imports torch, which an API host may lack. Keep the "
+                    "entry in a module apart from its implementation."
+                )
+
+    def _unambiguous(self, plugins: list[Plugin]) -> dict[str, Plugin]:
+        """Neither of two namesakes wins, or two hosts might run different code under one name."""
+        uses = Counter(fold(each.entry.name) for each in plugins)
+        found = {}
+        for each in plugins:
+            if uses[fold(each.entry.name)] == 1:
+                found[each.entry.name] = each
+            else:
+                self._report(
+                    f"{_described(each.point)} is left out: another plug-in is also named "
+                    f"{each.entry.name}. Uninstall one, or rename its entry."
+                )
+        return found
+
+    def _report(self, problem: str) -> None:
+        self.problems.append(problem)
+        log.warning("%s", problem)
+
+
+installation = Installation()
 
 
 def plugged_in(kind: str) -> Sequence[Any]:
-    return ()
+    return [plugin.entry for plugin in installation.of(kind).values()]
+
+
+def problems() -> list[str]:
+    for kind in _REGISTRIES:
+        installation.of(kind)
+    return installation.problems
+
+
+def fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Of the plug-ins that these settings name, by kind."""
+    return {kind: plugin.fingerprint for kind, plugin in _named_in(settings)}
+
+
+def require_unchanged(settings: Mapping[str, Any]) -> None:
+    """Python keeps the code that it has imported, so a process cannot take up a change."""
+    for _, plugin in _named_in(settings):
+        try:
+            unchanged = _fingerprint(plugin.entry, plugin.point) == plugin.fingerprint
+        except (ShiftproofError, OSError):
+            unchanged = False
+        if not unchanged:
+            raise ShiftproofError(
+                f"The plug-in {plugin.entry.name} has changed since this worker loaded it. "
+                "Restart the service, and retry the experiment."
+            )
+
+
+def _named_in(settings: Mapping[str, Any]) -> list[tuple[str, Plugin]]:
+    found = ((kind, installation.of(kind).get(settings[kind])) for kind in _REGISTRIES)
+    return [(kind, plugin) for kind, plugin in found if plugin]
+
+
+def _described(point: EntryPoint) -> str:
+    package = point.dist.name if point.dist else point.module
+    return f"The plug-in {point.name} of {package} ({point.group})"
+
+
+def _checked(entry: Any, expected: type, taken: Mapping[str, str]) -> Any:
+    """A dataclass checks no types, and one wrong field would break every listing."""
+    if not isinstance(entry, expected):
+        raise ShiftproofError(f"it gives {quoted(entry)}, which is no {expected.__name__}.")
+    given = vars(entry)
+    for name, hint in get_type_hints(expected).items():
+        if not _fits(given[name], hint):
+            raise ShiftproofError(f"its {name} cannot be {quoted(given[name])}.")
+    if clash := taken.get(fold(given["name"])):
+        raise ShiftproofError(f"{clash} is built in. Give its entry another name.")
+    if not _NAME.fullmatch(given["name"]):
+        raise ShiftproofError(f"name it with a-z, 0-9 and _, and not {quoted(given['name'])}.")
+    if "survey" in given:  # the API calls it
+        resolve_name(given["survey"])
+    return entry
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is tuple:
+        return isinstance(value, tuple | list) and all(_fits(each, parts[0]) for each in value)
+    if origin is Mapping:
+        return isinstance(value, Mapping) and all(
+            _fits(key, parts[0]) and _fits(each, parts[1]) for key, each in value.items()
+        )
+    # Unions and literals are left to the code that reads them.
+    return origin is not None or isinstance(value, int | float if hint is float else hint)
+
+
+def _fingerprint(entry: Any, point: EntryPoint) -> str:
+    """The version alone would miss an edit to an editable install."""
+    modules = (point.module, entry.implementation)
+    sources = {
+        f"{package}/{path.relative_to(root).as_posix()}": digest_bytes(path.read_bytes())
+        for package in {re.split(r"[.:]", module)[0] for module in modules} - {"shiftproof"}
+        for root in _places(package)
+        for path in (root.rglob("*.py") if root.is_dir() else [root])
+        if path.is_file()
+    }
+    return digest([point.dist and point.dist.version, sources])
+
+
+def _places(package: str) -> list[Path]:
+    """Found without importing it."""
+    if (spec := find_spec(package)) is None:
+        raise ShiftproofError(
+            f"its implementation is in {quoted(package)}, which is not installed."
+        )
+    return [Path(each) for each in spec.submodule_search_locations or [str(spec.origin)]]
