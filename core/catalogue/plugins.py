@@ -7,8 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -45,13 +44,12 @@ class Installation:
     problems: list[str] = field(default_factory=list)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
-    @cached_property
-    def _points(self) -> EntryPoints:
+    def _points(self, kind: str) -> list[EntryPoint]:
         try:
-            return EntryPoints(entry_points().select())
+            return sorted(entry_points(group=f"shiftproof.{kind}s"), key=_described)
         except Exception as error:  # any one package's damaged entry_points.txt
-            self._report(f"No plug-in is loaded, as the entry points cannot be read: {error!r}.")
-            return EntryPoints()
+            self._report(f"No {kind} is plugged in, as entry points cannot be read: {error!r}.")
+            return []
 
     def of(self, kind: str) -> dict[str, Plugin]:
         with self._lock:
@@ -65,7 +63,7 @@ class Installation:
         registry = resolve_name(_REGISTRIES[kind])
         taken = {fold(name): name for name in registry.built_in}
         expected = type(registry[registry.built_in[0]])
-        for point in sorted(self._points.select(group=f"shiftproof.{kind}s"), key=_described):
+        for point in self._points(kind):
             light = "torch" not in sys.modules
             try:
                 entry = _checked(point.load(), expected, taken)
