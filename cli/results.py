@@ -60,6 +60,9 @@ def results(
 def table(
     experiment: Experiment = None,
     format: Annotated[str, typer.Option(help="markdown, latex, csv or json.")] = "markdown",
+    spread: Annotated[
+        str, typer.Option(help="After the ±: std, sem, or DomainBed's population_sem.")
+    ] = "std",
     output: Output = None,
     **filters: Any,
 ) -> None:
@@ -69,7 +72,7 @@ def table(
         if format == "json":
             file.write(_json(client.tables(**given)))
         else:
-            file.write(client.table(format, **given).encode())
+            file.write(client.table(format, spread=spread, **given).encode())
 
 
 def _json(documents: object) -> bytes:

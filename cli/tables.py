@@ -74,10 +74,12 @@ def print_envelopes(families: list[Document]) -> None:
         for at, radius in enumerate(family["radii"]):
             best = [
                 (f"{100 * side['envelope'][at]:.1f}", f"{side['envelope_sigma'][at]:g}")
+                if side and side["envelope"]
+                else ("–", "")
                 for side in (family["target"], family["source"])
             ]
             table.add_row(f"{radius:.4g}", *best[0], *best[1])
-        model = f"{_where(family)}, {family['algorithm']}"
+        model = f"{_where(family)}, {family['algorithm'] or 'held out ' + family['held_out']}"
         if family["train_epsilon"] is not None:
             model += f" ε {radius_text(family['train_epsilon'])}"
         print_table(f"{model}\n{_ENVELOPE}\n{family['smoothing']}; radii: {family['unit']}", table)
@@ -89,7 +91,13 @@ def new_table(*headings: str) -> Table:
     return Table(*headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
 
 
+def _name(row: Document) -> str:
+    return str(row["algorithm"] or row["details"].get("model", ""))
+
+
 def _where(row: Document) -> str:
+    if not row["algorithm"]:
+        return f"{row['dataset']}, uploaded {row['backbone']}, seed {row['seed']}"
     return f"{row['dataset']}, held out {row['held_out']}, {row['backbone']}, seed {row['seed']}"
 
 
@@ -114,13 +122,17 @@ def _title(run: list[Document]) -> str:
 
 
 def _table(runs: list[list[Document]]) -> Table:
-    table = new_table("algorithm", "domain")
+    uploaded = runs[0][0]["origin"] == "uploaded"
+    if uploaded:  # it has a run for each target, and all of them have the same sources
+        once = {(row["environment"], _heading(row)): row for run in runs for row in run}
+        runs = [sorted(once.values(), key=lambda row: row["role"] != "target")]
+    table = new_table("model" if uploaded else "algorithm", "domain")
     headings = list(dict.fromkeys(_heading(row) for row in runs[0]))
     for heading in ("n", *headings):
         table.add_column(heading, justify="right")
     algorithms = [run[0]["algorithm"] for run in runs]
     for run in runs:
-        name = run[0]["algorithm"]
+        name = _name(run[0])
         if algorithms.count(name) > 1 and run[0]["train_epsilon"] is not None:
             name += f" ε {radius_text(run[0]['train_epsilon'])}"
         for environment, rows in _grouped(run, lambda row: row["environment"]).items():
@@ -155,7 +167,7 @@ def _print_warnings(rows: list[Document]) -> None:
         if row["metric"] in DISTANCES:
             return f"{row['details']['label']} on {row['environment']}"
         twin = "" if row["sigma"] is None else f" {row['smoothing']} σ {row['sigma']:g}"
-        return f"{row['algorithm']}{twin} on {row['environment']}"
+        return f"{_name(row)}{twin} on {row['environment']}"
 
     everywhere = set(map(place, rows))
     places: dict[str, dict[str, None]] = defaultdict(dict)

@@ -86,15 +86,17 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
         """Algorithm by held-out domain, for each thing measured in the rows that match."""
         return self._all("/tables", filters)
 
-    def table(self, format: str = "markdown", **filters: Any) -> str:
-        """The same tables as text: `markdown`, `latex` or `csv`."""
+    def table(self, format: str = "markdown", *, spread: str = "std", **filters: Any) -> str:
+        """The same as `markdown`, `latex` or `csv`. ± is `std`, `sem` or `population_sem`."""
         if format.lower() == "json":
             raise ValueError("table gives markdown, latex or csv. For JSON, call tables.")
-        return self._content("/tables", query(filters, format=format)).decode()
+        return self._content("/tables", query(filters, format=format, spread=spread)).decode()
 
-    def compare(self, first: str, second: str, **filters: Any) -> list[Document]:
-        """Two algorithms on the same examples. A difference is first minus second."""
-        return self._all("/comparisons", filters | {"algorithm": [first, second]})
+    def compare(
+        self, first: str, second: str, *, by: str = "algorithm", **filters: Any
+    ) -> list[Document]:
+        """First minus second: two algorithms, or by `model_id` two uploaded models."""
+        return self._all("/comparisons", filters | {by: [first, second]})
 
     def certificates(self, experiment_id: str) -> list[Document]:
         """Its certified-accuracy curves, with their envelopes over σ."""

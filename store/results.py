@@ -1,5 +1,6 @@
 """Result rows, and the filters that find them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
@@ -25,6 +26,7 @@ from shiftproof.store.tables import results
 
 MODEL_METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
 METRICS = (*MODEL_METRICS, *DISTANCES)
+TRAINED, UPLOADED, IMPORTED = ORIGINS = ("trained", "uploaded", "imported")
 _EXPORT_PAGE = 5000
 
 
@@ -35,7 +37,7 @@ class Result(BaseModel):
     run_id: str
     model_id: str
     evaluation_id: str = Field(description="Shared by rows that come from the same measurement")
-    origin: str
+    origin: str = Field(description=f"One of: {', '.join(ORIGINS)}")
     dataset: str
     algorithm: str
     backbone: str
@@ -53,8 +55,8 @@ class Result(BaseModel):
     radius: float | None
     metric: str
     value: float
-    n: int
-    ci_low: float | None = Field(description="Null for a distance, which has no interval")
+    n: int | None = Field(description="Null for an imported figure whose split's size is unknown")
+    ci_low: float | None = Field(description="Null for a distance, and without `n`")
     ci_high: float | None
     warnings: list[str]
     details: dict[str, Any]
@@ -64,6 +66,22 @@ def _spelled_as(names: Sequence[str]) -> AfterValidator:
     """A value that is no known name is kept, and matches nothing."""
     canonical = {fold(name): name for name in names}
     return AfterValidator(lambda given: [canonical.get(fold(value), value) for value in given])
+
+
+def foreign_name(name: str) -> str:
+    """How an imported name that the catalogue lacks is stored."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def _algorithms(given: list[str]) -> list[str]:
+    known = {fold(name): name for name in ALGORITHMS.names}
+    return [known.get(fold(name), foreign_name(name)) for name in given]
+
+
+def _datasets(given: list[str]) -> list[str]:
+    folded = set(map(fold, given))
+    known = [name for name in DATASETS.names if fold(name) in folded] if given else []
+    return sorted({*given, *known, *folded, *map(foreign_name, given)})
 
 
 def _domains(given: list[str]) -> list[str]:
@@ -93,9 +111,9 @@ class Filters(Section):
     run_id: list[Text] = []
     model_id: list[Text] = []
     evaluation_id: list[Text] = []
-    origin: Annotated[list[Text], _spelled_as(["trained"])] = []
-    dataset: Annotated[list[Text], _spelled_as(DATASETS.names)] = []
-    algorithm: Annotated[list[Text], _spelled_as(ALGORITHMS.names)] = []
+    origin: Annotated[list[Text], _spelled_as(ORIGINS)] = []
+    dataset: Annotated[list[Text], AfterValidator(_datasets)] = []
+    algorithm: Annotated[list[Text], AfterValidator(_algorithms)] = []
     backbone: Annotated[list[Text], AfterValidator(_backbones)] = []
     held_out: Annotated[list[Text], AfterValidator(_domains)] = []
     seed: list[Annotated[int, parsed(numbers.seed)]] = []

@@ -9,12 +9,25 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Connection, Row, Select, exists, func, select
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings, RunSettings
+from shiftproof.core.catalogue.recipes import (
+    AttackSettings,
+    CertificateSettings,
+    GivenModel,
+    RunSettings,
+)
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import RUN_SETTINGS
-from shiftproof.store.results import MODEL_METRICS, Filters, conditions
+from shiftproof.store.results import (
+    IMPORTED,
+    MODEL_METRICS,
+    ORIGINS,
+    TRAINED,
+    UPLOADED,
+    Filters,
+    conditions,
+)
 from shiftproof.store.spec import ALL
 from shiftproof.store.tables import Status, attempts, experiments, results, runs
 
@@ -36,6 +49,7 @@ class Subject(NamedTuple):
     sigma: float | None
     smoothing: str | None
     radius: float | None
+    origin: str
 
 
 class Measured(NamedTuple):
@@ -49,9 +63,9 @@ class Measured(NamedTuple):
     seed: int
     environment: str
     value: float
-    n: int
-    ci_low: float
-    ci_high: float
+    n: int | None
+    ci_low: float | None
+    ci_high: float | None
     warnings: list[str]
 
 
@@ -71,10 +85,23 @@ class Series:
     details: dict[str, Any]
     # By held-out domain and seed.
     trials: dict[str, dict[int, Trial]]
+    # Its dataset's, in order.
+    domains: list[str]
     # The domains that its experiments set out to hold out, whether or not their runs succeeded.
     intended: set[str]
     # By held-out domain: the seeds that were asked for, and whose runs have not succeeded.
     missing: dict[str, set[int]] = field(default_factory=dict)
+
+    @property
+    def upload(self) -> GivenModel | None:
+        return upload_of(self.run)
+
+    def sources(self, held_out: str) -> list[str]:
+        return [
+            name
+            for name in (self.upload.sources if self.upload else self.domains)
+            if name != held_out
+        ]
 
 
 class _Unfinished(NamedTuple):
@@ -105,6 +132,7 @@ def gather(
         specs = select(experiments.c.id, experiments.c.spec["held_out"])
         asked = {row[0]: row[1] for row in _where_in(connection, specs, experiments.c.id, ids)}
         unfinished = _unfinished(connection, {*ids, *filters.experiment_id}, filters)
+        domains = _domains(connection, samples, found)
 
     grouped = defaultdict(list)
     for sample in sorted(samples, key=lambda row: row.serial):
@@ -117,11 +145,47 @@ def gather(
                 RUN_SETTINGS.validate_python(sample.settings),
                 sample.details,
                 _trials(rows),
-                _intended(sample.dataset, named, filters),
+                domains[sample.setting_id],
+                # An import's spec lists the domains of all its sweeps together.
+                _intended(domains[sample.setting_id], named * (sample.origin != IMPORTED), filters),
             )
         )
     _add_missing(grouped, unfinished)
     return {subject: grouped[subject] for subject in sorted(grouped, key=_order)}
+
+
+def upload_of(run: RunSettings) -> GivenModel | None:
+    return run.given if run.given and run.given.uploaded else None
+
+
+def domains_of(members: Sequence[Series]) -> list[str]:
+    return list(dict.fromkeys(name for each in members for name in (*each.domains, *each.missing)))
+
+
+def _domains(
+    connection: Connection, samples: list[Row[*tuple[Any, ...]]], found: dict[str, list[Measured]]
+) -> dict[str, list[str]]:
+    """By setting. The rows tell, for an import and for a plug-in that has gone or changed."""
+    listed = {entry.name: list(entry.domains) for entry in DATASETS}
+    domains, strangers = {}, []
+    for sample in samples:
+        seen, known = (
+            {row.environment for row in found[sample.setting_id]},
+            listed.get(sample.dataset, []),
+        )
+        if sample.origin != IMPORTED and seen <= set(known):
+            domains[sample.setting_id] = known
+        else:
+            strangers.append((sample, seen))
+    query = select(results.c.run_id, results.c.environment).order_by(results.c.serial)
+    measured = defaultdict(list)
+    run_ids = {sample.run_id for sample, _ in strangers}
+    for run_id, environment in _where_in(connection, query, results.c.run_id, run_ids):
+        measured[run_id].append(environment)
+    for sample, seen in strangers:
+        own = measured[sample.run_id]
+        domains[sample.setting_id] = own if sample.origin == IMPORTED else sorted(seen.union(own))
+    return domains
 
 
 def data_fingerprints(database: Database, run_ids: Collection[str]) -> dict[str, str | None]:
@@ -194,7 +258,7 @@ def _add_missing(grouped: dict[Subject, list[Series]], unfinished: list[_Unfinis
                     lines[subject][_line(series.run)].append(series)
             if not (own := lines[subject][line]):
                 _require_few(added := added + 1, MAX_ROWS, "unfinished settings")
-                own.append(Series("", run.model.algorithm, run, {}, {}, set()))
+                own.append(Series("", run.model.algorithm, run, {}, {}, [], set()))
                 grouped[subject] += own
             for series in own:
                 for held_out, seed in places:
@@ -206,15 +270,17 @@ def _line(run: RunSettings) -> str:
     """Within a subject, it stands for the `setting_id`, which only a finished run has."""
     asked = run.measure
     sampling = vars(asked) | {"radii": None} if isinstance(asked, CertificateSettings) else None
-    return digest([run.model.identifying() | _ANYWHERE, run.draws, run.max_examples, sampling])
+    upload = upload_of(run)
+    model = [run.model.identifying() | _ANYWHERE, upload and upload.id]
+    return digest([model, run.draws, run.max_examples, sampling])
 
 
 def _subjects(run: RunSettings) -> Iterator[Subject]:
     """Those that it would give rows for."""
     recipe, asked = run.model, run.measure
-    clean = Subject(
-        recipe.dataset, recipe.backbone, recipe.selection, "clean", None, None, None, None, None
-    )
+    origin = UPLOADED if upload_of(run) else TRAINED
+    model = (recipe.dataset, recipe.backbone, recipe.selection)
+    clean = Subject(*model, "clean", None, None, None, None, None, origin)
     if isinstance(asked, AttackSettings):
         yield from (clean, clean._replace(metric="majority"))
         for attack, epsilon in product(asked.attacks, {asked.epsilon, *asked.epsilons}):
@@ -229,17 +295,17 @@ def _picks_models(filters: Filters) -> bool:
     return bool(filters.run_id or filters.model_id or filters.evaluation_id)
 
 
-def _intended(dataset: str, named: list[str | list[str]], filters: Filters) -> set[str]:
+def _intended(known: list[str], named: list[str | list[str]], filters: Filters) -> set[str]:
     if _picks_models(filters) or filters.environment:
         return set()  # these pick single models or domains, and not a grid
     names = {name for each in named for name in ([each] if isinstance(each, str) else each)}
-    domains = set(DATASETS[dataset].domains)
+    domains = set(known)
     return (domains if ALL in names else domains & names) & set(filters.held_out or domains)
 
 
 def _order(subject: Subject) -> tuple[Any, ...]:
     return (
-        *(subject.dataset, subject.backbone, subject.selection),
+        *(subject.dataset, ORIGINS.index(subject.origin), subject.backbone, subject.selection),
         *(subject.smoothing or "", subject.sigma or 0, subject.norm or "", subject.epsilon or 0),
         *(MODEL_METRICS.index(subject.metric), subject.radius or 0),
     )

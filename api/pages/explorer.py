@@ -29,7 +29,6 @@ _OFFERED = (
     *("dataset", "algorithm", "metric", "held_out", "environment", "backbone", "seed"),
     *("epsilon", "norm", "train_epsilon", "sigma", "smoothing", "radius", "selection", "origin"),
 )
-_ORDERS = {"metric": METRICS, "algorithm": ALGORITHMS.names}
 _TITLES = {
     "experiment_id": "Experiment",
     "epsilon": "Attack ε",
@@ -84,8 +83,9 @@ def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, lis
         },
         "role": {role: role for role in ("target", "source")},
     }
+    orders = {"metric": METRICS, "algorithm": ALGORITHMS.names}
     for name, values in browsing.values(database, _OFFERED, _MOST_VALUES).items():
-        order = {value: at for at, value in enumerate(_ORDERS.get(name, ()))}
+        order = {value: at for at, value in enumerate(orders.get(name, ()))}
         ordered = sorted(values, key=lambda value: order.get(value, len(order)))
         labels[name] = {value: _label(name, value) for value in ordered if value != ""}
     return {

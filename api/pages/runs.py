@@ -45,7 +45,11 @@ def show_run(run_id: str, request: Request, services: Shared, number: Number = 1
     run = None if row["parent_id"] else Run.of(row, pager.cut(children))
     settings = row["settings"]
     facts = _facts(settings["model"] if run else settings)
-    facts |= {"Measures": words.measures(run)} if run else {"Draw": settings["draw"]}
+    facts |= (
+        {"Uploaded model": run.model, "Measures": words.measures(run)}
+        if run
+        else {"Draw": settings["draw"]}
+    )
     return page(
         request,
         "run.html",
@@ -61,5 +65,5 @@ def show_run(run_id: str, request: Request, services: Shared, number: Number = 1
 
 
 def _facts(recipe: dict[str, Any]) -> dict[str, Any]:
-    names = ("dataset", "algorithm", "backbone", "held_out", "left_out", "seed")
+    names = ("dataset", "algorithm", "backbone", "held_out", "left_out", "seed", "selection")
     return {name.replace("_", " ").capitalize(): recipe.get(name) for name in names}

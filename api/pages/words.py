@@ -50,7 +50,11 @@ def few(values: object, most: int = 4) -> str:
 
 def title(spec: Mapping[str, Any]) -> str:
     name = (spec.get("name") or "").strip()
-    return name or f"{few(spec['algorithm'], 3)} on {few(spec['dataset'], 2)}"
+    return name or f"{methods(spec, 3)} on {few(spec['dataset'], 2)}"
+
+
+def methods(spec: Mapping[str, Any], most: int = 4) -> str:
+    return f"model {spec['model'][:8]}" if spec.get("model") else few(spec["algorithm"], most)
 
 
 def measures(run: Cell) -> str:
@@ -69,6 +73,7 @@ def as_json(value: object) -> str:
 
 FILTERS: dict[str, Callable[..., object]] = {
     **{each.__name__: each for each in (ago, as_json, counted, duration, few, measures, prose)},
+    "methods": methods,
     "epsilon": epsilon_text,
     "grouped": "{:,}".format,
     "percent": lambda share: f"{100 * share:z.1f}",

@@ -1,5 +1,6 @@
-"""Two algorithms on the same examples."""
+"""Two algorithms, or two uploaded models, on the same examples."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from statistics import fmean
@@ -16,11 +17,10 @@ from shiftproof.api.reports.tables.notes import missing_warning
 from shiftproof.api.reports.tables.shapes import About, Setting
 from shiftproof.api.services import Services
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
 from shiftproof.store.outcomes import read_outcomes
-from shiftproof.store.results import Filters
-from shiftproof.store.series import Measured, Series, Subject, data_fingerprints, gather
+from shiftproof.store.results import IMPORTED, UPLOADED, Filters
+from shiftproof.store.series import Measured, Series, Subject, data_fingerprints, domains_of, gather
 
 METRICS = ("clean", *ATTACKS.names, "certified")
 MAX_PAIRINGS = 20_000
@@ -79,12 +79,16 @@ class _NotComparableError(Exception):
 def compare(
     services: Services, filters: Filters, limit: int = 100, start: int = 0
 ) -> Page[Comparison]:
-    """`filters.algorithm` names the first and the second. Raises `InputError` if it does not."""
-    if len(filters.algorithm) != 2 or len(set(filters.algorithm)) != 2:
+    """Raises `InputError` unless `filters.algorithm`, or else `model_id`, names the two."""
+    rivals = filters.algorithm or filters.model_id
+    if len(rivals) != 2 or len(set(rivals)) != 2:
         raise InputError(
-            "name two different algorithms, as in algorithm=at&algorithm=erm.", field="algorithm"
+            "name two different algorithms, as in algorithm=at&algorithm=erm, or give the "
+            "model_id of two uploaded models.",
+            field="algorithm",
         )
-    matches = _matches(gather(services.database, filters, METRICS), filters.algorithm)
+    found = gather(services.database, filters, METRICS)
+    matches = _matches(found if filters.algorithm else _across_backbones(found), rivals)
     page: list[_Match] = []
     position, seeds = None, 0
     for match in islice(matches, start, None):
@@ -100,19 +104,36 @@ def compare(
     return Page[Comparison].of([_comparison(services, match, data) for match in page], position)
 
 
-def _matches(found: Mapping[Subject, list[Series]], algorithms: list[str]) -> Iterator[_Match]:
+def _across_backbones(found: Mapping[Subject, list[Series]]) -> dict[Subject, list[Series]]:
+    """Two uploaded models are rivals whatever their networks."""
+    merged = defaultdict(list)
+    for subject, members in found.items():
+        if subject.origin != UPLOADED:
+            raise InputError(
+                "models that were trained here are compared by algorithm. Name two.",
+                field="model_id",
+            )
+        merged[subject._replace(backbone="")] += members
+    return merged
+
+
+def _rival(series: Series) -> str:
+    return series.upload.id if series.upload else series.algorithm
+
+
+def _matches(found: Mapping[Subject, list[Series]], rivals: list[str]) -> Iterator[_Match]:
     """Each setting of the first with each of the second."""
     pairings = 0
     for subject, members in found.items():
         lines, what = named(subject, members), about(subject, members[0])
-        sides = [[each for each in lines if each[0].algorithm == name] for name in algorithms]
+        sides = [[each for each in lines if _rival(each[0]) == name] for name in rivals]
         pairings += len(sides[0]) * len(sides[1])
         if pairings > MAX_PAIRINGS:
             raise InputError(
                 f"the filters match more than {MAX_PAIRINGS:,} pairs of settings. Narrow them, "
                 "by experiment_id or setting_id for example."
             )
-        domains = list(DATASETS[subject.dataset].domains)
+        domains = domains_of(members)
         for (one, first), (other, second) in product(*sides):
             for held_out, environment, rows in _common(one, other, domains):
                 missing = [
@@ -173,7 +194,13 @@ def _paired(
     data: Mapping[str, str | None],
 ) -> Paired:
     one, other = pair
-    if match.first.settings["image_size"] != match.second.settings["image_size"]:
+    if match.subject.origin == IMPORTED or one.n is None or other.n is None:
+        raise _NotComparableError(
+            "imported records have no outcome for each example; see the table's spread over seeds"
+        )
+    sizes = {each.settings["image_size"] for each in (match.first, match.second)}
+    # An upload's size is part of the model. But a radius means something else at another size.
+    if len(sizes) > 1 and (match.subject.origin, match.subject.metric) != (UPLOADED, "clean"):
         raise _NotComparableError("the two saw the images at different sizes")
     if None in (versions := {data.get(row.run_id) for row in pair}):
         raise _NotComparableError("a run has no record of its data; post its spec again")

@@ -20,5 +20,8 @@ class ComparisonsQuery(Paging, Filters):
 def list_comparisons(
     query: Annotated[ComparisonsQuery, Query()], services: Shared
 ) -> Page[Comparison]:
-    """Give `algorithm` twice. There is an item for each figure that both have under one seed."""
+    """Give `algorithm` twice, or the `model_id` of two uploaded models.
+
+    There is an item for each figure that both have under one seed.
+    """
     return compare(services, query, query.limit, query.cursor or 0)

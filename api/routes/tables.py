@@ -11,6 +11,7 @@ from shiftproof.api.reports.tables import Table, build_tables
 from shiftproof.api.reports.tables.flat import flat
 from shiftproof.api.reports.tables.latex import latex
 from shiftproof.api.reports.tables.markdown import markdown
+from shiftproof.api.reports.tables.sheets import SPREADS
 from shiftproof.api.services import Shared
 from shiftproof.store.fields import choice
 from shiftproof.store.results import Filters
@@ -21,11 +22,11 @@ router = APIRouter(tags=["results"])
 class _File(NamedTuple):
     media_type: str
     suffix: str
-    write: Callable[[Sequence[Table]], str]
+    write: Callable[[Sequence[Table], str], str]
 
 
 _FILES = {
-    "csv": _File("text/csv", "csv", flat),
+    "csv": _File("text/csv", "csv", lambda tables, _: flat(tables)),
     "markdown": _File("text/markdown", "md", markdown),
     "latex": _File("application/x-latex", "tex", latex),
 }
@@ -33,6 +34,9 @@ _FILES = {
 
 class TablesQuery(Filters):
     format: Annotated[str, choice("format", ["json", *_FILES])] = "json"
+    spread: Annotated[str, choice("spread", list(SPREADS))] = Field(
+        "std", description="The ± of Markdown and LaTeX; JSON and CSV have all three"
+    )
     limit: Limit | None = Field(None, description=f"{DEFAULT_LIMIT} for JSON; a file has them all")
     cursor: Cursor | None = Field(None, description="The `next` of the page before")
 
@@ -43,7 +47,7 @@ class TablesQuery(Filters):
     responses={200: {"content": {file.media_type: {} for file in _FILES.values()}}},
 )
 def list_tables(query: Annotated[TablesQuery, Query()], services: Shared) -> Page[Table] | Response:
-    """One for each dataset, backbone, selection and thing measured, from the rows that match."""
+    """One for each dataset, origin, backbone, selection and thing measured in the rows."""
     tables = build_tables(services.database, query)
     limit = query.limit or (DEFAULT_LIMIT if query.format == "json" else len(tables))
     page = Page[Table].cut_from(tables, Paging.model_construct(limit=limit, cursor=query.cursor))
@@ -53,4 +57,6 @@ def list_tables(query: Annotated[TablesQuery, Query()], services: Shared) -> Pag
     headers = {"Content-Disposition": f'attachment; filename="tables.{file.suffix}"'}
     if page.next is not None:
         headers["X-Next-Cursor"] = page.next
-    return Response(file.write(page.items), headers=headers, media_type=file.media_type)
+    return Response(
+        file.write(page.items, query.spread), headers=headers, media_type=file.media_type
+    )

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from shiftproof.api.reports.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
 from shiftproof.api.reports.figures.evidence import Evidence, Reading, Run
-from shiftproof.api.reports.figures.labels import Names, attack_of, norm_name, number
+from shiftproof.api.reports.figures.labels import Names, attack_of, norm_name, number, uploaded
 from shiftproof.core.analysis.envelope import Certificates, curve, envelope
 from shiftproof.core.catalogue.recipes import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED
@@ -35,20 +35,25 @@ def certified(evidence: Evidence) -> Chart:
     shown = chart.first(families.values(), MOST_PANELS, "panels")
     members = [each for family in shown for each in family]
     members = chart.first_groups(
-        members, lambda each: each.run.recipe.sigma, _MOST_COLOURS, "values of σ, envelope too"
+        members, lambda each: _asked(each.run).sigma, _MOST_COLOURS, "values of σ, envelope too"
     )
     for family in grouped(members, lambda each: _family(each.run)).values():
         run = family[0].run
         title = f"{names.place(run)}\n{names.seeded(names.method(run, noise=False), run)}"
-        smoothing = str(run.recipe.smoothing)
+        smoothing = _asked(run).smoothing
         if traces := list(_certified_traces(evidence, family)):
             x_label = _RADII.get(smoothing, f"Radius of {smoothing}")
             chart.panels.append(Panel(title, x_label, "Certified accuracy (%)", traces))
     return chart
 
 
+def _asked(run: Run) -> CertificateSettings:
+    assert run.certificate is not None
+    return run.certificate
+
+
 def _family(run: Run) -> str:
-    return digest(replace(run.recipe, sigma=None).identifying())
+    return digest(replace(run.recipe, sigma=None, smoothing=_asked(run).smoothing).identifying())
 
 
 def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Trace]:
@@ -59,14 +64,12 @@ def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Tra
     found: dict[str, dict[float, list[Certificates]]] = {"target": {}, "source": {}}
     asked: dict[float, CertificateSettings] = {}
     for member in family:
-        settings = member.run.settings.measure
-        assert isinstance(settings, CertificateSettings)
+        settings = _asked(member.run)
         if all("radii" in details[each] for each in member.evaluations["target"]):  # not version 1
             asked[settings.sigma] = settings
             for role, side in member.evaluations.items():
-                found[role][settings.sigma] = [
-                    Certificates(details[each]["radii"], n) for each, n in side.items()
-                ]
+                if own := [Certificates(details[each]["radii"], n) for each, n in side.items()]:
+                    found[role][settings.sigma] = own
     if not asked:
         return
     reported = {radius for settings in asked.values() for radius in settings.radii}
@@ -89,36 +92,41 @@ def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Tra
 
 
 def attacked_at_several_radii(evidence: Evidence) -> list[list[Reading]]:
-    by_model = grouped(evidence.of(evidence.attack), lambda each: each.run.model_id)
+    by_model = grouped(evidence.of(evidence.attack), lambda each: each.run.key)
     return [own for own in by_model.values() if len({each.radius for each in own}) > 1]
 
 
 def against_epsilon(evidence: Evidence) -> Chart:
     chart, names = Chart(sides=_SIDES), Names(evidence.runs)
-    by_model = {own[0].run.model_id: own for own in attacked_at_several_radii(evidence)}
+    by_model = {own[0].run.key: own for own in attacked_at_several_radii(evidence)}
     shown = _legible(chart, names, [own[0].run for own in by_model.values()], MOST_PANELS)
     for place, runs in shown.items():
         traces = []
         for run in runs:
             # Two runs may attack one model at one ε. Each is an upper bound, so the lower stands.
-            ranked = sorted(by_model[run.model_id], key=lambda each: -each.target.value)
-            at = {0.0: evidence.clean[run.model_id]} | {each.radius or 0.0: each for each in ranked}
+            ranked = sorted(by_model[run.key], key=lambda each: -each.target.value)
+            at = {0.0: evidence.clean[run.key]} | {each.radius or 0.0: each for each in ranked}
             radii, series = sorted(at), names.method(run)
             target = [at[radius].target for radius in radii]
             spans = [(100 * each.low, 100 * each.high) for each in target]
             values = _percent([each.value for each in target])
-            sources = _percent([at[radius].source.value for radius in radii])
             traces.append(Trace(series, "joined", radii, values, y_intervals=spans))
-            traces.append(Trace(series, "line", radii, sources, secondary=True))
-        attack = attack_of([each for run in runs for each in by_model[run.model_id]])
+            if at[0.0].sources:
+                sources = _percent([at[radius].source.value for radius in radii])
+                traces.append(Trace(series, "line", radii, sources, secondary=True))
+        attack = attack_of([each for run in runs for each in by_model[run.key]])
         y_label = f"Accuracy under {attack} (%)"
         chart.panels.append(Panel(place, f"ε ({norm_name(runs[0])})", y_label, traces))
     return chart
 
 
+def trained_here(evidence: Evidence) -> list[Run]:
+    return list({run.model_id: run for run in evidence.runs if not uploaded([run])}.values())
+
+
 def training(evidence: Evidence) -> Chart:
     chart, names = Chart(in_pairs=True), Names(evidence.runs)
-    trained = list({run.model_id: run for run in evidence.runs}.values())
+    trained = trained_here(evidence)
     trained.sort(key=lambda run: run.recipe.sigma is not None)  # the other figures' colours
     for place, runs in _legible(chart, names, trained, MOST_PANELS // 3).items():
         query = select(models.c.id, models.c.curve, models.c.selected_step)

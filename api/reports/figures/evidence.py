@@ -14,7 +14,7 @@ from shiftproof.api.reports.figures.estimates import Estimate
 from shiftproof.api.services import Services
 from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.recipes import (
     AttackSettings,
     CertificateSettings,
@@ -23,7 +23,7 @@ from shiftproof.core.catalogue.recipes import (
 )
 from shiftproof.store.experiments import RUN_SETTINGS, find
 from shiftproof.store.fields import Real, Section, Text, choice, parsed
-from shiftproof.store.results import Filters
+from shiftproof.store.results import IMPORTED, Filters
 from shiftproof.store.tables import Status, results, runs
 
 MOST_RUNS, MOST_ROWS = 2000, 50_000
@@ -61,6 +61,17 @@ class Run:
     def recipe(self) -> Recipe:
         return self.settings.model
 
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """The model in its place. An uploaded one has many targets and seeds."""
+        return self.model_id, self.recipe.held_out, self.recipe.seed
+
+    @property
+    def certificate(self) -> CertificateSettings | None:
+        """A stored model may be certified under other noise than its recipe's."""
+        asked = self.settings.measure
+        return asked if isinstance(asked, CertificateSettings) else None
+
 
 class Reading(NamedTuple):
     """One metric of one model, on its target and on the mean of its sources."""
@@ -71,7 +82,8 @@ class Reading(NamedTuple):
     radius: float | None
     setting_id: str
     target: Estimate
-    source: Estimate
+    # None for an uploaded model whose every domain is a target.
+    sources: Estimate | None
     # By role: each evaluation's id, and its number of examples.
     evaluations: Mapping[str, Mapping[str, int]]
     # By role: what always answering the commonest class would score, under any attack.
@@ -80,6 +92,11 @@ class Reading(NamedTuple):
     variant: bool
     # The codes of the trust warnings, in any of its environments.
     warnings: frozenset[str]
+
+    @property
+    def source(self) -> Estimate:
+        assert self.sources is not None
+        return self.sources
 
     @property
     def gap(self) -> Estimate:
@@ -139,23 +156,28 @@ class Evidence:
 
     @property
     def threatened(self) -> list[Reading]:
-        """Attacked or else certified, unless a filter asks for one of the two."""
+        """With sources: attacked or else certified, unless a filter asks for one of the two."""
         if self.scope.names_an_attack:
-            return self.attacked
+            return with_sources(self.attacked)
         if self.scope.sigma or self.scope.smoothing:
-            return self.certified
-        return self.attacked or self.certified
+            return with_sources(self.certified)
+        return with_sources(self.attacked or self.certified)
 
     @cached_property
-    def clean(self) -> dict[str, Reading]:
-        """By model."""
-        return {each.run.model_id: each for each in self.of("clean")}
+    def clean(self) -> dict[tuple[str, str, int], Reading]:
+        """By `Run.key`."""
+        return {each.run.key: each for each in self.of("clean")}
+
+
+def with_sources(readings: list[Reading]) -> list[Reading]:
+    return [each for each in readings if each.sources]
 
 
 def gather(services: Services, experiment_id: str, scope: Scope) -> Evidence:
     evidence = Evidence(services, experiment_id, scope)
     with services.database.read() as connection:
-        find(connection, experiment_id)
+        if IMPORTED in find(connection, experiment_id)["spec"]:
+            return evidence  # it has no model, attack or outcome to draw
         _choose_runs(connection, evidence)
         evidence.readings = list(_readings(connection, evidence.runs))
     return evidence
@@ -197,7 +219,8 @@ def _matches(
     model, measure = settings["model"], settings["measure"]
     if "targets" in measure:
         return True
-    if any(model[name] not in {None, *values} for name, values in wanted.items()):
+    described = model | {name: measure.get(name) for name in _OF_THE_NOISE}
+    if any(described[name] not in {None, *values} for name, values in wanted.items()):
         return False
     if not epsilons or "epsilon" not in measure:
         return True
@@ -209,7 +232,13 @@ def _row_count(run: RunSettings) -> int:
     each = len(asked.radii) if isinstance(asked, CertificateSettings) else 2
     if isinstance(asked, AttackSettings):
         each += len(asked.attacks) * (1 + len(asked.epsilons))
-    return each * len(DATASETS[run.model.dataset].domains)
+    entry = _entry(run.model)
+    return each * len(entry.domains) if entry else each
+
+
+def _entry(recipe: Recipe) -> DatasetEntry | None:
+    """None once its plug-in is uninstalled."""
+    return DATASETS[recipe.dataset] if recipe.dataset in DATASETS.names else None
 
 
 def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
@@ -230,18 +259,20 @@ def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
         if (guess := row.value if row.metric == "majority" else row.majority) is not None:
             guesses[row.run_id][row.role][row.evaluation_id] = guess
     for run in chosen:
-        chance = 1 / len(DATASETS[run.recipe.dataset].classes)
+        chance = 1 / len(entry.classes) if (entry := _entry(run.recipe)) else 0.5
         guessing = {
             role: fmean(guesses[run.id][role].values() or [chance]) for role in ("target", "source")
         }
         for setting_id, rows in by_run[run.id].items():
             sides = {role: [r for r in rows if r.role == role] for role in ("target", "source")}
-            if not all(sides.values()):
+            means = {
+                role: Estimate.mean([Estimate(r.value, r.ci_low, r.ci_high, r.n) for r in side])
+                for role, side in sides.items()
+                if side
+            }
+            if "target" not in means:
                 continue
-            target, source = (
-                Estimate.mean([Estimate(r.value, r.ci_low, r.ci_high, r.n) for r in side])
-                for side in sides.values()
-            )
+            target, source = means["target"], means.get("source")
             ids = {role: {r.evaluation_id: r.n for r in side} for role, side in sides.items()}
             first = rows[0]
             radius = first.epsilon if first.radius is None else first.radius
@@ -256,7 +287,7 @@ def codes(warnings: Iterable[list[str]]) -> frozenset[str]:
 
 
 def _once(readings: list[Reading]) -> list[Reading]:
-    first: dict[tuple[str, str], Reading] = {}
+    first: dict[object, Reading] = {}
     for each in readings:
-        first.setdefault((each.run.model_id, each.setting_id), each)
+        first.setdefault((each.run.key, each.setting_id), each)
     return list(first.values())

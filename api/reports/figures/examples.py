@@ -40,10 +40,10 @@ def with_gallery(evidence: Evidence) -> list[tuple[Reading, list[str]]]:
     query = query.where(evaluations.c.id.in_(map(_target, candidates)))
     with evidence.services.database.read() as connection:
         made_by = {row.id: row.details.get("gallery") for row in connection.execute(query)}
-    found: dict[str, tuple[Reading, list[str]]] = {}
+    found: dict[object, tuple[Reading, list[str]]] = {}
     for each in candidates:
         if attacks := made_by.get(_target(each)):
-            found.setdefault(each.run.model_id, (each, attacks))
+            found.setdefault(each.run.key, (each, attacks))
     return list(found.values())
 
 

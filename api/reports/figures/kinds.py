@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shiftproof.api.reports.figures import curves, distances, examples, points
 from shiftproof.api.reports.figures.chart import Chart
-from shiftproof.api.reports.figures.evidence import Evidence
+from shiftproof.api.reports.figures.evidence import Evidence, with_sources
 from shiftproof.api.reports.figures.labels import by_oracle, cautions
 from shiftproof.core.catalogue.names import Registry
 
@@ -45,8 +45,8 @@ FIGURES = Registry(
         "Source against target robustness",
         "Each point is one model, with 95 % intervals and, where there is room, the name of its "
         "held-out domain. Below the diagonal, it is less robust there than on its sources.",
-        ATTACK_NEEDED,
-        lambda evidence: evidence.robust,
+        f"{ATTACK_NEEDED} An uploaded model also needs a domain that held_out does not name.",
+        lambda evidence: with_sources(evidence.robust),
         points.transfer,
     ),
     Kind(
@@ -113,8 +113,8 @@ FIGURES = Registry(
         "Training curves",
         "Each model's training loss, and its mean accuracy on the sources' validation splits, "
         "under its own noise if it has a σ. A marker is the checkpoint that was selected.",
-        "It needs a finished run.",
-        lambda evidence: evidence.runs,
+        "It needs a finished run of a model that was trained here.",
+        curves.trained_here,
         curves.training,
     ),
 )

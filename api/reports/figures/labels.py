@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from shiftproof.api.reports.figures.evidence import Reading, Run
 from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.catalogue.search import ORACLE
+from shiftproof.store.series import upload_of
 
 _ATTACKS = {"fgsm": "FGSM", "pgd": "PGD", "autoattack": "AutoAttack"}
 
@@ -26,6 +27,10 @@ def attack_of(readings: Sequence[Reading]) -> str:
     return attack_name(readings[0].metric) + " (variant)" * any(each.variant for each in readings)
 
 
+def uploaded(runs: Iterable[Run]) -> bool:
+    return any(upload_of(run.settings) for run in runs)
+
+
 def by_oracle(runs: Iterable[Run]) -> bool:
     return any(run.recipe.selection == ORACLE for run in runs)
 
@@ -35,6 +40,8 @@ def cautions(readings: Sequence[Reading], further: Iterable[str] = ()) -> list[s
     found = []
     if by_oracle(each.run for each in readings):
         found.append("The models come from ORACLE selection, which looks at the target.")
+    if uploaded(each.run for each in readings):
+        found.append("The model is UPLOADED: nothing shows that it never saw a target.")
     if fired := set(further).union(*(each.warnings for each in readings)) - {ORACLE}:
         found.append(f"Trust warnings: {', '.join(sorted(fired))}.")
     return found
@@ -46,8 +53,8 @@ def norm_name(run: Run) -> str:
 
 
 def threat(reading: Reading) -> str:
-    if reading.metric == "certified":
-        return f"certified to {reading.run.recipe.smoothing} radius {reading.radius:.4g}"
+    if noise := reading.run.certificate:
+        return f"certified to {noise.smoothing} radius {reading.radius:.4g}"
     return f"{attack_of([reading])}, {norm_name(reading.run)} ε {number(reading.radius)}"
 
 
@@ -55,24 +62,29 @@ class Names:
     """Within one experiment, only the axes of its grid can differ."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
-        recipes = [run.recipe for run in runs]
+        axes = [
+            vars(run.recipe) | {"smoothing": run.certificate and run.certificate.smoothing}
+            for run in runs
+        ]
         self._varied = {
             name
             for name in ("dataset", "backbone", "seed", "epsilon", "smoothing")
-            if len({getattr(each, name) for each in recipes} - {None}) > 1
+            if len({each[name] for each in axes} - {None}) > 1
         }
 
     def method(self, run: Run, *, noise: bool = True) -> str:
         """The same for runs that differ only in seed and domains."""
-        recipe = run.recipe
-        parts = [recipe.algorithm]
+        recipe, asked, upload = run.recipe, run.certificate, upload_of(run.settings)
+        parts = [str(upload.name) if upload else recipe.algorithm]
         if "backbone" in self._varied:
             parts.append(recipe.backbone)
         if "epsilon" in self._varied and recipe.epsilon is not None:
             parts.append(f"trained at ε {number(recipe.epsilon)}")
-        if noise and recipe.sigma is not None:
-            kind = f"{recipe.smoothing} " if "smoothing" in self._varied else ""
-            parts.append(f"{kind}σ {number(recipe.sigma)}")
+        if run.settings.given and recipe.sigma is not None:
+            parts.append(f"trained with {recipe.smoothing} σ {number(recipe.sigma)}")
+        if noise and asked:
+            kind = f"{asked.smoothing} " if "smoothing" in self._varied else ""
+            parts.append(f"{kind}σ {number(asked.sigma)}")
         return ", ".join(parts)
 
     def seeded(self, text: str, run: Run) -> str:

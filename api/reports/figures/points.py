@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from shiftproof.api.reports.figures.chart import MOST_PANELS, PERCENT, Chart, Panel, Trace, grouped
 from shiftproof.api.reports.figures.estimates import Estimate
-from shiftproof.api.reports.figures.evidence import Evidence, Reading
+from shiftproof.api.reports.figures.evidence import Evidence, Reading, with_sources
 from shiftproof.api.reports.figures.labels import Names, threat
 
 MOST_METHODS = 16
@@ -13,17 +13,20 @@ _MOST_BARS, MOST_TAGS = 40, 12
 
 
 def transfer(evidence: Evidence) -> Chart:
-    return _scatter(evidence, lambda each: each.source, "Robust accuracy, mean of the sources (%)")
+    label = "Robust accuracy, mean of the sources (%)"
+    return _scatter(evidence, with_sources(evidence.robust), lambda each: each.source, label)
 
 
 def tradeoff(evidence: Evidence) -> Chart:
     def clean(reading: Reading) -> Estimate:
-        return evidence.clean[reading.run.model_id].target
+        return evidence.clean[reading.run.key].target
 
-    return _scatter(evidence, clean, "Clean accuracy, target (%)")
+    return _scatter(evidence, evidence.robust, clean, "Clean accuracy, target (%)")
 
 
-def _scatter(evidence: Evidence, across: Callable[[Reading], Estimate], x_label: str) -> Chart:
+def _scatter(
+    evidence: Evidence, drawn: list[Reading], across: Callable[[Reading], Estimate], x_label: str
+) -> Chart:
     chart, names = Chart(), Names(evidence.runs)
 
     def title(reading: Reading) -> str:
@@ -32,7 +35,7 @@ def _scatter(evidence: Evidence, across: Callable[[Reading], Estimate], x_label:
     def method(reading: Reading) -> str:
         return names.method(reading.run)
 
-    shown = chart.first_groups(evidence.robust, title, MOST_PANELS, "panels")
+    shown = chart.first_groups(drawn, title, MOST_PANELS, "panels")
     shown = chart.first_groups(shown, method, MOST_METHODS, "methods")
     for heading, readings in grouped(shown, title).items():
         bars = len(readings) <= _MOST_BARS

@@ -1,7 +1,7 @@
 """Does robustness, attacked or certified, carry over from the sources to the target?"""
 
 from shiftproof.api.reports.figures.chart import grouped
-from shiftproof.api.reports.figures.evidence import Evidence, Reading
+from shiftproof.api.reports.figures.evidence import Evidence, Reading, with_sources
 from shiftproof.api.reports.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.api.reports.report import wording
 from shiftproof.api.reports.report.wording import NO_DATA, Answer, counted, extent, in_points
@@ -55,6 +55,8 @@ def certified(evidence: Evidence) -> Answer:
 
 def _answer(evidence: Evidence, readings: list[Reading], kind: str, caveat: str) -> Answer:
     names = Names(evidence.runs)
+    if not with_sources(readings):
+        return _targets_only(names, readings, kind, caveat)
     settings = list(grouped(readings, lambda each: each.setting_id).values())
     settings.sort(key=lambda own: not any(map(has_robustness, own)))
     lines = [
@@ -74,6 +76,23 @@ def _answer(evidence: Evidence, readings: list[Reading], kind: str, caveat: str)
         [*wording.few([_sentence(evidence, names, own) for own in settings]), caveat],
         [wording.listing(f"{kind.capitalize()} accuracy of each model", header, lines, _INTERVALS)],
     )
+
+
+def _targets_only(names: Names, readings: list[Reading], kind: str, caveat: str) -> Answer:
+    kept = sum(each.target.low > each.guessing["target"] for each in readings)
+    verdict = (
+        f"There is no source to compare with. The {kind} accuracy on the targets is "
+        f"{extent(each.target.value for each in readings)}, and clearly beats guessing in "
+        f"{kept or 'none'} of {counted(len(readings), 'result')}."
+    )
+    advice = "Name in held_out only the domains that the model has not seen; the rest are sources."
+    lines = [
+        [names.model(each.run), threat(each), wording.percent(each.target), f"{each.target.n:,}"]
+        for each in readings
+    ]
+    title, header = f"{kind.capitalize()} accuracy", ["Model", "Measure", "Target", "n"]
+    sheet = wording.listing(title, header, lines, "In percent, with 95 % intervals.")
+    return Answer(" ".join([verdict, *cautions(readings)]), [advice, caveat], [sheet])
 
 
 def _verdict(readings: list[Reading], kind: str) -> str:
@@ -123,5 +142,5 @@ def _sentence(evidence: Evidence, names: Names, own: list[Reading]) -> str:
     sentence = f"{scores}. {which}, {place}, is {in_points(widest.gap)}{noise}."
     if widest.metric == "certified":
         return sentence
-    clean = evidence.clean[widest.run.model_id].gap
+    clean = evidence.clean[widest.run.key].gap
     return f"{sentence} With no attack, that model's gap is {wording.difference(clean)}."

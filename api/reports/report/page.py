@@ -1,7 +1,7 @@
 """Put the answers, figures and tables into one HTML page that loads nothing else."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 
 import yaml
@@ -10,12 +10,12 @@ from shiftproof.api.reports.figures.evidence import Evidence, Scope, gather
 from shiftproof.api.reports.figures.kinds import FIGURES
 from shiftproof.api.reports.report import carrying, predicting, ranking, record
 from shiftproof.api.reports.report.wording import MOST_LINES, Answer
-from shiftproof.api.reports.tables import LEGEND, Sheet, Table, build_tables, sheet
+from shiftproof.api.reports.tables import LEGEND, Sheet, build_tables, sheet
 from shiftproof.api.services import Services
 from shiftproof.api.templating import templates_of
 from shiftproof.core.errors import InputError
 from shiftproof.store import experiments
-from shiftproof.store.results import Filters
+from shiftproof.store.results import IMPORTED, Filters
 from shiftproof.store.tables import now
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -37,6 +37,13 @@ _TEMPLATES = templates_of("shiftproof.api.reports")
 
 def write_report(services: Services, experiment_id: str) -> str:
     stored = experiments.get(services.database, experiment_id, with_runs=False)
+    shared = {"policy": POLICY, "experiment": stored, "legend": LEGEND}
+    shared |= {"written": now(), "version": version("shiftproof")}
+    if IMPORTED in stored.spec:
+        sheets, omitted = _sheets(services, [Filters(experiment_id=[experiment_id])])
+        return _TEMPLATES.get_template("imported.html").render(
+            **shared, sheets=sheets, omitted=omitted
+        )
     evidence = gather(services, experiment_id, Scope())
     with services.database.read() as connection:
         trust = {
@@ -50,12 +57,11 @@ def write_report(services: Services, experiment_id: str) -> str:
         for kind in FIGURES
         if kind.has_data(evidence)
     }
-    sheets, omitted = _sheets(evidence)
+    sheets, omitted = _sheets(services, _answering(evidence))
     placed = {name for _, _, names in _QUESTIONS for name in names}
     return _TEMPLATES.get_template("report.html").render(
         **trust,
-        policy=POLICY,
-        experiment=stored,
+        **shared,
         counts={status: count for status, count in stored.standing.counts.items() if count},
         notes=evidence.notes,
         questions=[(text, answer(evidence), names) for text, answer, names in _QUESTIONS],
@@ -64,20 +70,17 @@ def write_report(services: Services, experiment_id: str) -> str:
         further=[name for name in FIGURES.names if name not in placed],
         sheets=sheets,
         omitted=omitted,
-        legend=LEGEND,
         models=record.models(evidence),
         spec=yaml.safe_dump(
             stored.spec, sort_keys=False, allow_unicode=True, default_flow_style=None
         ),
-        written=now(),
-        version=version("shiftproof"),
     )
 
 
-def _sheets(evidence: Evidence) -> tuple[list[Sheet], bool]:
-    """The tables of what the answers rest on, and whether any had to be left out."""
+def _sheets(services: Services, wanted: Iterable[Filters]) -> tuple[list[Sheet], bool]:
+    """The tables, and whether any had to be left out."""
     try:
-        tables = list(_tables(evidence))
+        tables = [table for each in wanted for table in build_tables(services.database, each)]
     except InputError:  # too many rows for one answer
         return [], True
     sheets = [sheet(table) for table in tables[:_MOST_TABLES]]
@@ -85,8 +88,8 @@ def _sheets(evidence: Evidence) -> tuple[list[Sheet], bool]:
     return [each._replace(groups=each.groups[:MOST_LINES]) for each in sheets], omitted
 
 
-def _tables(evidence: Evidence) -> Iterator[Table]:
+def _answering(evidence: Evidence) -> Iterator[Filters]:
+    """The rows that the answers rest on."""
     for readings in (evidence.robust, evidence.of("clean"), evidence.certified):
         if settings := sorted({each.setting_id for each in readings}):
-            filters = Filters(experiment_id=[evidence.experiment_id], setting_id=settings)
-            yield from build_tables(evidence.services.database, filters)
+            yield Filters(experiment_id=[evidence.experiment_id], setting_id=settings)

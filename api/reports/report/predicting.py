@@ -17,7 +17,7 @@ from shiftproof.api.reports.report.wording import NO_DATA, Answer, counted, sign
 from shiftproof.core.analysis.correlation import MIN_POINTS, pearson, spearman
 
 _ALPHA = 0.05
-# Every order of six domains, which is the most that a dataset has.
+# Every order of six domains. With more, as many are drawn at random.
 _MOST_ORDERS = 720
 _NOTE = (
     "One point for each held-out domain, whose gap is the mean over its seeds. p is the share of "

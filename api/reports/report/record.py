@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, select
 
 from shiftproof.api.reports.figures.evidence import Evidence
-from shiftproof.api.reports.figures.labels import Names, number
+from shiftproof.api.reports.figures.labels import Names, number, uploaded
 from shiftproof.api.reports.report.wording import MOST_LINES, counted, listing
 from shiftproof.api.reports.tables import Sheet
 from shiftproof.core.catalogue.distances import DISTANCES
@@ -65,7 +65,8 @@ def _described(settings: Mapping[str, Any]) -> str:
     model, measure = settings["model"], settings["measure"]
     if "targets" in measure:
         return f"the distance {measure['metric']} on {model['dataset']}"
-    text = "{algorithm}, {backbone}, seed {seed}; {dataset}, held out {held_out}".format_map(model)
+    text = (settings.get("given") or {}).get("name") or model["algorithm"]
+    text += ", {backbone}, seed {seed}; {dataset}, held out {held_out}".format_map(model)
     if "sigma" in measure:
         return f"{text}; {measure['smoothing']} σ {number(measure['sigma'])}"
     return f"{text}; ε {number(measure['epsilon'])}"
@@ -93,7 +94,13 @@ def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, li
 
 def models(evidence: Evidence) -> Sheet:
     names = Names(evidence.runs)
-    lines = {run.model_id: [names.model(run), run.model_id] for run in evidence.runs}
+    lines = {
+        run.model_id: [
+            names.method(run, noise=False) if uploaded([run]) else names.model(run),
+            run.model_id,
+        ]
+        for run in evidence.runs
+    }
     return listing("Models", ["Model", "Id"], list(lines.values()))
 
 

@@ -1,6 +1,6 @@
 """From rows to cells and averages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import sqrt
 from statistics import fmean
 from typing import NamedTuple
@@ -9,15 +9,14 @@ from shiftproof.api.reports.tables.naming import about, named
 from shiftproof.api.reports.tables.notes import missing_warning, notes
 from shiftproof.api.reports.tables.published import published
 from shiftproof.api.reports.tables.shapes import Entry, Line, Missing, Summary, Table
-from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.store.database import Database
 from shiftproof.store.results import Filters
-from shiftproof.store.series import Series, Subject, Trial, gather
+from shiftproof.store.series import Series, Subject, Trial, domains_of, gather
 
 
 class _Figure(NamedTuple):
     value: float
-    n: int
+    n: int | None
     ci_low: float | None = None
     ci_high: float | None = None
 
@@ -38,7 +37,7 @@ def build_tables(database: Database, filters: Filters) -> list[Table]:
 
 
 def _table(subject: Subject, members: Sequence[Series]) -> Table:
-    domains = list(DATASETS[subject.dataset].domains)
+    domains = domains_of(members)
     cells = {series.setting_id: _cells(series, domains) for series in members}
     wanted = set().union(*cells.values(), *(series.intended for series in members))
     columns = [name for name in domains if name in wanted]
@@ -64,25 +63,26 @@ def _table(subject: Subject, members: Sequence[Series]) -> Table:
         held_out=columns,
         lines=lines,
         missing=missing,
-        notes=notes(lines, missing, columns, domains),
+        notes=notes(subject.origin, lines, missing, columns, domains),
     )
 
 
 def _cells(series: Series, domains: Sequence[str]) -> dict[str, _Cell]:
-    cells = {name: _cell(series.trials.get(name, {}), name, domains) for name in domains}
+    cells = {
+        name: _cell(series.trials.get(name, {}), name, series.sources(name)) for name in domains
+    }
     for name, seeds in series.missing.items():
         cells[name].warnings.append(missing_warning(seeds))
     return {name: cell for name, cell in cells.items() if cell.target or cell.source}
 
 
-def _cell(trials: Mapping[int, Trial], held_out: str, domains: Sequence[str]) -> _Cell:
+def _cell(trials: Mapping[int, Trial], held_out: str, sources: Sequence[str]) -> _Cell:
     target, source, warnings = {}, {}, set()
     for seed, trial in trials.items():
         if row := trial.get(held_out):
             target[seed] = _Figure(row.value, row.n, row.ci_low, row.ci_high)
-        sources = [trial[name] for name in domains if name != held_out and name in trial]
-        if len(sources) == len(domains) - 1:  # else a filter has left some out
-            source[seed] = _mean([_Figure(each.value, each.n) for each in sources])
+        if sources and trial.keys() >= set(sources):  # else a filter has left some out
+            source[seed] = _mean([_Figure(trial[name].value, trial[name].n) for name in sources])
         warnings |= {warning for each in trial.values() for warning in each.warnings}
     return _Cell(target, source, sorted(warnings))
 
@@ -110,12 +110,17 @@ def _across(columns: Sequence[_BySeed]) -> _BySeed:
 def _mean(figures: Sequence[_Figure]) -> _Figure:
     if len(figures) == 1:
         return figures[0]
-    return _Figure(fmean([each.value for each in figures]), sum(each.n for each in figures))
+    return _Figure(fmean([each.value for each in figures]), _size(sum, figures))
+
+
+def _size(combine: Callable[[list[int]], int], figures: Sequence[_Figure]) -> int | None:
+    known = [each.n for each in figures if each.n is not None]
+    return combine(known) if len(known) == len(figures) else None
 
 
 def _entry(cell: _Cell) -> Entry:
     gaps = {
-        seed: _Figure(source.value - target.value, source.n + target.n)
+        seed: _Figure(source.value - target.value, _size(sum, [source, target]))
         for seed, source in cell.source.items()
         if (target := cell.target.get(seed))
     }
@@ -138,8 +143,9 @@ def _summary(by_seed: _BySeed) -> Summary | None:
         mean=mean,
         std=std,
         sem=None if std is None else std / sqrt(count),
+        population_sem=None if std is None else sqrt(squares) / count,
         seeds=sorted(by_seed),
-        n=min(each.n for each in figures),
+        n=_size(min, figures),
         ci_low=figures[0].ci_low if count == 1 else None,
         ci_high=figures[0].ci_high if count == 1 else None,
     )

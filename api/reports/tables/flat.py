@@ -10,9 +10,9 @@ from shiftproof.api.reports.tables.shapes import Line, Table
 from shiftproof.store.series import Subject
 
 _COLUMNS = (
-    *Subject._fields,
+    *(name for name in Subject._fields if name != "origin"),
     *("algorithm", "label", "setting_id", "held_out", "figure", "mean", "std", "sem", "seeds"),
-    *("n", "ci_low", "ci_high", "citation", "warnings"),
+    *("n", "ci_low", "ci_high", "citation", "warnings", "origin", "population_sem"),
 )
 
 

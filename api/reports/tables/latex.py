@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from shiftproof.api.reports.tables.shapes import Table
-from shiftproof.api.reports.tables.sheets import EMPTY, LEGEND, Sheet, sheet
+from shiftproof.api.reports.tables.sheets import EMPTY, Sheet, legend, sheet
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
@@ -51,8 +51,10 @@ _SHORT_LABEL = 26
 _ROWS_PER_PAGE = 32
 
 
-def latex(tables: Sequence[Table]) -> str:
-    pages = "\n\\clearpage\n".join("\n".join(_lines(sheet(table))) for table in tables)
+def latex(tables: Sequence[Table], spread: str = "std") -> str:
+    pages = "\n\\clearpage\n".join(
+        "\n".join(_lines(sheet(table, spread), legend(spread))) for table in tables
+    )
     return "\n".join([_PREAMBLE, pages or _escaped(EMPTY), "", r"\end{document}", ""])
 
 
@@ -75,14 +77,14 @@ def _character(character: str) -> str:
     return rf"{{[U+{ord(character):04X}]\allowbreak}}"  # pdflatex's fonts lack it
 
 
-def _lines(table: Sheet) -> Iterator[str]:
+def _lines(table: Sheet, key: str) -> Iterator[str]:
     per_page = max(1, _ROWS_PER_PAGE // max(map(len, table.groups)))
     for start in range(0, len(table.groups), per_page):
         yield r"\clearpage" if start else ""
         title = table.title + " (continued)" * bool(start)
         yield from _float(title, table.header, table.groups[start : start + per_page])
     yield r"{\footnotesize\raggedright"
-    yield from (rf"{_escaped(note)}\par" for note in [*table.notes, LEGEND])
+    yield from (rf"{_escaped(note)}\par" for note in [*table.notes, key])
     yield "}"
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from shiftproof.api.reports.tables.shapes import Table
-from shiftproof.api.reports.tables.sheets import EMPTY, LEGEND, Sheet, sheet
+from shiftproof.api.reports.tables.sheets import EMPTY, Sheet, legend, sheet
 
 # An underscore inside a word is no emphasis, and names are full of them. The others would start
 # markup, HTML, mathematics or a bare link.
@@ -12,9 +12,9 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=w
 _LIST_MARK = re.compile(r"^(\d*)([-+.)])")
 
 
-def markdown(tables: Sequence[Table]) -> str:
-    blocks = [block for table in tables for block in _blocks(sheet(table))]
-    return "\n\n".join([*blocks, _escaped(LEGEND if tables else EMPTY)]) + "\n"
+def markdown(tables: Sequence[Table], spread: str = "std") -> str:
+    blocks = [block for table in tables for block in _blocks(sheet(table, spread))]
+    return "\n\n".join([*blocks, _escaped(legend(spread) if tables else EMPTY)]) + "\n"
 
 
 def _escaped(text: str) -> str:

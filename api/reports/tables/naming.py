@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.search import ORACLE
+from shiftproof.store.results import IMPORTED
 from shiftproof.store.series import Series, Subject
 
 _NORMS = {"linf": "ℓ∞", "l2": "ℓ2"}
@@ -36,29 +37,33 @@ def about(subject: Subject, sample: Series) -> About:
         what = f"certified accuracy at radius {subject.radius:.6g} (%, a lower bound)"
     if subject.sigma is not None:
         what += f", {subject.smoothing} σ {subject.sigma:g}, radii: {sample.details.get('unit')}"
-    chosen = f"selected by {subject.selection}"
+    chosen = f"selected by {subject.selection}" if subject.selection else "UPLOADED weights"
     if subject.selection == ORACLE:
         chosen = "ORACLE selection, which looks at the target"
-    title = f"{subject.dataset}, {subject.backbone}: {what}; {chosen}"
+    title = f"{', '.join(filter(None, [subject.dataset, subject.backbone]))}: {what}; {chosen}"
+    title += "; IMPORTED from DomainBed" * (subject.origin == IMPORTED)
     return About(title=title, **subject._asdict())
 
 
 def named(subject: Subject, members: Sequence[Series]) -> list[tuple[Series, Setting]]:
     """In the catalogue's order, each under a label that no other has."""
-    by_algorithm = defaultdict(list)
+    by_name = defaultdict(list)
     for series in members:
-        by_algorithm[series.algorithm].append(series)
-    found = []
-    for algorithm in sorted(by_algorithm, key=ALGORITHMS.names.index):
-        own = sorted(by_algorithm[algorithm], key=lambda each: each.run.model.epsilon or 0)
+        by_name[str(series.upload.name) if series.upload else series.algorithm].append(series)
+    found, order = [], {name: at for at, name in enumerate(ALGORITHMS.names)}
+    for name in sorted(by_name, key=lambda name: (order.get(name, len(order)), name)):
+        own = sorted(by_name[name], key=lambda each: each.run.model.epsilon or 0)
         settings = [_settings(subject, series) for series in own]
         for series, values, parts in zip(own, settings, _marks(subject, settings), strict=True):
             marks = (
                 [f"setting {series.setting_id[:8] or 'with no result'}"] if parts is None else parts
             )
-            label = f"{algorithm} ({', '.join(marks)})" if marks else algorithm
+            label = f"{name} ({', '.join(marks)})" if marks else name
             described = Setting(
-                setting_id=series.setting_id, algorithm=algorithm, label=label, settings=values
+                setting_id=series.setting_id,
+                algorithm=series.algorithm,
+                label=label,
+                settings=values,
             )
             found.append((series, described))
     return found
@@ -66,8 +71,31 @@ def named(subject: Subject, members: Sequence[Series]) -> list[tuple[Series, Set
 
 def _settings(subject: Subject, series: Series) -> dict[str, Any]:
     """What a search draws is left out, since it differs between the seeds and domains."""
-    run, recipe, asked = series.run, series.run.model, series.run.measure
-    values = {
+    if subject.origin == IMPORTED:
+        sweep = series.details["sweep"] | {"import": series.details["import"]}
+        return {name: value for name, value in sweep.items() if value is not None}
+    run, asked = series.run, series.run.measure
+    if upload := series.upload:
+        values: dict[str, Any] = {
+            "model_id": upload.id,
+            "image_size": run.model.image_size,
+            "max_examples": run.max_examples,
+            "sources": ", ".join(upload.sources) or None,
+        }
+    else:
+        values = _training(subject, series)
+    if isinstance(asked, CertificateSettings):
+        values |= {name: getattr(asked, name) for name in ("method", "samples", "alpha")}
+    elif isinstance(asked, AttackSettings) and subject.metric in ATTACKS.names:
+        # An example that fell at one of these stays fallen.
+        radii = {asked.epsilon, *asked.epsilons}
+        values["smaller_epsilons"] = sum(radius < (subject.epsilon or 0) for radius in radii)
+    return {name: value for name, value in values.items() if name not in run.searched}
+
+
+def _training(subject: Subject, series: Series) -> dict[str, Any]:
+    run, recipe = series.run, series.run.model
+    values: dict[str, Any] = {
         "train_epsilon": recipe.epsilon,
         "train_norm": recipe.norm,
         "steps": recipe.steps,
@@ -80,13 +108,10 @@ def _settings(subject: Subject, series: Series) -> dict[str, Any]:
         "max_examples": run.max_examples,
         **recipe.hparams,
     }
-    if isinstance(asked, CertificateSettings):
-        values |= {name: getattr(asked, name) for name in ("method", "samples", "alpha")}
-    elif isinstance(asked, AttackSettings) and subject.metric in ATTACKS.names:
-        # An example that fell at one of these stays fallen.
-        radii = {asked.epsilon, *asked.epsilons}
-        values["smaller_epsilons"] = sum(radius < (subject.epsilon or 0) for radius in radii)
-    return {name: value for name, value in values.items() if name not in run.searched}
+    # A stored model may be measured under other noise than it was trained with.
+    if (recipe.sigma, recipe.smoothing) != (subject.sigma, subject.smoothing):
+        values["train_noise"] = recipe.sigma and f"{recipe.smoothing} σ {recipe.sigma:g}"
+    return values
 
 
 def _marks(subject: Subject, settings: Sequence[dict[str, Any]]) -> list[list[str] | None]:
@@ -96,7 +121,9 @@ def _marks(subject: Subject, settings: Sequence[dict[str, Any]]) -> list[list[st
     marks = []
     for values in settings:
         shown = [name for name in differing if name in values]
-        if values["train_epsilon"] not in (None, subject.epsilon):
+        if "train_noise" in values:
+            shown = list(dict.fromkeys(["train_noise", *shown]))
+        if values.get("train_epsilon") not in (None, subject.epsilon):
             shown = list(dict.fromkeys(["train_epsilon", *shown]))
         marks.append([setting_text(name, values[name]) for name in shown])
     uses = Counter(map(tuple, marks))
@@ -106,6 +133,8 @@ def _marks(subject: Subject, settings: Sequence[dict[str, Any]]) -> list[list[st
 def setting_text(name: str, value: object) -> str:
     if name == "train_epsilon" and isinstance(value, float):
         return f"trained at ε {epsilon_text(value)}"
+    if name == "train_noise":
+        return f"trained with {value or 'no noise'}"
     if value is None:
         return f"{name} " + {"weights": "random", "max_examples": "all"}.get(name, "none")
     return f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"

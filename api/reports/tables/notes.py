@@ -5,13 +5,24 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from shiftproof.api.reports.tables.naming import setting_text
 from shiftproof.api.reports.tables.shapes import Line, Missing
+from shiftproof.store.results import IMPORTED, UPLOADED
 
-_BUDGET = ("steps", "batch_size", "image_size", "weights", "draws", "method", "samples", "alpha")
+_BUDGET = (
+    *("steps", "batch_size", "image_size", "weights", "draws", "method", "samples", "alpha"),
+    *("holdout_fraction", "sources"),
+)
 _MAX_LISTED = 8
 _MAX_QUOTED = 400
+_ORIGINS = {
+    UPLOADED: "These models were not trained here, so nothing shows that they never saw a target. "
+    "Each figure is of the whole domain, or a sample of it. Seeds vary only that sample and the "
+    "attack or noise.",
+    IMPORTED: "These figures are read from DomainBed's records, and were not measured here.",
+}
 
 
 def notes(
+    origin: str,
     lines: Sequence[Line],
     missing: Sequence[Missing],
     columns: Sequence[str],
@@ -20,6 +31,7 @@ def notes(
     partial = f"The average covers {len(columns)} of the dataset's {len(domains)} domains."
     averaged = len(columns) > 1 and any(line.average for line in lines)
     return [
+        *filter(None, [_ORIGINS.get(origin)]),
         *_shared((line.label, _budget(line)) for line in lines),
         *([partial] if averaged and len(columns) < len(domains) else []),
         *_shared((line.label, _lack(line, columns)) for line in lines if line.average is None),

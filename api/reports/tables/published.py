@@ -13,6 +13,7 @@ from shiftproof.api.reports.tables.shapes import Published, Quoted
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.store.results import TRAINED
 from shiftproof.store.series import Series, Subject
 
 _AVERAGE = ""
@@ -67,6 +68,8 @@ STUDIES = (
 
 
 def published(subject: Subject, series: Series, columns: Sequence[str]) -> list[Published]:
+    if subject.origin != TRAINED or series.run.given or subject.dataset not in DATASETS.built_in:
+        return []
     whole = len(columns) == len(DATASETS[subject.dataset].domains)
     found = []
     for study in STUDIES:

@@ -11,8 +11,11 @@ class Summary(BaseModel):
     mean: float
     std: float | None = Field(description="The sample standard deviation; null for one seed")
     sem: float | None = Field(description="The standard error of the mean; null for one seed")
+    population_sem: float | None = Field(description="DomainBed's ±, whose variance divides by n")
     seeds: list[int]
-    n: int = Field(description="The examples behind one seed's figure; the fewest, if they differ")
+    n: int | None = Field(
+        description="The examples behind one seed's figure, if known; the fewest, if they differ"
+    )
     ci_low: float | None = Field(description="95 %, over examples: for one seed on one target")
     ci_high: float | None
 
@@ -44,7 +47,7 @@ class Published(BaseModel):
 class Setting(BaseModel):
     setting_id: str
     algorithm: str
-    label: str = Field(description="The algorithm, and what tells its settings apart")
+    label: str = Field(description="The algorithm or uploaded model, and what sets the line apart")
     settings: dict[str, Any]
 
 
@@ -77,6 +80,7 @@ class About(BaseModel):
     sigma: float | None
     smoothing: str | None
     radius: float | None
+    origin: str
 
 
 class Table(About):

@@ -4,13 +4,26 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shiftproof.api.reports.tables.shapes import Entry, Line, Quoted, Summary, Table
+from shiftproof.store.results import UPLOADED
 
-LEGEND = (
-    "Columns are held-out domains. A figure is the mean over seeds, ± their sample standard "
-    "deviation if there are several; n is seeds × target images. Source is the unweighted mean of "
-    "the source domains' validation splits, which selection also used, and gap is source minus "
-    "target. An interval covers the sampling of images only."
-)
+# What may follow a ±, by the field of `Summary` that holds it.
+SPREADS = {
+    "std": "their sample standard deviation",
+    "sem": "its standard error",
+    "population_sem": "DomainBed's (population) standard error",
+}
+
+
+def legend(spread: str = "std") -> str:
+    return (
+        f"Columns are held-out domains. A figure is the mean over seeds, ± {SPREADS[spread]} if "
+        "there are several; n is seeds × target images. Source is the unweighted mean of the "
+        "source domains' validation splits, which selection also used, and gap is source minus "
+        "target. An interval covers the sampling of images only."
+    ) + " A published ± stays a standard deviation." * (spread != "std")
+
+
+LEGEND = legend()
 EMPTY = "No results match these filters."
 _ABSENT = "–"
 
@@ -24,31 +37,39 @@ class Sheet(NamedTuple):
     notes: list[str]
 
 
-def sheet(table: Table) -> Sheet:
-    header = ["algorithm", "figure", *table.held_out, "average"]
+def sheet(table: Table, spread: str = "std") -> Sheet:
+    header = [
+        "model" if table.origin == UPLOADED else "algorithm",
+        "figure",
+        *table.held_out,
+        "average",
+    ]
     width = len(header) - (len(table.held_out) == 1)  # the average of one column would repeat it
     groups = [
-        [["" if at else line.label, *row][:width] for at, row in enumerate(_rows(table, line))]
+        [
+            ["" if at else line.label, *row][:width]
+            for at, row in enumerate(_rows(table, line, spread))
+        ]
         for line in table.lines
     ]
     return Sheet(table.title, header[:width], groups, table.notes)
 
 
-def _rows(table: Table, line: Line) -> Iterator[list[str]]:
+def _rows(table: Table, line: Line, spread: str) -> Iterator[list[str]]:
     entries = [*map(line.cells.get, table.held_out), line.average]
     for side in ("target", "source", "gap"):
         figures: list[Summary | None] = [getattr(each, side, None) for each in entries]
         if not any(figures):
             continue
         marks = ["†" * bool(each and each.warnings and side != "gap") for each in entries]
-        texts = (_spread(table, each) for each in figures)
+        texts = (_spread(table, each, spread) for each in figures)
         yield [side, *(text + mark for text, mark in zip(texts, marks, strict=True))]
         if any(each and each.ci_low is not None for each in figures):
             yield ["95 % interval", *(_interval(table, each) for each in figures)]
     for study in line.published:
         quoted = [*map(study.cells.get, table.held_out), study.average]
         name = f"published {study.role}, {study.study}" + " (see note)" * bool(study.differences)
-        yield [name, *(_spread(table, each) for each in quoted)]
+        yield [name, *(_spread(table, each, "std") for each in quoted)]
     yield ["n", *map(_size, entries)]
 
 
@@ -56,11 +77,12 @@ def _number(table: Table, value: float) -> str:
     return f"{value:z.3f}" if table.metric == "acr" else f"{100 * value:z.1f}"
 
 
-def _spread(table: Table, figure: Summary | Quoted | None) -> str:
+def _spread(table: Table, figure: Summary | Quoted | None, spread: str) -> str:
     if figure is None:
         return _ABSENT
     centre = _number(table, figure.mean if isinstance(figure, Summary) else figure.value)
-    return centre if figure.std is None else f"{centre} ± {_number(table, figure.std)}"
+    width = getattr(figure, spread)
+    return centre if width is None else f"{centre} ± {_number(table, width)}"
 
 
 def _interval(table: Table, figure: Summary | None) -> str:
@@ -70,8 +92,7 @@ def _interval(table: Table, figure: Summary | None) -> str:
 
 
 def _size(entry: Entry | None) -> str:
-    if entry is not None and entry.target is not None:
-        return f"{len(entry.target.seeds)} × {entry.target.n:,}"
-    if entry is not None and entry.source is not None:
-        return f"{len(entry.source.seeds)} × {entry.source.n:,} source"
-    return _ABSENT
+    if entry is None or (figure := entry.target or entry.source) is None:
+        return _ABSENT
+    images = "?" if figure.n is None else f"{figure.n:,}"
+    return f"{len(figure.seeds)} × {images}" + " source" * (entry.target is None)

@@ -1,0 +1,1 @@
+"""DomainBed's records, from their text to an experiment with result rows."""
