@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftproof.api import problems
 from shiftproof.api.access import Access, Guard, Guarded, document
@@ -35,6 +36,7 @@ from shiftproof.api.routes import (
 from shiftproof.api.services import Services
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
+from shiftproof.store.datasets import known
 from shiftproof.store.settings import Settings
 
 _ROUTES = (
@@ -48,6 +50,18 @@ class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document(found := super().openapi())
         return found
+
+
+class _WithDatasets:
+    """Each request sees the datasets that are registered in this application's database."""
+
+    def __init__(self, app: ASGIApp, database: Database) -> None:
+        self._app = app
+        self._database = database
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with known(self._database):
+            await self._app(scope, receive, send)
 
 
 def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> FastAPI:
@@ -71,6 +85,7 @@ def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> Fas
         responses=problems.DOCUMENTED,
     )
     app.state.services = services
+    app.add_middleware(_WithDatasets, database)
     app.add_middleware(Guarded, guard)
     app.add_middleware(ForBrowsers)
     app.add_middleware(Observed, services.registry)

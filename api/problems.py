@@ -16,6 +16,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
 from shiftproof.store.artifacts import FULL, ArtifactsError
 from shiftproof.store.database import explain, is_full
+from shiftproof.store.datasets import ConflictError
 from shiftproof.store.experiments import NotFoundError
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,10 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(NotFoundError)
     def not_found(_: Request, error: NotFoundError) -> Response:
         return problem(404, str(error))
+
+    @app.exception_handler(ConflictError)
+    def conflict(_: Request, error: ConflictError) -> Response:
+        return problem(409, str(error))
 
     @app.exception_handler(HTTPException)
     def refused(_: Request, error: HTTPException) -> Response:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
 
+from anyio import CapacityLimiter
 from fastapi import Depends, Request
 from prometheus_client import CollectorRegistry
 
@@ -21,10 +22,12 @@ class Services:
     broker: Broker
     guard: Guard
     registry: CollectorRegistry = field(default_factory=CollectorRegistry)
+    # Uploaded datasets are read one at a time, which leaves threads and memory for other requests.
+    unpacking: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
 
     @cached_property
     def artifacts(self) -> Artifacts:
-        """On first use: only comparisons and figures read them."""
+        """On first use: few routes need them."""
         return Artifacts(self.settings.artifacts_url)
 
 

@@ -15,6 +15,7 @@ from rich.filesize import decimal
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.client import Client, ServiceError
+from shiftproof.core.catalogue import plugins
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store import tokens, workers
 from shiftproof.store.artifacts import Artifacts
@@ -50,7 +51,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
         return
     yield (database := _checked("database", _database, settings))
     checks = {"broker": _broker, "artifacts": _artifacts, "disk": _disk, "data": _data}
-    checks |= {"device": _device}
+    checks |= {"plug-ins": _plugins, "device": _device}
     if database.status != "failed" and not _unborn(settings):
         checks |= {"workers": _workers, "queue": _queue, "access": _access}
     for name, check in checks.items():
@@ -129,6 +130,14 @@ def _free_space(folder: Path) -> int:
 def _data(settings: Settings) -> Verdict:
     (holdings := Holdings(settings.data)).refresh()
     return "ok", f"This host has {', '.join(holdings.summaries)}; it looks in {settings.data}."
+
+
+def _plugins(settings: Settings) -> Verdict:
+    if problems := plugins.problems():
+        return "warning", " ".join(problems)
+    kinds = ("algorithm", "backbone", "dataset")
+    found = [f"{kind} {entry.name}" for kind in kinds for entry in plugins.plugged_in(kind)]
+    return "ok", f"Loaded: {', '.join(found) or 'none'}."
 
 
 def _device(settings: Settings) -> Verdict:

@@ -1,5 +1,7 @@
-"""`data`: see which datasets there are, get them, and check them."""
+"""`data`: see which datasets there are, get them or add your own, and check them."""
 
+import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +12,13 @@ from shiftproof.cli.verify import one_line, report, whereabouts
 from shiftproof.core.catalogue.comparison import compare
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.names import fold, match
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.settings import load_settings
 
-app = typer.Typer(no_args_is_help=True, help="List, fetch and verify datasets.")
+app = typer.Typer(no_args_is_help=True, help="List, fetch, add, verify and remove datasets.")
 
-Name = Annotated[str, typer.Argument(help=f"One of: {', '.join(DATASETS.names)}.")]
+Name = Annotated[str, typer.Argument(help=f"One of: {', '.join(DATASETS.built_in)}.")]
 
 
 @app.command("list")
@@ -58,8 +61,48 @@ def fetch(
 
 
 @app.command()
-def verify(name: Name) -> None:
-    """Compare this machine's copy with the published domains, classes and counts."""
+def add(
+    name: Annotated[str, typer.Argument(help="What specs will call it.")],
+    path: Annotated[
+        Path,
+        typer.Argument(
+            help="Folders laid out as domain/class/image, a CSV manifest with the columns path, "
+            "label and domain, or a zip or tar file of either."
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the dataset as JSON.")] = False,
+) -> None:
+    """Register your own images. The service keeps a copy of them."""
+    from shiftproof.cli.own_data import described, next_steps, register
+
+    dataset = register(load_settings(), name, path)
+    if as_json:
+        print(json.dumps(dataset, indent=1))
+    else:
+        _print([*described(dataset), "", *next_steps(dataset)])
+
+
+@app.command()
+def remove(name: Annotated[str, typer.Argument(help="A dataset that was added.")]) -> None:
+    """Delete the service's copy of a dataset. Its results and models stay."""
+    from shiftproof.cli.embedded import connect, own_database
+    from shiftproof.worker.holdings import drop_stale_copies
+
+    settings = load_settings()
+    with connect(settings) as client:
+        client.remove_dataset(name)
+    if settings.url is None:  # there may be no worker to do it
+        with own_database(settings, "data remove") as database:
+            drop_stale_copies(database, settings.cache)
+    say(f"Removed {name}. Its results and models are kept.")
+
+
+@app.command()
+def verify(name: Annotated[str, typer.Argument(help="A dataset in `data list`.")]) -> None:
+    """Compare this machine's copy with what was published, or a registered one's checksum."""
+    if fold(name) not in map(fold, DATASETS.names):
+        _verify_registered(name)
+        return
     entry = DATASETS[name]
     try:
         contents = survey(entry, load_settings().data)
@@ -70,3 +113,20 @@ def verify(name: Name) -> None:
         out.print(line, soft_wrap=True)
     if any(finding.differs for finding in findings):
         raise typer.Exit(1)
+
+
+def _verify_registered(name: str) -> None:
+    from shiftproof.cli.embedded import connect
+    from shiftproof.cli.own_data import described
+
+    with connect(load_settings()) as client:
+        names = [each["name"] for each in client.datasets()]
+        dataset = client.verify_dataset(match("dataset", name, names))
+    _print([*described(dataset), dataset["problem"] or "The stored copy is as it was added."])
+    if not dataset["available"]:
+        raise typer.Exit(1)
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        out.print(one_line(line), soft_wrap=True)

@@ -11,6 +11,7 @@ from shiftproof.client.errors import ServiceError
 
 Document = dict[str, Any]
 
+PATIENT = httpx.Timeout(60, read=None)
 _PAGE = 1000
 _DRAWING_SECONDS = 300
 _BINARY = {"Content-Type": "application/octet-stream"}
@@ -60,8 +61,8 @@ class Connection:
 
     def _upload(self, path: str, file: IO[bytes], params: Mapping[str, Any]) -> Document:
         """Streamed. The service may then take as long as it needs to read the file."""
-        options = {"headers": _BINARY, "timeout": httpx.Timeout(60, read=None)}
-        return self._call("POST", path, content=file, params=params, **options)
+        options = {"params": params, "headers": _BINARY, "timeout": PATIENT}
+        return self._call("POST", path, content=file, **options)
 
     def _call(self, method: str, path: str, **options: Any) -> Document:
         with self._answer(method, path, **options) as response:

@@ -1,8 +1,38 @@
 """Calls about datasets."""
 
-from shiftproof.client.connection import Connection, Document
+from os import PathLike
+from pathlib import Path
+from urllib.parse import quote
+
+from shiftproof.client.connection import PATIENT, Connection, Document
 
 
 class DatasetCalls(Connection):
     def datasets(self) -> list[Document]:
         return self._all("/datasets", {})
+
+    def dataset(self, name: str) -> Document:
+        return self._call("GET", _path(name))
+
+    def add_dataset(self, name: str, archive: str | PathLike[str]) -> Document:
+        """Register a zip or tar file of domain/class/image folders, or of a manifest and images."""
+        if Path(archive).is_dir():
+            raise ValueError(
+                f"{archive} is a folder. Pack it first, as with shutil.make_archive, or run "
+                "`shiftproof data add`, which does."
+            )
+        with Path(archive).open("rb") as file:
+            return self._upload("/datasets", file, {"name": name})
+
+    def verify_dataset(self, name: str) -> Document:
+        """A registered dataset, which is `available` if the service's copy has its checksum."""
+        return self._call("POST", f"{_path(name)}/verify", timeout=PATIENT)
+
+    def remove_dataset(self, name: str) -> None:
+        """Delete a registered dataset's images. Its results and models stay."""
+        with self._answer("DELETE", _path(name)):
+            pass
+
+
+def _path(name: str) -> str:
+    return f"/datasets/{quote(name, safe='')}"

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, exists, false, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, exists, func, insert, or_, select, update
 
 from shiftproof.store.database import Database
+from shiftproof.store.datasets import PRESENT, datasets
 from shiftproof.store.runs import Claim
 from shiftproof.store.tables import UNFINISHED, Status, attempts, now, runs
 
@@ -15,7 +16,7 @@ _CLAIM_LOCK = 0x434C_4149
 @dataclass(frozen=True)
 class Claimant:
     worker_id: str | None = None
-    # How many images it has of each dataset; None for all of any.
+    # How many images it has of each dataset on its disk; None for all of any.
     datasets: Mapping[str, int] | None = None
     # Another run is on its device.
     crowded: bool = False
@@ -89,7 +90,9 @@ def _suits(claimant: Claimant) -> ColumnElement[bool]:
         return queued
     held = claimant.datasets.items()
     return queued & or_(
-        false(), *((runs.c.dataset == name) & (runs.c.images <= size) for name, size in held)
+        # Any worker can fetch these from the artifact store.
+        runs.c.dataset.in_(select(datasets.c.name).where(PRESENT)),
+        *((runs.c.dataset == name) & (runs.c.images <= size) for name, size in held),
     )
 
 

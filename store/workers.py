@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, delete, select, update
 
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.names import storable
+from shiftproof.store import datasets
 from shiftproof.store.database import Database
 from shiftproof.store.tables import Status, attempts, runs, workers
 
@@ -74,7 +75,9 @@ def listed(database: Database) -> Sequence[Worker]:
 def served_datasets(database: Database) -> dict[str, int]:
     """Those that a worker could start on now, with the size of the largest copy."""
     fit = (workers.c.due >= database.clock) & workers.c.problem.is_(None)
-    return {name: each.size for name, each in _largest(database, fit).items()}
+    served = {name: each.size for name, each in _largest(database, fit).items()}
+    # Every worker has a bundled dataset, so some worker is running if any is served.
+    return served and served | datasets.sizes(database)
 
 
 def remote_datasets(database: Database, besides: Path) -> dict[str, Contents]:

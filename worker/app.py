@@ -20,7 +20,8 @@ from shiftproof.store.database import Database
 from shiftproof.store.schema import require_current
 from shiftproof.store.settings import Settings
 from shiftproof.worker.gpus import devices
-from shiftproof.worker.holdings import Holdings
+from shiftproof.worker.holdings import Holdings, drop_stale_copies
+from shiftproof.worker.inspector import keep_inspecting
 from shiftproof.worker.logs import configure_logging
 from shiftproof.worker.reconcile import Reconciler
 from shiftproof.worker.slots import Device, Host, Slot
@@ -59,6 +60,7 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
 
     serving = [_start(slot.serve) for slot in slots]
     reconciling = _start(Reconciler(host, Broker(settings.broker_url), slots, heartbeat_file).run)
+    _start(lambda: keep_inspecting(settings, host.database, host.stopping))
     _start(lambda: _keep_watch(host, slots))
     log.info("The worker is waiting for runs on %s", ", ".join(each.name for each in found))
     try:
@@ -116,6 +118,8 @@ def _keep_watch(host: Host, slots: Sequence[Slot]) -> None:
             return
         try:
             host.holdings.refresh()
+            with suppress(DBAPIError):  # the reconciler reports an outage
+                drop_stale_copies(host.database, host.settings.cache)
         except Exception:
             log.exception("Looking for datasets failed")
 

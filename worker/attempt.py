@@ -10,7 +10,7 @@ import torch
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.store import runs
+from shiftproof.store import datasets, runs
 from shiftproof.store.artifacts import FULL, ArtifactsError
 from shiftproof.store.database import explain, is_full
 from shiftproof.store.runs import LeaseLostError
@@ -28,7 +28,8 @@ def attempt(job: Job) -> bool:
     """Whether the process is fit for another run."""
     job.database.hold_reserve()
     try:
-        perform(job)
+        with datasets.known(job.database):
+            perform(job)
     except LeaseLostError:
         log.info("Stopped: the run was cancelled, or has gone to another worker")
     except Exception as error:

@@ -4,12 +4,15 @@ import logging
 import threading
 from math import inf
 from pathlib import Path
+from shutil import rmtree
 from time import monotonic
 from typing import Any
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.errors import InputError
+from shiftproof.store import datasets
+from shiftproof.store.availability import here
+from shiftproof.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +37,13 @@ class Holdings:
     def refresh(self, *, in_doubt: bool = False, at_once: bool = False) -> None:
         with self._lock:
             found = dict(self.summaries)
-            for entry in DATASETS:
+            for entry in DATASETS.installed.values():
                 start = monotonic()
                 trusted = _PRESENT_SECONDS if entry.name in found and not in_doubt else 0
                 if not at_once and start < self._rested.get(entry.name, -inf) + trusted:
                     continue
                 try:
-                    found[entry.name] = survey(entry, self._root).summary()
+                    found[entry.name] = here(entry, self._root).summary()
                 except InputError as error:
                     if found.pop(entry.name, None):
                         log.warning("No more runs on %s are taken: %s", entry.name, error)
@@ -48,3 +51,13 @@ class Holdings:
                     _ABSENT_SECONDS, _REST_PER_LOOK * (monotonic() - start)
                 )
             self.summaries = found
+
+
+def drop_stale_copies(database: Database, cache: Path) -> None:
+    """Of registered datasets that have been removed or replaced."""
+    # Listed first, so that a copy which arrives meanwhile is not judged by an older answer.
+    copies = [path for path in cache.glob("datasets/*/*") if path.is_dir()]
+    current = [cache / each.folder for each in datasets.entries(database)] if copies else []
+    for copy in copies:
+        if any(copy != each and copy.parent == each.parent for each in current):
+            rmtree(copy, ignore_errors=True)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import MAX_LIMIT, Paging
-from shiftproof.api.routes.catalogue import list_datasets
+from shiftproof.api.routes.datasets import list_datasets
 from shiftproof.api.services import Shared
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
@@ -27,9 +27,7 @@ _FIRST_SPEC: dict[str, Any] = {
     "evaluate": {"attacks": "pgd"},
 }
 _OFFERED = {
-    "algorithms": ALGORITHMS.names,
     "attacks": ATTACKS.names,
-    "backbones": BACKBONES.names,
     "distances": DISTANCES,
     "methods": METHODS,
     "norms": NORMS,
@@ -41,18 +39,20 @@ _OFFERED = {
 
 @router.get("/ui/new")
 def show_form(request: Request, services: Shared, like: str | None = None) -> Response:
-    spec = experiments.get(services.database, like, with_runs=False).spec if like else _FIRST_SPEC
+    spec = experiments.get(services.database, like, with_runs=False).spec if like else {}
+    if "imported" in spec:  # it was never a spec
+        spec = {}
     datasets = list_datasets(Paging(limit=MAX_LIMIT), services).items
-    about = {each.name: each.description for each in datasets}
     return page(
         request,
         "form.html",
-        spec=spec,
+        spec=spec or _FIRST_SPEC,
         usual=Spec.model_construct(dataset=[]),
         distances=Distances(),
-        copied=bool(like),
-        offered=_OFFERED,
+        copied=bool(spec),
+        offered=_OFFERED | {"algorithms": ALGORITHMS.names, "backbones": BACKBONES.names},
         domains={each.name: list(each.domains) for each in datasets},
         absent={each.name: "not on disk" for each in datasets if not each.available},
-        about=about | {each.name: each.description for each in ALGORITHMS},
+        about_datasets={each.name: each.description for each in datasets},
+        about={each.name: each.description for each in ALGORITHMS},
     )

@@ -1,4 +1,4 @@
-"""What a spec may name."""
+"""The algorithms that a spec may name."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal
@@ -7,25 +7,10 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue import hyperparameters
 from shiftproof.core.catalogue.algorithms import ALGORITHMS, AlgorithmEntry
-from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.layout import Contents
-from shiftproof.core.errors import InputError
-from shiftproof.store.availability import anywhere
 
 router = APIRouter(tags=["catalogue"])
-
-
-class Dataset(BaseModel):
-    name: str
-    description: str
-    domains: dict[str, int] = Field(description="Images on disk; the published numbers if none")
-    classes: list[str]
-    available: bool
-    problem: str | None = Field(description="Why it is not available, and how to get it")
-    warnings: list[str]
 
 
 class Distribution(BaseModel):
@@ -58,31 +43,9 @@ class Algorithm(BaseModel):
     hparams: list[Hyperparameter]
 
 
-@router.get("/datasets")
-def list_datasets(paging: Annotated[Paging, Query()], services: Shared) -> Page[Dataset]:
-    datasets = [_dataset(entry, services) for entry in DATASETS]
-    return Page[Dataset].cut_from(datasets, paging)
-
-
 @router.get("/algorithms")
 def list_algorithms(paging: Annotated[Paging, Query()]) -> Page[Algorithm]:
     return Page[Algorithm].cut_from([_algorithm(entry) for entry in ALGORITHMS], paging)
-
-
-def _dataset(entry: DatasetEntry, services: Services) -> Dataset:
-    try:
-        contents, problem = anywhere(services.database, entry, services.settings.data), None
-    except InputError as error:
-        contents, problem = Contents(entry.domains, entry.classes), str(error)
-    return Dataset(
-        name=entry.name,
-        description=entry.description,
-        domains=dict(contents.domains),
-        classes=list(contents.classes),
-        available=problem is None,
-        problem=problem,
-        warnings=list(contents.warnings),
-    )
 
 
 def _algorithm(entry: AlgorithmEntry) -> Algorithm:

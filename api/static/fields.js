@@ -47,7 +47,7 @@ export function store(field, spec) {
 }
 
 /** A leading minus counts, as it does for the API. */
-const folded = (name) => String(name).toLowerCase().replace(/(?!^-)[^a-z0-9]/g, "");
+const folded = (name) => String(name).normalize().toLowerCase().replace(/(?!^-)[\s_\-−+%°]/g, "");
 
 export const isAmong = (name, values) => listOf(values).some((each) => folded(each) === folded(name));
 

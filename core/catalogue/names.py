@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ _SEPARATORS = re.compile(r"[\s_\-−+%°]")
 def fold(name: str) -> str:
     """The form in which names are compared: no case or separators, but a leading minus counts."""
     sign = "-" if name.lstrip().startswith(("-", "−")) else ""
-    return sign + _SEPARATORS.sub("", name).casefold()
+    return sign + _SEPARATORS.sub("", unicodedata.normalize("NFC", name)).casefold()
 
 
 def quoted(value: object) -> str:
@@ -48,6 +49,8 @@ def match(kind: str, name: str, choices: Iterable[str] | Mapping[str, Sequence[s
     """The choice that `name` means. A mapping gives each choice's other names."""
     aliases = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, ())
     name = str(name)  # a library caller may pass anything
+    if name in aliases:
+        return name
     wanted = fold(name)
     for choice, others in aliases.items():
         if wanted in map(fold, (choice, *others)):

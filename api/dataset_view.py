@@ -1,0 +1,81 @@
+"""A dataset as the API shows it."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import RowMapping
+
+from shiftproof.core.catalogue.datasets import DatasetEntry
+from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.errors import InputError
+from shiftproof.store import datasets
+from shiftproof.store.availability import anywhere
+from shiftproof.store.database import Database
+
+
+class Skipped(BaseModel):
+    reason: str
+    count: int
+    examples: list[str]
+
+
+class Registration(BaseModel):
+    fingerprint: str = Field(description="Of its images and labels, whatever form they came in")
+    class_counts: dict[str, dict[str, int]] = Field(description="By domain, then by class")
+    shared: int = Field(description="Pictures that are in more than one domain")
+    skipped: list[Skipped]
+    notes: list[str] = Field(description="How its layout was read")
+
+
+class Defaults(BaseModel):
+    backbone: str
+    image_size: int
+    batch_size: int
+    steps: int | None = Field(description="Null for each algorithm's published number")
+
+
+class Dataset(BaseModel):
+    name: str
+    description: str
+    domains: dict[str, int] = Field(description="Images on disk; the published numbers if none")
+    classes: list[str]
+    available: bool
+    problem: str | None = Field(description="Why it is not available, and how to get it")
+    warnings: list[str]
+    defaults: Defaults
+    registered: Registration | None = Field(description="Set for a dataset that a user added")
+
+    @classmethod
+    def of(cls, entry: DatasetEntry, database: Database, root: Path) -> Self:
+        try:
+            if entry.registered:
+                return cls.of_row(datasets.present(database, entry.name))
+            return cls._of(entry, anywhere(database, entry, root))
+        except InputError as error:
+            return cls._of(entry, Contents(entry.domains, entry.classes), problem=str(error))
+
+    @classmethod
+    def of_row(cls, row: RowMapping) -> Self:
+        registered = Registration(fingerprint=row["fingerprint"], **row["findings"])
+        return cls._of(datasets.entry_of(row), datasets.contents_of(row), registered)
+
+    @classmethod
+    def _of(
+        cls,
+        entry: DatasetEntry,
+        contents: Contents,
+        registered: Registration | None = None,
+        problem: str | None = None,
+    ) -> Self:
+        return cls(
+            name=entry.name,
+            description=entry.description,
+            domains=dict(contents.domains),
+            classes=list(contents.classes),
+            available=problem is None,
+            problem=problem,
+            warnings=list(contents.warnings),
+            defaults=Defaults(**vars(entry)),
+            registered=registered,
+        )

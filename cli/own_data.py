@@ -1,0 +1,121 @@
+"""Register a dataset from this machine, and say what it holds."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.progress import Progress
+
+from shiftproof.api.dataset_view import Dataset
+from shiftproof.cli.embedded import connect, own_database
+from shiftproof.cli.terminal import err
+from shiftproof.client import Client, ServiceError
+from shiftproof.client.connection import Document
+from shiftproof.core.reading.archives import is_archive
+from shiftproof.core.reading.gathering import Skipped
+from shiftproof.core.reading.sources import gather
+from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.packs import pack
+from shiftproof.store.registration import Registrar, checked_name
+from shiftproof.store.scratch import scratch
+from shiftproof.store.settings import Settings
+
+_CLASSES_SHOWN, _DOMAINS_SHOWN = 40, 8
+
+
+def register(settings: Settings, name: str, path: Path) -> Document:
+    name, packed = checked_name(name), path.is_file() and is_archive(path)
+    with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
+        if settings.url is not None:
+            bar.add_task("Uploading", total=None)
+            with connect(settings) as client:
+                try:
+                    if packed:
+                        return client.add_dataset(name, path)
+                    return _upload_packed(client, settings, name, path)
+                except ServiceError as error:  # the service never learns the path
+                    message = str(error).replace("the upload", str(path), 1)
+                    raise ServiceError(message, error.status) from None
+        task = bar.add_task("Reading", total=None)
+        # Not through the API, which takes no path, and limits what it is sent.
+        with own_database(settings, "data add") as database:
+            row, _ = Registrar(settings, database, Artifacts(settings.artifacts_url)).add(
+                *(name, path, str(path)),
+                packed=packed,
+                progress=lambda done, total: bar.update(task, completed=done, total=total),
+            )
+        return Dataset.of_row(row).model_dump(mode="json")
+
+
+def _upload_packed(client: Client, settings: Settings, name: str, path: Path) -> Document:
+    """Only the images leave this machine, so only it knows what else was there."""
+    gathering = gather(path, str(path))
+    contents = gathering.contents()
+    with scratch(settings) as folder:
+        dataset = client.add_dataset(name, pack(contents, folder, with_warnings=False))
+    registered = dataset["registered"]
+    registered["notes"] = gathering.notes
+    registered["skipped"][:0] = map(asdict, gathering.skipped.values())
+    dataset["warnings"] += [each for each in contents.warnings if each not in dataset["warnings"]]
+    return dataset
+
+
+def described(dataset: Document) -> Iterator[str]:
+    """Its lines hold users' names as they are."""
+    domains, classes, registered = dataset["domains"], dataset["classes"], dataset["registered"]
+    yield (
+        f"{dataset['name']} has {sum(domains.values()):,} images: {len(classes):,} classes in "
+        f"{len(domains)} domains."
+    )
+    yield from registered["notes"]
+    yield ""
+    yield from _counts(domains, classes, registered["class_counts"])
+    yield ""
+    for each in registered["skipped"]:
+        yield f"Skipped {Skipped(**each)}"
+    if not registered["skipped"]:
+        yield "Nothing was skipped."
+    if not registered["shared"]:
+        yield "No image is in more than one domain."
+    yield from (f"Warning: {warning}" for warning in dataset["warnings"])
+
+
+def _counts(
+    domains: dict[str, int], classes: list[str], counts: dict[str, dict[str, int]]
+) -> Iterator[str]:
+    if len(domains) > _DOMAINS_SHOWN:  # too many for columns
+        rows = [[name, f"{size:,}"] for name, size in domains.items()]
+        more = ", …" * (len(classes) > _CLASSES_SHOWN)
+        yield f"Classes: {', '.join(classes[:_CLASSES_SHOWN])}{more}"
+    else:
+        rows = [["", *domains]]
+        for name in classes[:_CLASSES_SHOWN]:
+            rows.append([name, *(f"{counts[domain].get(name, 0):,}" for domain in domains)])
+        if len(classes) > _CLASSES_SHOWN:
+            rows.append([f"({len(classes) - _CLASSES_SHOWN:,} more)", *["…"] * len(domains)])
+        rows.append(["(all)", *(f"{size:,}" for size in domains.values())])
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        yield "  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])])
+
+
+def next_steps(dataset: Document) -> Iterator[str]:
+    first = {
+        "dataset": dataset["name"],
+        "train": {"hparams": {"lr": 0.001}},
+        "evaluate": {"attacks": ["pgd"], "max_examples": 200},
+    }
+    yield (
+        "Unless a spec says otherwise, it trains {backbone} on {image_size}-pixel images for "
+        "{steps} steps.".format_map(dataset["defaults"])
+    )
+    yield "That gives a first answer in minutes on a CPU, with each domain held out in turn:"
+    yield ""
+    yield f"  echo {shlex.quote(json.dumps(first, ensure_ascii=False))} | shiftproof run -"
+    yield ""
+    yield "A pretrained network is far more accurate. On a GPU, use the published settings:"
+    yield '"backbone": "resnet50", "train": {"image_size": 224, "batch_size": 32, "steps": 5000}'

@@ -1,0 +1,115 @@
+"""The datasets that users have registered. Their images are in the artifact store."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from sqlalchemy import JSON, Column, Connection, RowMapping, Select, Table, Text, select
+
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.names import fold
+from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.hashing import digest
+from shiftproof.store.database import Database
+from shiftproof.store.tables import Moment, metadata, now
+
+datasets = Table(
+    "datasets",
+    metadata,
+    # The name as it is compared, so that no two differ only in spelling.
+    Column("folded", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    # None of these is JSONB, which would reorder the domains.
+    Column("domains", JSON, nullable=False),
+    Column("classes", JSON, nullable=False),
+    # The rest of its `Inventory`, which most requests have no use for.
+    Column("findings", JSON, nullable=False),
+    # Null once it is removed. The row stays, since results may name it.
+    Column("artifact", Text),
+    Column("created_at", Moment, nullable=False, default=now),
+)
+PRESENT = datasets.c.artifact.is_not(None)
+
+# Nothing is published for a user's data. These need no download, and take minutes on a CPU.
+DEFAULTS: dict[str, Any] = {
+    "backbone": "small_cnn",
+    "image_size": 48,
+    "steps": 300,
+    "batch_size": 16,
+    "checkpoint_every": 100,
+}
+
+
+class ConflictError(ShiftproofError):
+    """The request is sound, but what is stored stands in its way."""
+
+
+class RemovedError(InputError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} has been removed. `shiftproof data add` with the same images brings it back."
+        )
+
+
+def known(database: Database) -> AbstractContextManager[None]:
+    """Within the block, `DATASETS` also has this database's, as they were at its first use."""
+    return DATASETS.including(lambda: entries(database))
+
+
+def entries(database: Database) -> list[DatasetEntry]:
+    """Those that were removed too, for the sake of their results."""
+    query = select(*datasets.c["name", "fingerprint", "domains", "classes", "artifact"])
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(datasets.c.created_at)).mappings().all()
+    return list(map(entry_of, rows))
+
+
+def entry_of(row: RowMapping) -> DatasetEntry:
+    copy = _identity(row) if row["artifact"] else "removed"
+    return DatasetEntry(
+        name=row["name"],
+        description=f"Your own: {len(row['classes']):,} classes in {len(row['domains'])} domains",
+        domains=row["domains"],
+        classes=tuple(row["classes"]),
+        survey="shiftproof.store.packs:survey",
+        implementation="shiftproof.core.datasets.own:OwnDataset",
+        # Under a worker's cache. Its last part is each domain's outline.
+        folder=f"datasets/{digest(fold(row['name']))}/{copy}",
+        registered=True,
+        removed=row["artifact"] is None,
+        **DEFAULTS,
+    )
+
+
+def contents_of(row: RowMapping) -> Contents:
+    outlines = dict.fromkeys(row["domains"], _identity(row))
+    return Contents.from_summary({**row["findings"], **row, "outlines": outlines})
+
+
+def _identity(row: RowMapping) -> str:
+    """The same whichever form the images came in, so that adding them again disturbs no run."""
+    return digest([row["fingerprint"], list(row["domains"]), row["classes"]])
+
+
+def find(connection: Connection, name: str) -> RowMapping | None:
+    query = select(datasets).where(datasets.c.folded == fold(name))
+    return connection.execute(query).mappings().first()
+
+
+def present(database: Database, name: str) -> RowMapping:
+    with database.read() as connection:
+        row = find(connection, name)
+    if row is None or row["artifact"] is None:
+        raise RemovedError(name)
+    return row
+
+
+def sizes(database: Database) -> dict[str, int]:
+    with database.read() as connection:
+        rows = connection.execute(select(datasets.c.name, datasets.c.domains).where(PRESENT))
+        return {name: sum(domains.values()) for name, domains in rows}
+
+
+def needed_artifacts() -> Select[str]:
+    return select(datasets.c.artifact).where(PRESENT)
