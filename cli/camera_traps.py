@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shiftproof.cli.archives import Member, members_of, unpack
+from shiftproof.cli.archives import members_of, unpack
 from shiftproof.cli.terminal import say
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.names import fold, quoted
 from shiftproof.core.errors import InputError
+from shiftproof.core.reading.archives import Member
 
 _PARTS = ("train", "cis_val", "cis_test", "trans_val", "trans_test")
 _ANNOTATIONS = [f"{part}_annotations.json" for part in _PARTS]

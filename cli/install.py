@@ -8,13 +8,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from shiftproof.cli.answers import DownloadError
-from shiftproof.cli.archives import DamagedArchiveError
 from shiftproof.cli.assemble import assemble, cause, locate
 from shiftproof.cli.download import download
 from shiftproof.cli.terminal import say
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, survey
 from shiftproof.core.errors import InputError
+from shiftproof.core.reading.archives import DamagedArchiveError
 
 
 def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Contents:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents
 
+_NAMED = 20
+
 
 class Finding(NamedTuple):
     subject: str
@@ -55,8 +57,7 @@ def class_warnings(
     if set(classes) != set(entry.classes):
         yield f"other_classes: the classes are {', '.join(classes)}, not as published"
     for domain, held in counts.items():
-        if lacking := [name for name in classes if not held[name]]:
-            yield f"missing_class: {domain} has no images of {', '.join(lacking)}"
+        yield from missing_classes(classes, {domain: held})
         moved = [
             f"{each.subject} has {each.found:,} of {each.published:,}"
             for each in _by_class(entry, domain, held)
@@ -64,6 +65,13 @@ def class_warnings(
         ]
         if moved and held.total() == entry.domains[domain]:  # else `other_counts` says it
             yield f"other_class_counts: not the published number of images: {'; '.join(moved)}"
+
+
+def missing_classes(classes: Sequence[str], counts: Mapping[str, Counter[str]]) -> Iterator[str]:
+    for domain, held in counts.items():
+        if lacking := [name for name in classes if not held[name]]:
+            more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
+            yield f"missing_class: {domain} has no images of {', '.join(lacking[:_NAMED])}{more}"
 
 
 def _by_class(entry: DatasetEntry, domain: str, held: Counter[str]) -> Iterator[Finding]:

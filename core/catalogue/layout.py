@@ -1,5 +1,6 @@
 """Find a dataset under the data root and list what it holds, without decoding an image."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from shiftproof.core.catalogue.datasets import DatasetEntry
+from shiftproof.core.catalogue.dataset_entry import DatasetEntry
+from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.names import storable
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
@@ -32,14 +34,14 @@ class Contents:
     domains: Mapping[str, int]
     classes: tuple[str, ...]
     location: Path | None = None
-    # For a folder dataset, each domain's files with their labels, in their fixed order.
-    files: Mapping[str, list[tuple[Path, int]]] = field(default_factory=dict)
+    # For a folder dataset, each domain's files with their labels.
+    files: Mapping[str, Listing] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     # The few files that hold or list every domain's examples, where there are such.
     shared_files: tuple[Path, ...] = ()
     # Each domain's number of images in each class, unless it depends on the seed.
     class_counts: Mapping[str, Counter[str]] = field(default_factory=dict)
-    # Each domain's `outline`, where the files are on another host.
+    # Each domain's `outline`, where the survey gives it or the files are on another host.
     outlines: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -70,8 +72,8 @@ class Contents:
         """A cheap stand-in for a domain's fingerprint, alike on every host: names and sizes."""
         if self.outlines:
             return self.outlines[domain]
-        paths = self.shared_files or [path for path, _ in self.files.get(domain, ())]
-        return digest(sorted((path.parent.name, path.name, _size(path)) for path in paths))
+        paths = self.shared_files or (Path(path) for path, _ in self.files.get(domain, ()))
+        return digest(sorted((path.parent.name, path.name, size_of(path)) for path in paths))
 
     def holding_out(self, target: str) -> "Contents":
         """With the sources' classes alone, so that the target cannot shape the network.
@@ -91,20 +93,18 @@ class Contents:
         unseen = [name for name in self.classes if name not in taught]
         if not unseen:
             return self
-        relabelled = [(taught + unseen).index(name) for name in self.classes]
-        files = {
-            name: [(path, relabelled[label]) for path, label in listed]
-            for name, listed in self.files.items()
-        }
+        position = {name: label for label, name in enumerate(taught + unseen)}
+        labels = [position[name] for name in self.classes]
+        files = {name: listed.relabelled(labels) for name, listed in self.files.items()}
         warning = (
             f"unseen_class: no source has {', '.join(unseen)}, so those images count as errors"
         )
         return replace(self, classes=tuple(taught), files=files, warnings=(*self.warnings, warning))
 
 
-def _size(path: Path) -> int:
+def size_of(path: str | Path) -> int:
     try:
-        return path.stat().st_size
+        return os.stat(path).st_size  # noqa: PTH116 (making a Path costs more than the call)
     except OSError:  # a dangling link
         return 0
 

@@ -1,6 +1,7 @@
 """What every dataset offers, and DomainBed's split of a domain."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -100,18 +101,23 @@ class Dataset(ABC):
 
     def warnings(self) -> list[str]:
         """What a reader of the figures should know about the data."""
-        domains = [self.domain(name) for name in self.entry.domains]
-        differing = [
-            f"{domain.name} has {len(domain.labels):,} of {self.entry.domains[domain.name]:,}"
-            for domain in domains
-            if len(domain.labels) != self.entry.domains[domain.name]
-        ]
-        counts = f"other_counts: not the published number of images: {'; '.join(differing)}"
         return [
-            *([counts] if differing else []),
+            *self._departures(),
             *self.contents.warnings,
-            *(warning for domain in domains for warning in domain.warnings),
+            *(warning for name in self.entry.domains for warning in self.domain(name).warnings),
         ]
+
+    def _departures(self) -> Iterator[str]:
+        """How the data differs from its entry."""
+        if sizes := self._other_sizes():
+            yield f"other_counts: not the published number of images: {sizes}"
+
+    def _other_sizes(self) -> str:
+        return "; ".join(
+            f"{name} has {found:,} of {expected:,}"
+            for name, expected in self.entry.domains.items()
+            if (found := len(self.domain(name).labels)) != expected
+        )
 
 
 def open_dataset(

@@ -1,8 +1,8 @@
 """Camelyon17: a hospital's examples are its rows of metadata.csv, in their order."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
+from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.surveys.camelyon import patches
 from shiftproof.core.datasets.folders import FolderDataset
 
@@ -11,13 +11,13 @@ class Camelyon(FolderDataset):
     resize_before_crop = True
 
     @cached_property
-    def _listed(self) -> dict[str, list[tuple[str, int]]]:
+    def _listed(self) -> dict[str, Listing]:
         (metadata,) = self.contents.shared_files
         location = str(metadata.parent)
-        listed: dict[str, list[tuple[str, int]]] = {name: [] for name in self.entry.domains}
+        listed = {name: Listing() for name in self.entry.domains}
         for hospital, folder, name, label in patches(metadata):
-            listed[hospital].append((f"{location}/{folder}/{name}", label))
+            listed[hospital].add(f"{location}/{folder}/{name}", label)
         return listed
 
-    def _files(self, name: str) -> Sequence[tuple[str, int]]:
+    def _files(self, name: str) -> Listing:
         return self._listed[name]

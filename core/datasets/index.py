@@ -1,47 +1,90 @@
 """Try every image file once, before training, and remember the verdict until the file changes."""
 
 import errno
-import json
+import hashlib
 import logging
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from shiftproof.core.datasets.images import decode
-from shiftproof.core.hashing import digest_bytes
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import DecompressionBombError
+
+from shiftproof.core.catalogue.listing import Listing
+from shiftproof.core.datasets.images import read_picture
+from shiftproof.core.hashing import digest
 
 log = logging.getLogger(__name__)
 
 _FILES_PER_REPORT = 2000
+# A row for each file: hashes of its stamp, of its bytes and of its pixels, and its state.
+_ROW = np.dtype([("stamp", "u8"), ("content", "V16"), ("picture", "u8"), ("state", "u1")])
+Verdicts = NDArray[np.void]
+
+
+class State(IntEnum):
+    """Stored by number. Those before `UNREADABLE` are used."""
+
+    WHOLE = 0
+    TRUNCATED = 1
+    MULTI_FRAME = 2
+    DIM = 3
+    UNREADABLE = 4
+    OVERSIZED = 5
 
 
 class Verdict(NamedTuple):
-    state: Literal["whole", "truncated", "unreadable"]
-    content_hash: str
+    state: State
+    content: bytes = bytes(16)
+    picture: int = 0
+    # What it took to find out, in bytes read and pixels decoded.
+    size: int = 0
+    pixels: int = 0
 
 
-def examine_files(paths: Sequence[str], record: Path) -> list[Verdict]:
-    """`record` is the file that remembers this list's verdicts."""
-    try:
-        known = {key: Verdict(*kept) for key, kept in json.loads(record.read_text()).items()}
-    except (OSError, ValueError):
-        known = {}
-    stamps, verdicts = [], {}
-    for path in paths:
-        stamps.append(key := stamp(path))
-        verdicts[key] = known.get(key) or _examine(Path(path))
-        if len(stamps) % _FILES_PER_REPORT == 0:  # this also tells a worker that it is not hung
-            log.info("Checked %d of %d images", len(stamps), len(paths))
-    if verdicts != known:
+def record_of(cache: Path, location: Path | None, domain: str) -> Path:
+    return cache / "index" / f"{digest([str(location), domain])}.npy"
+
+
+def examine_files(
+    files: Listing, record: Path | None, watch: Callable[[str, Verdict], None] | None = None
+) -> Verdicts:
+    """`record` is the file that remembers this list's verdicts. `watch` is shown each."""
+    known = _remembered(record)
+    stamps = np.ascontiguousarray(known["stamp"])
+    verdicts, learnt = np.zeros(len(files), _ROW), False
+    for at, (path, _) in enumerate(files):
+        key = np.uint64(_short_hash(os.fsencode(stamp(path))))
+        place = stamps.searchsorted(key)
+        if place < len(stamps) and stamps[place] == key:
+            _, content, picture, state = known[place].item()
+            verdict = Verdict(State(state), content, picture)
+        else:
+            verdict, learnt = _examine(Path(path)), True
+        verdicts[at] = (key, verdict.content, verdict.picture, verdict.state)
+        if watch:
+            watch(path, verdict)
+        if (at + 1) % _FILES_PER_REPORT == 0:  # this also tells a worker that it is not hung
+            log.info("Checked %d of %d images", at + 1, len(files))
+    if record and learnt:
         with suppress(OSError):  # without the record, the next run only takes longer
             record.parent.mkdir(parents=True, exist_ok=True)
-            draft = record.with_suffix(f".{secrets.token_hex(4)}")
-            draft.write_text(json.dumps(verdicts))
+            draft = record.with_suffix(f".{secrets.token_hex(4)}.npy")
+            np.save(draft, verdicts[verdicts["stamp"].argsort()])
             draft.replace(record)
-    return [verdicts[key] for key in stamps]
+    return verdicts
+
+
+def _remembered(record: Path | None) -> Verdicts:
+    with suppress(OSError, ValueError, EOFError):
+        if record and (known := np.load(record)).dtype == _ROW:
+            return np.asarray(known)
+    return np.zeros(0, _ROW)
 
 
 def stamp(path: str) -> str:
@@ -54,20 +97,37 @@ def stamp(path: str) -> str:
     return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def _short_hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
 def _examine(path: Path) -> Verdict:
+    if not path.is_file():  # opening a pipe would wait for ever
+        return Verdict(State.UNREADABLE)
     for allow_truncated in (False, True):
         try:
-            decode(path, allow_truncated=allow_truncated)
+            image, has_frames, is_dim = read_picture(path, allow_truncated=allow_truncated)
+        except DecompressionBombError:
+            return Verdict(State.OVERSIZED)
         except Exception as error:  # Pillow's decoders raise many kinds
             if _is_the_machines_fault(error):
                 raise  # the file may be sound, and leaving it out would change the split
             continue
-        return Verdict("truncated" if allow_truncated else "whole", digest_bytes(path.read_bytes()))
-    return Verdict("unreadable", "")
+        faults = {
+            State.TRUNCATED: allow_truncated,
+            State.MULTI_FRAME: has_frames,
+            State.DIM: is_dim,
+        }
+        state = next((state for state, holds in faults.items() if holds), State.WHOLE)
+        with path.open("rb") as file:
+            content, size = hashlib.file_digest(file, "sha256").digest()[:16], file.tell()
+        picture = _short_hash(image.tobytes()) ^ image.width
+        return Verdict(state, content, picture, size, image.width * image.height)
+    return Verdict(State.UNREADABLE)
 
 
 def _is_the_machines_fault(error: Exception) -> bool:
     if isinstance(error, OSError):
-        # A dangling link, a folder with an image's name, or a seek that a bad header asked for.
-        return error.errno not in (None, errno.ENOENT, errno.EISDIR, errno.EINVAL)
+        # A file that has just gone, or a seek that a bad header asked for.
+        return error.errno not in (None, errno.ENOENT, errno.EINVAL)
     return isinstance(error, MemoryError)

@@ -68,7 +68,7 @@ def test_a_missing_patch_is_named_and_left_out(folder):
 def test_each_hospital_keeps_its_own_index(folder, monkeypatch):
     opened(folder).fingerprint()
     decoded = []
-    monkeypatch.setattr(index, "decode", lambda path, **_: decoded.append(path))
+    monkeypatch.setattr(index, "read_picture", lambda path, **_: decoded.append(path))
     opened(folder).fingerprint()
     assert decoded == []
 

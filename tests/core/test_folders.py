@@ -11,7 +11,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.datasets import index
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.images import decode
+from shiftproof.core.datasets.images import decode, read_picture
 from shiftproof.core.errors import InputError
 from support.samples import write_folders
 
@@ -121,7 +121,7 @@ def test_a_failing_disk_does_not_drop_a_file(vlcs, reopen, monkeypatch):
     def fail(path, **_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(index, "decode", fail)
+    monkeypatch.setattr(index, "read_picture", fail)
     with pytest.raises(OSError, match="Input/output"):
         reopen().domain("SUN09")
 
@@ -134,7 +134,9 @@ def test_only_changed_files_are_decoded_again(vlcs, reopen, monkeypatch):
     path.write_bytes(content)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     decoded = []
-    monkeypatch.setattr(index, "decode", lambda path, **_: decoded.append(path))
+    monkeypatch.setattr(
+        index, "read_picture", lambda path, **how: decoded.append(path) or read_picture(path, **how)
+    )
     assert reopen().fingerprint() != before
     assert decoded == [path]
 

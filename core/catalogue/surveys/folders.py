@@ -7,6 +7,7 @@ from pathlib import Path
 from shiftproof.core.catalogue.comparison import class_warnings
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, UnavailableError
+from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.names import fold, storable
 from shiftproof.core.catalogue.surveys.places import places, subfolders, visible
 
@@ -32,9 +33,10 @@ def survey(entry: DatasetEntry, root: Path) -> Contents:
     classes = tuple(published.get(key, spellings[key]) for key in keys)
     labels = {key: label for label, key in enumerate(keys)}
     files = {
-        domain: sorted(
-            ((path, labels[fold(name)]) for name, images in held.items() for path in images),
-            key=itemgetter(1),
+        domain: Listing(
+            (str(path), label)
+            for name, label in sorted(((n, labels[fold(n)]) for n in held), key=itemgetter(1))
+            for path in held[name]
         )
         for domain, held in found.items()
     }
@@ -44,7 +46,8 @@ def survey(entry: DatasetEntry, root: Path) -> Contents:
         )
 
     counts = {
-        domain: Counter(classes[label] for _, label in listed) for domain, listed in files.items()
+        domain: Counter(classes[label] for label in listed.labels)
+        for domain, listed in files.items()
     }
     warnings = list(class_warnings(entry, classes, counts))
     if strays := [path.name for path in subfolders(location) if path not in domains.values()]:

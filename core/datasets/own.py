@@ -1,0 +1,22 @@
+"""A dataset that a user has registered."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from shiftproof.core.datasets.copies import repeated_images
+from shiftproof.core.datasets.folders import FolderDataset
+
+
+class OwnDataset(FolderDataset):
+    @property
+    def _own_folder(self) -> Path | None:
+        return self.contents.location
+
+    def _departures(self) -> Iterator[str]:
+        if sizes := self._other_sizes():
+            yield f"changed_data: not the number of images that was registered: {sizes}"
+        if added := [name for name in self.contents.classes if name not in self.entry.classes]:
+            yield f"changed_data: classes that were not registered: {', '.join(added[:10])}"
+
+    def warnings(self) -> list[str]:
+        return [*super().warnings(), *repeated_images(self._all_examples())]

@@ -1,0 +1,1 @@
+"""Read users' own data: folders, manifests and archives. Nothing here needs torch."""

@@ -1,0 +1,139 @@
+"""What a user's dataset holds, once every image has been tried."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from shiftproof.core.catalogue.comparison import missing_classes
+from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.names import storable
+from shiftproof.core.datasets.copies import repeated_images, shared_images
+from shiftproof.core.datasets.examples import Examples, fingerprint_of
+from shiftproof.core.datasets.images import MAX_PIXELS
+from shiftproof.core.datasets.index import State, Verdict, examine_files, record_of
+from shiftproof.core.errors import InputError
+from shiftproof.core.reading.gathering import Gathering, Skipped
+from shiftproof.core.reading.sources import gather
+
+SURVEY = "shiftproof.core.reading.sources:survey"
+IMPLEMENTATION = "shiftproof.core.datasets.own:OwnDataset"
+
+# An upload may decode to this many pixels, and so many more for each byte of its images.
+# Line drawings have about a hundred to the byte, and photographs under ten.
+FREE_PIXELS, PIXELS_PER_BYTE = 500_000_000, 1000
+
+
+@dataclass(frozen=True)
+class Inventory:
+    # Usable images. The order fixes the splits.
+    domains: dict[str, int]
+    classes: tuple[str, ...]
+    class_counts: dict[str, dict[str, int]]
+    skipped: list[Skipped]
+    # How the layout was read.
+    notes: list[str]
+    warnings: list[str]
+    # The number of pictures that are in more than one domain.
+    shared: int
+    fingerprint: str
+    outlines: dict[str, str]
+
+    def summary(self) -> dict[str, Any]:
+        return Contents(
+            self.domains,
+            self.classes,
+            warnings=tuple(self.warnings),
+            class_counts={name: Counter(each) for name, each in self.class_counts.items()},
+            outlines=self.outlines,
+        ).summary()
+
+
+def take_inventory(
+    path: Path,
+    *,
+    cache: Path | None,
+    confined: bool = False,
+    name: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Inventory:
+    """Of a folder or a manifest, which messages call `name`. An upload is `confined`."""
+    name = name or str(path)
+    try:
+        gathering = gather(path, name, confined=confined)
+        contents = gathering.contents()
+        domains = _examined(gathering, contents, cache, confined, progress)
+    except OSError as error:
+        file = str(error.filename or name).replace(str(path.resolve()), name)
+        raise InputError(
+            storable(f"{file} cannot be read: {error.strerror}. Check it and its permissions.")
+        ) from error
+    counts = {
+        domain.name: Counter(contents.classes[label] for label in domain.labels)
+        for domain in domains
+    }
+    for domain in domains:
+        for file in domain.files_that_are(State.UNREADABLE):
+            gathering.skip("empty, damaged or not an image", file)
+    try:
+        gathering.check_counts(counts)
+    except InputError as error:
+        skipped = "".join(f" Skipped {each}." for each in gathering.skipped.values())
+        raise InputError(f"{error}{skipped}") from None
+    shared, leaks = shared_images(domains)
+    warnings = [
+        *leaks,
+        *(each for each in contents.warnings if not each.startswith("missing_class")),
+        *missing_classes(contents.classes, counts),
+        *(warning for domain in domains for warning in domain.warnings),
+        *repeated_images(domains),
+    ]
+    return Inventory(
+        {domain: held.total() for domain, held in counts.items()},
+        contents.classes,
+        {domain: dict(held) for domain, held in counts.items()},
+        list(gathering.skipped.values()),
+        gathering.notes,
+        warnings,
+        shared,
+        fingerprint_of(domains),
+        dict(contents.outlines),
+    )
+
+
+def _examined(
+    gathering: Gathering,
+    contents: Contents,
+    cache: Path | None,
+    confined: bool,
+    progress: Callable[[int, int], None] | None,
+) -> list[Examples]:
+    done, total, allowance = count(1), contents.size, FREE_PIXELS
+
+    def watch(path: str, verdict: Verdict) -> None:
+        nonlocal allowance
+        if verdict.state == State.OVERSIZED:
+            raise gathering.refusal(
+                f"holds {path.removeprefix(f'{gathering.folder}/')!r}, which has over "
+                f"{MAX_PIXELS:,} pixels, the limit for an image. Shrink it, or remove it."
+            )
+        allowance += PIXELS_PER_BYTE * verdict.size - verdict.pixels
+        if confined and allowance < 0:
+            raise gathering.refusal(
+                f"holds images that decode to over {PIXELS_PER_BYTE:,} pixels for each byte, "
+                f"the limit for an upload, such as {Path(path).name!r}. Shrink them."
+            )
+        if progress:
+            progress(next(done), total)
+
+    return [
+        Examples(
+            name,
+            files,
+            examine_files(files, cache and record_of(cache, gathering.folder, name), watch),
+            own_folder=gathering.folder,
+        )
+        for name, files in contents.files.items()
+    ]

@@ -1,0 +1,102 @@
+"""How much an archive may unpack to."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO
+
+from shiftproof.core.errors import InputError
+
+_MEGABYTE = 10**6
+# Any archive may unpack to this much, since a few blank scans compress without bound.
+_SMALL = 100 * _MEGABYTE
+# No reading of a file's content asks for more. A zip's list of names comes on top.
+_LARGEST_READ = _MEGABYTE
+_BYTES_PER_NAME, _TAR_BYTES_PER_MEMBER = 256, 4096
+
+
+class TooLargeError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Limits:
+    size: int = 50 * 10**9
+    members: int = 1_000_000
+    # Unpacked bytes for each packed one. Images hardly compress.
+    ratio: int = 100
+
+
+LIMITS = Limits()
+
+
+class Budget:
+    """What one archive has used of its limits."""
+
+    def __init__(self, limits: Limits, name: str, packed: int) -> None:
+        self._limits, self._name = limits, name
+        self._allowed = min(limits.size, max(_SMALL, limits.ratio * packed))
+        self._members = self._size = 0
+
+    def spend(self, size: int) -> None:
+        self._members += 1
+        self._size += size
+        if self._members > self._limits.members:
+            raise self._too_many()
+        if self._size > self._allowed:
+            raise self._too_large()
+
+    def zip_reader(self, file: IO[bytes]) -> IO[bytes]:
+        """`zipfile` reads the whole list of names before it can be asked how many there are."""
+        largest = _LARGEST_READ + _BYTES_PER_NAME * self._limits.members
+
+        def check(size: int) -> None:
+            if size > largest:
+                raise self._too_many()
+
+        return _Checked(file, check)
+
+    def tar_reader(self, file: IO[bytes]) -> IO[bytes]:
+        """`tarfile` reads headers of any length, and they are no member's size."""
+
+        def check(size: int) -> None:
+            headers = _LARGEST_READ + _TAR_BYTES_PER_MEMBER * self._members
+            if size > _LARGEST_READ or file.tell() > self._size + headers:
+                raise TooLargeError(
+                    f"{self._name} unpacks to over {_LARGEST_READ:,} bytes that are in no file. "
+                    "Pack the images again."
+                )
+
+        return _Checked(file, check)
+
+    def _too_many(self) -> TooLargeError:
+        return TooLargeError(
+            f"{self._name} holds over {self._limits.members:,} files and folders, the limit. "
+            "Pack fewer, or unpack it and give the folder."
+        )
+
+    def _too_large(self) -> TooLargeError:
+        ratio = f" for its size, at {self._limits.ratio} to 1"
+        return TooLargeError(
+            f"{self._name} unpacks to over {self._allowed / _MEGABYTE:,g} MB, the limit"
+            f"{ratio * (self._allowed < self._limits.size)}. Pack less, or unpack it and give "
+            "the folder."
+        )
+
+
+class _Checked(io.BytesIO):
+    """Another file, whose reads are checked before they are made."""
+
+    def __init__(self, file: IO[bytes], check: Callable[[int], None]) -> None:
+        self._file, self._check = file, check
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        size = -1 if size is None else size
+        self._check(size)
+        return self._file.read(size)
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
