@@ -28,7 +28,8 @@ class Cell(BaseModel):
     """One cell of the grid. With a `sigma` it is certified, and otherwise attacked."""
 
     dataset: str
-    algorithm: str
+    algorithm: str = Field(description="Empty for an uploaded model")
+    model: str | None = Field(None, description="An uploaded model's name")
     backbone: str
     held_out: str
     seed: int
@@ -206,8 +207,11 @@ def _cell(run: RunSettings) -> Fields:
     model, measure = vars(run.model), vars(run.measure)
     sample = {"max_examples": run.max_examples}
     certified, distance = "sigma" in measure, "targets" in measure
-    return _pick(model, "dataset algorithm backbone seed sigma smoothing") | {
-        "held_out": model["held_out"] if run.trains else "",
+    return _pick(model, "dataset algorithm backbone seed") | {
+        "model": run.given and run.given.name,
+        "held_out": model["held_out"] if run.trains or run.given else "",
+        "sigma": measure.get("sigma"),
+        "smoothing": measure.get("smoothing"),
         "epsilon": measure.get("epsilon", model["epsilon"]),
         "train": _pick(model, "steps batch_size image_size weights checkpoint_every hparams"),
         "search": {

@@ -17,7 +17,7 @@ def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the files.")] = False,
     models: Annotated[
         bool,
-        typer.Option("--models", help="Also models that no experiment uses; they are not reused."),
+        typer.Option("--models", help="Also trained models that no experiment uses."),
     ] = False,
     older_than: Annotated[
         float, typer.Option(metavar="HOURS", help="Spare younger files. Use 0 only when idle.")

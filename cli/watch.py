@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from shiftproof.cli.tables import radius_text
-from shiftproof.cli.terminal import err, say
+from shiftproof.cli.terminal import err, printable, say
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.http import Document
 from shiftproof.client.waiting import time_left
@@ -20,7 +20,8 @@ _UNFINISHED = ("queued", "running")
 def label(run: Document) -> str:
     if asked := run.get("distances"):
         return f"{run['dataset']}, distance {asked['metric']}"
-    parts = [run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
+    uploaded = run.get("model") or run.get("details", {}).get("model")
+    parts = [uploaded or run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
     if run["epsilon"] is not None:
         parts.append(f"ε {radius_text(run['epsilon'])}")
     if run["sigma"] is not None:
@@ -94,7 +95,7 @@ class _Display(Progress):
         for run_id, run in running.items():
             if run_id not in self._bars:
                 self._bars[run_id] = self.add_task("", total=1, left="")
-            description = f"{label(run)}: {run['stage']}"
+            description = printable(f"{label(run)}: {run['stage']}")
             self.update(
                 self._bars[run_id],
                 description=description,

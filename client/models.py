@@ -1,7 +1,60 @@
 """Calls about models."""
 
-from shiftproof.client.connection import Connection
+import math
+import time
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+from shiftproof.client.connection import Connection, Document
+from shiftproof.client.errors import ServiceError
+
+_POLL_SECONDS = 0.5
 
 
 class ModelCalls(Connection):
-    pass
+    def models(self) -> list[Document]:
+        """Those that were trained here and those that were uploaded, oldest first."""
+        return self._all("/models", {})
+
+    def model(self, model: str) -> Document:
+        """By its id, or by an upload's name."""
+        return self._call("GET", _path(model))
+
+    def add_model(
+        self, path: str | PathLike[str], *, wait: bool = True, **description: Any
+    ) -> Document:
+        """Upload weights with the parameters of `POST /models`. Its name defaults to the file's.
+
+        With `wait`, it returns once a worker has checked them, as `wait_for_model` does.
+        """
+        given = {name: value for name, value in description.items() if value is not None}
+        with Path(path).open("rb") as file:
+            added = self._upload("/models", file, {"name": Path(path).stem} | given)
+        return self.wait_for_model(added["id"]) if wait else added
+
+    def wait_for_model(self, model_id: str, *, timeout: float = math.inf) -> Document:
+        """Raises `ServiceError` with the cause if it is refused, or else `TimeoutError`."""
+        deadline = time.monotonic() + timeout
+        while (found := self.model(model_id))["status"] == "checking":
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"No worker checked model {model_id} in {timeout:g} seconds.")
+            time.sleep(_POLL_SECONDS)
+        if found["status"] == "refused":
+            raise ServiceError(found["error"], 422)
+        return found
+
+    def download_model(self, model: str, file: IO[bytes]) -> None:
+        """Write it as safetensors, which `shiftproof.core.load_model` reads."""
+        with self._answer("GET", f"{_path(model)}/weights") as response:
+            file.writelines(response.iter_bytes())
+
+    def remove_model(self, model: str) -> None:
+        """With its evaluations. It is refused while an experiment uses the model."""
+        with self._answer("DELETE", _path(model)):
+            pass
+
+
+def _path(model: str) -> str:
+    return f"/models/{quote(model, safe='')}"

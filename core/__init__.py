@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shiftproof.core.library import AttackReport, CertificateReport, certify, evaluate
+    from shiftproof.core.networks.loading import load_model
     from shiftproof.core.toys import ColoredToyCase, GaussianToyCase, colored_toy, gaussian_toy
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "colored_toy",
     "evaluate",
     "gaussian_toy",
+    "load_model",
 ]
 
 
@@ -30,4 +32,5 @@ def __getattr__(name: str) -> Any:
 
     require_numeric_stack()
     module = "toys" if "toy" in name.lower() else "library"
+    module = "networks.loading" if name == "load_model" else module
     return getattr(import_module(f"shiftproof.core.{module}"), name)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 SEEDS = 2**31
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
@@ -14,6 +15,11 @@ def digest(value: object) -> str:
 
 def digest_bytes(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def derive_seed(*parts: int | str) -> int:

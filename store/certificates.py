@@ -38,8 +38,10 @@ def families(
         find(connection, experiment_id)
         for row in connection.execute(cells.order_by(runs.c.serial)):
             run = RUN_SETTINGS.validate_python(row.settings)
-            if run.model.sigma is not None:
-                family = digest(replace(run.model, sigma=None).identifying())
+            if isinstance(run.measure, CertificateSettings):
+                # A model that is certified as it is may have been trained with another noise.
+                shared = replace(run.model, sigma=None, smoothing=run.measure.smoothing)
+                family = digest(shared.identifying())
                 grouped[family].append(Member(row.id, run, row.status))
         page = list(grouped.values())[first : first + limit]
         for member in (member for family in page for member in family):

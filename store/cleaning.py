@@ -8,8 +8,10 @@ from sqlalchemy import ColumnElement, Connection, delete, false, func, select
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.artifacts import Artifacts, StoredFile
 from shiftproof.store.database import Database
+from shiftproof.store.datasets import needed_artifacts
 from shiftproof.store.tables import (
     UNFINISHED,
+    Readiness,
     Status,
     checkpoints,
     evaluations,
@@ -37,6 +39,7 @@ class Cleaner:
         with self.database.read() as connection:
             self._require_their_database(connection, files)
             needed = {
+                *connection.scalars(needed_artifacts()),
                 *connection.scalars(select(models.c.artifact).where(~self._spare_model())),
                 *connection.scalars(
                     select(evaluations.c.artifact).where(~self._spare_evaluation())
@@ -58,6 +61,7 @@ class Cleaner:
             named = {
                 name for each in tables for name in connection.scalars(select(each.c.artifact))
             }
+            named.update(connection.scalars(needed_artifacts()))
         removed = [file for file in found if file.name not in named]
         for file in removed:
             self.artifacts.discard(file.name)
@@ -74,13 +78,14 @@ class Cleaner:
         return old & checkpoints.c.run_id.not_in(resumable)
 
     def _spare_model(self) -> ColumnElement[bool]:
-        if not self.unused_models:
-            return false()
+        """An upload cannot be made again, so it stays until it is removed by name."""
+        wanted = models.c.name.is_(None) if self.unused_models else false()
         used = select(runs.c.model_id).where(runs.c.model_id.is_not(None))
         unused = models.c.id.not_in(used) & models.c.id.not_in(
             select(results.c.model_id).distinct()
         )
-        return unused & (models.c.created_at < now() - self.older_than)
+        refused = models.c.status == Readiness.REFUSED
+        return (wanted | refused) & unused & (models.c.created_at < now() - self.older_than)
 
     def _spare_evaluation(self) -> ColumnElement[bool]:
         return evaluations.c.model_id.in_(select(models.c.id).where(self._spare_model()))
@@ -88,8 +93,8 @@ class Cleaner:
     @staticmethod
     def _require_their_database(connection: Connection, files: list[StoredFile]) -> None:
         """Against the wrong database, every file would seem to be spare."""
-        stored = [file.name for file in files if file.name.startswith("models/")]
-        known = set(connection.scalars(select(models.c.artifact)))
+        stored = [file.name for file in files if file.name.startswith(("models/", "datasets/"))]
+        known = set(connection.scalars(select(models.c.artifact).union(needed_artifacts())))
         used = connection.scalar(select(func.count()).select_from(experiments))
         unknown = sum(name not in known for name in stored)
         if 2 * unknown > len(stored) and (unknown > 1 or not used):

@@ -38,9 +38,11 @@ def require_models(database: Database, runs: Iterable[RunSettings]) -> None:
     }
     for features, dataset, metric in asked:
         with database.read() as connection:
-            recipe = connection.scalar(select(models.c.recipe).where(models.c.id == features))
+            trained = (models.c.id == features) & models.c.name.is_(None)
+            recipe = connection.scalar(select(models.c.recipe).where(trained))
         if recipe is None:
             raise InputError(
-                f"there is no model {features}. GET /models lists them.", field="distances.features"
+                f"there is no model {features} that was trained here. GET /models lists them.",
+                field="distances.features",
             )
         require_usable(features, Recipe(**recipe), dataset, metric)

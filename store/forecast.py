@@ -64,6 +64,8 @@ class _Forecaster:
         return [self._run(run, listed) for run, listed in zip(runs, recipes, strict=True)]
 
     def _run(self, run: RunSettings, recipes: list[tuple[str, Recipe]]) -> RunForecast:
+        if run.given:
+            return RunForecast(run, [], 0, 0, run.given.id, self._measured(run, run.given.id), None)
         made = [
             TrainingForecast(
                 recipe, self._reuses(lookup), self._model_id(lookup), self._error(lookup)
@@ -101,7 +103,12 @@ class _Forecaster:
     def _measured(self, run: RunSettings, model_id: str) -> list[str]:
         overview = self._overviews[run.model.dataset]
         last = run.questions[-1]
-        lookups = {overview.evaluation(model_id, run, name, last): name for name in overview.sizes}
+        scored = {run.model.held_out, *(run.given.sources if run.given else overview.sizes)}
+        lookups = {
+            overview.evaluation(model_id, run, name, last): name
+            for name in overview.sizes
+            if name in scored
+        }
         query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
         stored = set(self._connection.scalars(query))
         return [domain for lookup, domain in lookups.items() if lookup in stored]

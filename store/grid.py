@@ -11,6 +11,7 @@ from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.recipes import (
     AttackSettings,
     CertificateSettings,
+    Question,
     Recipe,
     RunSettings,
 )
@@ -93,13 +94,16 @@ class Grid:
         choices.require_trainable(recipe, self.dataset)
         free = searchable(cell.algorithm, cell.dataset) if spec.search.draws > 1 else ()
         searched = tuple(each.name for each in free if each.name not in self._fixed)
+        return RunSettings(recipe, *self._question(cell), spec.search.draws, searched)
+
+    def _question(self, cell: Cell) -> tuple[Question, int | None]:
+        """With the size of its sample."""
+        spec = self.spec
         if cell.sigma is not None:
-            certificate = self._certificate(str(cell.smoothing), cell.sigma)
-            sample = spec.certify.max_examples
-            return RunSettings(recipe, certificate, sample, spec.search.draws, searched)
+            return self._certificate(str(cell.smoothing), cell.sigma), spec.certify.max_examples
         epsilon = self.epsilons[0] if cell.epsilon is None else cell.epsilon
         attack = AttackSettings(tuple(spec.evaluate.attacks), epsilon, spec.norm, self._further)
-        return RunSettings(recipe, attack, spec.evaluate.max_examples, spec.search.draws, searched)
+        return attack, spec.evaluate.max_examples
 
     def _recipe(self, cell: Cell, weights: str | None) -> Recipe:
         train, uses_epsilon = self.spec.train, self._uses_epsilon(cell.algorithm)

@@ -23,6 +23,15 @@ def training_key(recipe: Recipe) -> str:
     return digest(recipe.identifying())
 
 
+def subject_key(run: RunSettings) -> str:
+    """`training_key`, or its like for an uploaded model, which no recipe names."""
+    if run.given is None or not run.given.uploaded:
+        return training_key(run.model)
+    # Runs that have sources share their evaluations. Others have only their target's.
+    scored = run.given.sources or run.model.held_out
+    return digest([run.given.id, run.model.dataset, run.model.seed, scored])
+
+
 def measuring_key(training: str, question: Question | DistanceSettings) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
     return digest_bytes(f"{training} {_question_key(question)}".encode())
@@ -48,7 +57,10 @@ class Overview:
     def evaluation(self, model_id: str, run: RunSettings, domain: str, question: Question) -> str:
         size = self.sizes[domain]
         scored = size - size // 5 if domain == run.model.held_out else size // 5
-        sample = [domain, self._outline(domain), min(run.max_examples or scored, scored)]
+        seed = []
+        if run.given and run.given.uploaded:  # a trained model's id fixes these
+            scored, seed = size, [run.model.dataset, run.model.seed]
+        sample = [domain, self._outline(domain), min(run.max_examples or scored, scored), *seed]
         return digest([MEASURING_VERSION, model_id, sample, question.identifying()])
 
     def distance(self, run: RunSettings, target: str) -> str:

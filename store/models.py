@@ -1,14 +1,20 @@
-"""Read the trained models, and the training curves."""
+"""The stored models, and the training curves."""
 
 from typing import Any
 
-from sqlalchemy import RowMapping, exists, func, select
+from sqlalchemy import RowMapping, delete, exists, func, select
 
-from shiftproof.core.catalogue.names import quoted
+from shiftproof.core.catalogue.names import nearest, quoted, storable
+from shiftproof.core.errors import InputError
+from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import NotFoundError, find
 from shiftproof.store.paging import Rows, fetch_page
-from shiftproof.store.tables import curves, models, runs
+from shiftproof.store.spec import Spec
+from shiftproof.store.tables import Readiness, curves, evaluations, models, results, runs
+
+_IDS_NAMED = 10
+_NAMES_COMPARED = 1000
 
 
 def oldest(database: Database, limit: int, skipped: int) -> Rows:
@@ -20,18 +26,65 @@ def oldest(database: Database, limit: int, skipped: int) -> Rows:
 
 
 def newest_artifacts(database: Database, limit: int) -> list[str]:
-    query = select(models.c.artifact).order_by(models.c.created_at.desc()).limit(limit)
+    query = select(models.c.artifact).where(models.c.status != Readiness.REFUSED)
+    query = query.order_by(models.c.created_at.desc()).limit(limit)
     with database.read() as connection:
         return list(connection.scalars(query))
 
 
-def get(database: Database, model_id: str) -> RowMapping:
-    query = select(models).where(models.c.id == model_id)
+def get(database: Database, given: str) -> RowMapping:
+    """By its id, or by the name of an upload."""
+    wanted = storable(given.strip())
+    query = select(models).where((models.c.id == wanted.lower()) | (models.c.name == wanted))
     with database.read() as connection:
-        row = connection.execute(query).mappings().first() if model_id.isalnum() else None
-    if row is None:
-        raise NotFoundError(f"There is no model {quoted(model_id)}. GET /models lists them.")
+        rows = connection.execute(query.order_by(models.c.created_at.desc())).mappings().all()
+        if not rows:
+            names = select(models.c.name).where(models.c.name.is_not(None)).limit(_NAMES_COMPARED)
+            hint = nearest(wanted, connection.scalars(names).all())
+            raise NotFoundError(f"There is no model {quoted(given)}.{hint} GET /models lists them.")
+    first, *others = [row for row in rows if row["status"] != Readiness.REFUSED] or rows[:1]
+    if others:
+        ids = [row["id"] for row in (first, *others)][:_IDS_NAMED]
+        raise InputError(
+            f"{1 + len(others):,} models are named {quoted(given)}. Give an id; newest first, they "
+            f"are {', '.join(ids)}.",
+            field="model",
+            choices=ids,
+        )
+    return first
+
+
+def named_by(database: Database, spec: Spec) -> RowMapping | None:
+    if spec.model is None:
+        return None
+    try:
+        row = get(database, spec.model)
+    except NotFoundError as error:
+        raise InputError(str(error), field="model") from None
+    if row["status"] == Readiness.REFUSED:
+        raise InputError(f"it was refused: {row['error']}", field="model")
     return row
+
+
+def remove(database: Database, artifacts: Artifacts, model_id: str) -> list[str]:
+    """With its evaluations, unless experiments use it: then they are returned, and it stays."""
+    measured = select(results.c.experiment_id).where(results.c.model_id == model_id)
+    users = select(runs.c.experiment_id).where(runs.c.model_id == model_id).union(measured)
+    with database.write() as connection:
+        # Locked, so that no run comes to name it meanwhile.
+        connection.execute(select(models.c.id).where(models.c.id == model_id).with_for_update())
+        if using := sorted(connection.scalars(users.limit(_IDS_NAMED))):
+            return using
+        files = [
+            name
+            for table, column in ((evaluations, "model_id"), (models, "id"))
+            for name in connection.scalars(
+                delete(table).where(table.c[column] == model_id).returning(table.c.artifact)
+            )
+        ]
+    for name in filter(None, files):
+        artifacts.discard(name)
+    return []
 
 
 def curves_of(database: Database, experiment_id: str, limit: int, after: int | None) -> Rows:
@@ -45,7 +98,7 @@ def curves_of(database: Database, experiment_id: str, limit: int, after: int | N
         .outerjoin(models, models.c.id == runs.c.model_id)
         .outerjoin(curves, curves.c.id == runs.c.curve_id)
         .where(runs.c.experiment_id == experiment_id, runs.c.serial > (after or 0))
-        .where(curve.is_not(None), ~borrowed)
+        .where(curve.is_not(None), ~borrowed, models.c.name.is_(None))
         .order_by(runs.c.serial)
     )
     with database.read() as connection:

@@ -10,8 +10,9 @@ from shiftproof.core.catalogue.recipes import CertificateSettings, RunSettings
 from shiftproof.core.catalogue.search import BATCH_SIZE
 from shiftproof.core.errors import InputError, about
 from shiftproof.store import choices
+from shiftproof.store.given import GivenGrid, StoredModel, with_own_roles
 from shiftproof.store.grid import Cell, Grid
-from shiftproof.store.spec import PUBLISHED, Exclusion, Spec
+from shiftproof.store.spec import OF_TRAINING, PUBLISHED, Exclusion, Spec
 from shiftproof.store.yardsticks import distance_runs, filled_features
 
 Value = TypeVar("Value")
@@ -28,9 +29,17 @@ class Plan:
     runs: list[RunSettings]
 
 
-def plan(spec: Spec) -> Plan:
-    """Raises `InputError`, with its field, if the spec's parts do not fit together."""
-    grids = {name: Grid(spec, DATASETS[name]) for name in spec.dataset}
+def plan(spec: Spec, model: StoredModel | None = None) -> Plan:
+    """Raises `InputError`, with its field, if the spec's parts do not fit together.
+
+    `model` is the one that the spec names.
+    """
+    assert (model is None) == (spec.model is None)
+    spec = with_own_roles(spec, model) if model else spec
+    grids = {
+        name: GivenGrid(spec, DATASETS[name], model) if model else Grid(spec, DATASETS[name])
+        for name in spec.dataset
+    }
     _require_small_enough(list(grids.values()))
     backbones = dict.fromkeys(name for grid in grids.values() for name in grid.backbones)
     with about("train.weights"):
@@ -39,8 +48,13 @@ def plan(spec: Spec) -> Plan:
         cells = _without([cell for grid in grids.values() for cell in grid.cells()], spec.exclude)
     runs = [grids[cell.dataset].run(cell, weights) for cell in cells]
     filled = _filled(spec, list(grids.values()), weights, runs)
+    # An unset field is left out, so that an Idempotency-Key from before it still matches.
+    if model:
+        filled |= {"model": model["id"], **dict.fromkeys(OF_TRAINING)}
+    else:
+        del filled["model"]
     if spec.distances is None:
-        del filled["distances"]  # so that an Idempotency-Key from before the field still matches
+        del filled["distances"]
         return Plan(filled, runs)
     filled["distances"]["features"] = filled_features(spec.distances, grids.values())
     added = distance_runs(spec.distances, grids, cells, weights, MAX_RUNS - len(runs))

@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from shiftproof.core.catalogue import numbers, smoothings
@@ -46,6 +47,8 @@ from shiftproof.store.fields import (
 
 ALL = "all"
 PUBLISHED = "published"
+# What a spec with `model` has no use for.
+OF_TRAINING = ("algorithm", "backbone", "train", "search")
 ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
 
 Steps = Annotated[int, whole(1, 10_000_000)]
@@ -56,7 +59,7 @@ Smoothing = Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]
 Backbone = Annotated[
     Name,
     AfterValidator(lambda name: find_backbone(name).name),
-    Field(description=f"One of: {', '.join(BACKBONES.names)}, timm:NAME"),
+    Field(description=f"One of: {', '.join(BACKBONES.built_in)}, timm:NAME"),
 ]
 
 
@@ -177,6 +180,9 @@ class Spec(Section):
     smoothing: Axis[Smoothing] = ["pixel"]
     backbone: Axis[Backbone] | None = None
     seed: Axis[Annotated[int, parsed(numbers.seed)]] = [0]
+    model: Text | None = Field(
+        None, description="A stored model's id, or an upload's name: it is measured as it is"
+    )
     exclude: Annotated[Listed[Exclusion], Field(max_length=50)] = []
     train: Train = Train()
     search: Search = Search()
@@ -186,6 +192,22 @@ class Spec(Section):
     name: Text | None = None
     tags: Annotated[Listed[Text], Field(max_length=50)] = []
     priority: Annotated[int, whole(-1000, 1000)] = Field(0, description="Higher runs sooner")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _train_nothing_for_a_model(cls, given: object) -> object:
+        given = cls.respelled(given)  # the base class's turn comes after this
+        if not isinstance(given, dict) or given.get("model") is None:
+            return given
+        unused = (*OF_TRAINING, "distances")
+        for name in unused:
+            if given.get(name) not in (None, {}):
+                cure = "Ask for it in a spec of its own" if name == "distances" else "Leave it out"
+                raise InputError(
+                    f"a spec with model trains nothing, and measures that model alone. {cure}.",
+                    field=name,
+                )
+        return {name: value for name, value in given.items() if name not in unused}
 
     @field_validator("held_out")
     @classmethod

@@ -61,7 +61,7 @@ def draft(plan: Plan, images: Mapping[str, int] | None = None) -> Draft:
 
 
 def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
-    run_id, training = _new_id(), keys.training_key(run.model)
+    run_id, training = _new_id(), keys.subject_key(run)
     own = {
         "id": run_id,
         "parent_id": None,
@@ -71,7 +71,8 @@ def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
         "training_key": training,
         "measuring_key": keys.measuring_key(training, run.first_question),
         # So that `clean` spares it.
-        "model_id": named_model(run),
+        "model_id": run.given.id if run.given else named_model(run),
+        "reused": run.given is not None,
     }
     yield own
     for recipe in trainings(run) if is_sweep(run) else ():

@@ -34,6 +34,14 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Readiness(StrEnum):
+    """Of a model. Only an upload is ever anything but ready."""
+
+    CHECKING = "checking"
+    READY = "ready"
+    REFUSED = "refused"
+
+
 UNFINISHED = (Status.QUEUED, Status.RUNNING)
 
 
@@ -108,6 +116,13 @@ models = Table(
     _required("created_at", Moment, default=now),
     # This and the other keys are explained in `keys`.
     Column("lookup", Text, index=True),
+    # Only an upload has one. Its `recipe` is a `Card`, and its `artifact` is the user's own file
+    # until a worker has checked that.
+    Column("name", Text),
+    _required("status", Text, server_default=Readiness.READY.value, index=True),
+    Column("error", Text),
+    # Until then, on the database's clock, other workers leave the check to the one that began it.
+    Column("lease_expires", Double),
 )
 
 # Trainings that leave no model: the folds of leave_one_out, and those that diverged.

@@ -132,7 +132,6 @@ def _robust_twin(recipe: Recipe, grid: Grid) -> Recipe:
 
 
 def _reading(grid: Grid, features: str | None) -> Recipe:
-    """Where nothing is trained, the recipe only says which images to read, and at what size."""
     dataset = grid.dataset
     backbone, weights, size = "", None, dataset.image_size
     if features == INCEPTION:
@@ -141,22 +140,5 @@ def _reading(grid: Grid, features: str | None) -> Recipe:
     elif features is not None and not is_model_id(features):
         backbone, weights = features, find_backbone(features).weights[0]
         size = choices.image_size(grid.spec.train.image_size, dataset, backbone)
-    return Recipe(
-        dataset=dataset.name,
-        held_out=grid.held_out[0],
-        algorithm="",
-        backbone=backbone,
-        weights=weights,
-        seed=grid.spec.seed[0],
-        steps=0,
-        batch_size=0,
-        image_size=size,
-        checkpoint_every=0,
-        hparams={},
-        selection="",
-        selection_metric="",
-        epsilon=None,
-        norm=None,
-        sigma=None,
-        smoothing=None,
-    )
+    recipe = Recipe.reading(dataset.name, grid.held_out[0], grid.spec.seed[0], size, backbone)
+    return replace(recipe, weights=weights)

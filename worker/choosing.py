@@ -77,6 +77,7 @@ class Chooser:
 
 def selection_details(run: RunSettings, choice: Choice) -> dict[str, Any]:
     recipe, checkpoint = choice.model.recipe, choice.model.checkpoint
+    assert checkpoint is not None
     return {
         "selection_metric": recipe.selection_metric,
         "draws": run.draws,
@@ -102,7 +103,7 @@ def selection_warnings(run: RunSettings, choice: Choice) -> list[str]:
             f"failed_draws: {len(failed)} of {run.draws} draws failed and could not be chosen "
             f"(draw {', '.join(map(str, failed))}){cure}"
         )
-    if choice.model.checkpoint.updates == 0:
+    if choice.model.checkpoint and choice.model.checkpoint.updates == 0:
         warnings.append(
             "untrained: the discriminator took every step before the selected checkpoint, so the "
             "classifier is as it began; raise train.steps"

@@ -39,6 +39,10 @@ class Stored(NamedTuple):
     content: bytes
 
 
+def after_loss(identity: str) -> str:
+    return digest([identity, "lost"])
+
+
 @dataclass
 class Job:
     claim: Claim
@@ -122,7 +126,7 @@ class Job:
                 self._pace.forget()
                 return identity, Stored(row, content)
             log.warning("The artifact %s is missing or damaged", row["artifact"])
-            identity = digest([identity, "lost"])
+            identity = after_loss(identity)
         return identity, None
 
     def keep(self, table: Table, row: Mapping[str, Any], content: bytes) -> Stored:

@@ -1,6 +1,6 @@
 """Attack or certify a model in one environment, unless that has been done before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from shiftproof.core.analysis.figures import Figure, attack_figures, certificate_figures
 from shiftproof.core.attacks.cascade import attack_cost, attack_examples
+from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
     AttackSettings,
@@ -58,11 +59,15 @@ class Examiner:
     model: Model
     overview: Overview
 
-    def measure(self, split: Split, progress: Progress) -> Iterator[Evaluation]:
+    def measure_all(self, splits: Sequence[Split], progress: Progress) -> list[Evaluation]:
+        parts = zip(splits, divide(progress, list(map(len, splits))), strict=True)
+        return [evaluation for split, part in parts for evaluation in self._measure(split, part)]
+
+    def _measure(self, split: Split, progress: Progress) -> Iterator[Evaluation]:
         """One evaluation for each radius of attack, the smallest first, or one of certificates."""
         job, domain, questions = self.job, split.domain, self.run.questions
         # What it rests on: the sample and, from the second radius, the evaluation before.
-        basis: object = [domain.name, domain.fingerprint, len(split)]
+        basis: object = [domain.name, domain.fingerprint, len(split), *self._beyond_model()]
         earlier = None
         # A doubt at one radius holds at the larger ones, which inherit its verdicts.
         warnings: list[str] = []
@@ -81,6 +86,13 @@ class Examiner:
             else:
                 figures = certificate_figures(earlier, question)
             yield Evaluation(identity, domain.name, question, figures, warnings, kept["device"])
+
+    def _beyond_model(self) -> list[object]:
+        """What a trained model's id fixes, and an uploaded one's does not."""
+        run = self.run
+        if run.given is None or not run.given.uploaded:
+            return []
+        return [run.model.dataset, run.model.seed, plugins.fingerprints(vars(run.model))]
 
     def _answer(
         self,

@@ -21,15 +21,18 @@ from shiftproof.store import shelf
 from shiftproof.store.keys import Overview
 from shiftproof.store.tables import curves, models
 from shiftproof.worker.devices import choose_device
-from shiftproof.worker.job import Job, Stored
+from shiftproof.worker.job import Job, Stored, after_loss
 from shiftproof.worker.patience import patiently
+
+_MOST_LOSSES = 100
 
 
 @dataclass
 class Model:
     id: str
     recipe: Recipe
-    checkpoint: Checkpoint
+    # None for an uploaded model.
+    checkpoint: Checkpoint | None
     weights: bytes
     device: torch.device
 
@@ -94,8 +97,17 @@ class Trainer:
         row, weights = stored or self._train(recipe, identity, progress)
         if (outcome := Outcome.of(row)).error:
             return outcome
-        (checkpoint,) = (each for each in outcome.curve if each.step == row["selected_step"])
-        return Model(identity, pinned(recipe), checkpoint, weights, choose_device())
+        return Model(identity, pinned(recipe), selected_checkpoint(row), weights, choose_device())
+
+    def would_give(self, model_id: str, recipe: Recipe) -> bool:
+        """Whether these are the images that it was trained on, by this release or an earlier."""
+        for version in range(1, TRAINING_VERSION + 1):
+            identity = self._identity(recipe, version)
+            for _ in range(_MOST_LOSSES):
+                if identity == model_id:
+                    return True
+                identity = after_loss(identity)
+        return False
 
     def _divergence(self, recipe: Recipe) -> RowMapping | None:
         if self._job.claim.retried:  # a faulty GPU may have caused it
@@ -137,12 +149,17 @@ class Trainer:
     def _material(self, recipe: Recipe) -> Material:
         return Material.of(recipe, self._dataset)
 
-    def _identity(self, recipe: Recipe) -> str:
+    def _identity(self, recipe: Recipe, version: int = TRAINING_VERSION) -> str:
         data = [self._dataset.contents.classes, self._material(recipe).fingerprints]
-        return digest([TRAINING_VERSION, pinned(recipe).identifying(), *data])
+        return digest([version, pinned(recipe).identifying(), *data])
 
     def _find(self, table: Table, identity: str) -> RowMapping | None:
         return patiently(partial(shelf.find, self._job.database, table, identity))
+
+
+def selected_checkpoint(row: RowMapping) -> Checkpoint:
+    (found,) = (each for each in read_curve(row["curve"]) if each.step == row["selected_step"])
+    return found
 
 
 def _diverged(identity: str) -> str:

@@ -2,20 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.catalogue.layout import survey
-from shiftproof.core.catalogue.recipes import DistanceSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.recipes import DistanceSettings, GivenModel, Recipe, RunSettings
 from shiftproof.core.datasets.base import Dataset, open_dataset
+from shiftproof.core.datasets.framed import open_unframed
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store import runs, sweeps
+from shiftproof.store.keys import Overview
 from shiftproof.worker import yardsticks
-from shiftproof.worker.choosing import Chooser
+from shiftproof.worker.choosing import Choice, Chooser
 from shiftproof.worker.devices import describe_device
 from shiftproof.worker.distance_rows import Row, defined_rows, measured_rows
 from shiftproof.worker.distances import Surveyor
+from shiftproof.worker.fetching import root_of
+from shiftproof.worker.given import given_model
 from shiftproof.worker.job import Job, StepAsideError
 from shiftproof.worker.measuring import Examiner, measuring_cost
 from shiftproof.worker.models import Trainer
@@ -25,14 +31,13 @@ from shiftproof.worker.rows import result_rows
 
 def perform(job: Job) -> None:
     experiment_id, work = patiently(lambda: runs.assignment(job.database, job.claim))
+    plugins.require_unchanged(vars(work if isinstance(work, Recipe) else work.model))
     try:
         if isinstance(work, Recipe):
             _train_child(job, work)
-        elif isinstance(work.measure, DistanceSettings):
-            origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
-            job.succeed([origin | row for row in _measure_distances(job, work, work.measure)])
         else:
-            _choose_and_measure(job, experiment_id, work)
+            origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
+            job.succeed([origin | row for row in _measure(job, work)])
     except (InputError, OSError):
         _require_held(job, (work if isinstance(work, Recipe) else work.model).dataset)
         raise
@@ -56,30 +61,32 @@ def _train_child(job: Job, recipe: Recipe) -> None:
     job.succeed([])
 
 
-def _choose_and_measure(job: Job, experiment_id: str, run: RunSettings) -> None:
+def _measure(job: Job, run: RunSettings) -> Iterator[Row]:
+    if isinstance(run.measure, DistanceSettings):
+        return _measure_distances(job, run, run.measure)
+    return _measure_given(job, run, run.given) if run.given else _choose_and_measure(job, run)
+
+
+def _choose_and_measure(job: Job, run: RunSettings) -> Iterator[Row]:
     dataset = _read(job, run.model)
     scored = [
         dataset.scored(name).sample(run.max_examples)
         for name in (dataset.held_out, *dataset.sources)
     ]
-    trainer = Trainer(job, dataset)
-    chooser = Chooser(job, run, trainer)
+    chooser = Chooser(job, run, Trainer(job, dataset))
     image_cost = measuring_cost(run, len(dataset.contents.classes))
-    training, *measuring = divide(
-        job.advance, [chooser.cost(), *(len(split) * image_cost for split in scored)]
-    )
-
+    training, measuring = divide(job.advance, [chooser.cost(), sum(map(len, scored)) * image_cost])
     choice = chooser.choose(training)
-    examiner = Examiner(job, run, choice.model, trainer.overview)
-    evaluations = [
-        evaluation
-        for split, progress in zip(scored, measuring, strict=True)
-        for evaluation in examiner.measure(split, progress)
-    ]
+    examiner = Examiner(job, run, choice.model, Overview(dataset.contents))
+    return result_rows(run, dataset, choice, examiner.measure_all(scored, measuring))
 
-    origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
-    rows = [origin | row for row in result_rows(run, dataset, choice, evaluations)]
-    job.succeed(rows)
+
+def _measure_given(job: Job, run: RunSettings, given: GivenModel) -> Iterator[Row]:
+    dataset = _read(job, run.model, unframed=given.uploaded)
+    model, scored, warnings = given_model(job, run, given, dataset)
+    examiner = Examiner(job, run, model, Overview(dataset.contents))
+    evaluations = examiner.measure_all(scored, job.advance)
+    return result_rows(run, dataset, Choice(model, {}, []), evaluations, warnings)
 
 
 def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
@@ -106,16 +113,16 @@ def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> I
     return measured_rows(run, asked, dataset, yardstick, found)
 
 
-def _read(job: Job, recipe: Recipe) -> Dataset:
+def _read(job: Job, recipe: Recipe, *, unframed: bool = False) -> Dataset:
     job.provenance.facts["device"] = describe_device()
     job.begin("reading the data")
-    dataset = open_dataset(
+    opening = open_unframed if unframed else partial(open_dataset, image_size=recipe.image_size)
+    dataset = opening(
         recipe.dataset,
         recipe.held_out,
-        root=job.settings.data,
+        root=root_of(job, recipe.dataset),
         cache=job.settings.cache,
         seed=recipe.seed,
-        image_size=recipe.image_size,
     )
     # Indexed now, so that a fault in it shows before hours of training.
     dataset.domain(recipe.held_out)
@@ -125,6 +132,8 @@ def _read(job: Job, recipe: Recipe) -> Dataset:
 
 def _require_held(job: Job, name: str) -> None:
     """A host that has lost its disk would otherwise fail every run in the queue."""
+    if DATASETS[name].registered:  # every host gets it from the same store
+        return
     try:
         survey(DATASETS[name], job.settings.data)
     except InputError as error:

@@ -17,14 +17,23 @@ from shiftproof.core.hashing import digest
 from shiftproof.worker.choosing import Choice, selection_details, selection_warnings
 from shiftproof.worker.measuring import Evaluation
 
+_WHOLE_SOURCE = (
+    "whole_source: an uploaded model is scored on all of a source domain, so any of these images "
+    "that it was trained on raise the figure"
+)
+
 
 def result_rows(
-    run: RunSettings, dataset: Dataset, choice: Choice, evaluations: Sequence[Evaluation]
+    run: RunSettings,
+    dataset: Dataset,
+    choice: Choice,
+    evaluations: Sequence[Evaluation],
+    warnings: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
-    recipe = run.model
+    recipe, upload = run.model, run.given if run.given and run.given.uploaded else None
     of_model = {
         "model_id": choice.model.id,
-        "origin": "trained",
+        "origin": "uploaded" if upload else "trained",
         "dataset": recipe.dataset,
         "algorithm": recipe.algorithm,
         "backbone": recipe.backbone,
@@ -33,7 +42,9 @@ def result_rows(
         "selection": recipe.selection,
         "train_epsilon": recipe.epsilon,
     }
-    selection = selection_details(run, choice)
+    selection = {"model": upload.name} if upload else selection_details(run, choice)
+    if run.given and not upload:  # a row's own `sigma` is its certificate's
+        selection["train_sigma"] = recipe.sigma
     # A sweep's setting is its search, whichever draw won it. One that lost draws is another.
     shared = {"seed": None, "held_out": None, "weights": choice.model.recipe.weights}
     search = [run.draws, run.searched, choice.lost] if run.draws > 1 else []
@@ -45,12 +56,15 @@ def result_rows(
             recipe.identifying() | shared,
             run.max_examples,
             *search,
+            *([upload.id] if upload else []),
         ]
     )
-    shared_warnings = [*selection_warnings(run, choice), *dataset.warnings()]
+    shared_warnings = [*warnings, *selection_warnings(run, choice), *dataset.warnings()]
 
     for evaluation in evaluations:
         environment = evaluation.environment
+        role = "target" if environment == recipe.held_out else "source"
+        seen = [_WHOLE_SOURCE] * (upload is not None and role == "source")
         for figure in evaluation.figures:
             question = _bearing(evaluation.question, figure.metric)
             yield {
@@ -60,8 +74,8 @@ def result_rows(
                 "evaluation_id": evaluation.id,
                 "setting_id": digest([setting, question, figure.metric, figure.radius]),
                 "environment": environment,
-                "role": "target" if environment == recipe.held_out else "source",
-                "warnings": [*evaluation.warnings, *shared_warnings],
+                "role": role,
+                "warnings": [*evaluation.warnings, *shared_warnings, *seen],
                 "details": figure.details | selection | {"device": evaluation.device},
             }
 

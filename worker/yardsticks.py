@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from shiftproof.core.analysis.selection import Checkpoint, read_curve
+from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.backbones import TIMM_PREFIX
 from shiftproof.core.catalogue.distances import INCEPTION
 from shiftproof.core.catalogue.recipes import Recipe
@@ -22,7 +22,7 @@ from shiftproof.store.feature_models import require_usable
 from shiftproof.store.tables import models
 from shiftproof.worker.devices import choose_device
 from shiftproof.worker.job import Job
-from shiftproof.worker.models import Model, pinned
+from shiftproof.worker.models import Model, pinned, selected_checkpoint
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,7 @@ def stored(job: Job, model_id: str, dataset: str, metric: str) -> Yardstick:
         )
     recipe = RECIPE.validate_python(found.row["recipe"])
     require_usable(model_id, recipe, dataset, metric)
-    curve, step = read_curve(found.row["curve"]), found.row["selected_step"]
-    (checkpoint,) = (each for each in curve if each.step == step)
-    model = Model(model_id, recipe, checkpoint, found.content, choose_device())
+    model = Model(model_id, recipe, selected_checkpoint(found.row), found.content, choose_device())
     return trained(model, dataset, len(found.row["classes"]))
 
 
@@ -107,10 +105,10 @@ def trained(model: Model, dataset: str, classes: int) -> Yardstick:
 
 
 def _standing(
-    recipe: Recipe, checkpoint: Checkpoint, classes: int
+    recipe: Recipe, checkpoint: Checkpoint | None, classes: int
 ) -> tuple[dict[str, Any], list[str]]:
     """Adversarial training does not always succeed, so each row says how well this one did."""
-    if not checkpoint.validation:
+    if not checkpoint or not checkpoint.validation:
         return {}, []
     metric, accuracy = recipe.selection_metric, fmean(checkpoint.validation.values())
     weak = (

@@ -56,6 +56,7 @@ class Family(BaseModel):
 
     dataset: str
     algorithm: str
+    model: str | None = Field(description="An uploaded model's name")
     backbone: str
     held_out: str
     seed: int
@@ -71,17 +72,19 @@ class Family(BaseModel):
     missing_sigmas: list[float] = Field(description="Those whose run has not succeeded")
     warnings: list[str]
     target: Side
-    source: Side
+    source: Side = Field(description="Empty if every domain is an uploaded model's target")
 
     @classmethod
     def of(cls, members: list[Member]) -> Self:
         recipe, certificate = members[0].settings.model, members[0].certificate
+        given = members[0].settings.given
         radii = sorted({radius for member in members for radius in member.certificate.radii})
         return cls.model_validate(
             vars(recipe)
             | vars(certificate)
             | {role: Side.of(members, role, radii) for role in ("target", "source")}
             | {
+                "model": given and given.name,
                 "train_epsilon": recipe.epsilon,
                 "unit": SMOOTHINGS[certificate.smoothing].unit,
                 "radii": radii,

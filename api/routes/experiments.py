@@ -1,6 +1,7 @@
 """Post, watch and control experiments."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Response
@@ -13,10 +14,11 @@ from shiftproof.api.views import DryRun, Experiment
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import about
-from shiftproof.store import experiments, workers
+from shiftproof.store import experiments, models, workers
 from shiftproof.store.availability import anywhere
 from shiftproof.store.fields import Section, Text
 from shiftproof.store.forecast import forecast
+from shiftproof.store.given import StoredModel, require_fitting
 from shiftproof.store.plan import Plan, plan
 from shiftproof.store.spec import Spec
 from shiftproof.store.submission import draft
@@ -50,8 +52,9 @@ def submit(
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Response:
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
-    planned = plan(spec)
-    contents = _surveyed(planned, services)
+    model = models.named_by(services.database, spec)
+    planned = plan(spec, model)
+    contents = _surveyed(planned, model, services)
     if options.dry_run:
         return _json(
             DryRun.of(planned.spec, forecast(services.database, planned.runs, contents)), 200
@@ -60,7 +63,7 @@ def submit(
     new, database = draft(planned, images), services.database
     served = workers.served_datasets(database)
     with ThreadPoolExecutor(1) as thread:  # the answer is written while the database works
-        storing = thread.submit(new.store, database, idempotency_key or None)
+        storing = thread.submit(copy_context().run, new.store, database, idempotency_key or None)
         answer = _accepted(Experiment.of(new.as_stored(), served))
     afterwards.add_task(services.broker.wake, len(new.runs))
     if (stored_id := storing.result()) != new.row["id"]:
@@ -77,7 +80,7 @@ def _json(answer: BaseModel, status: int, **headers: str) -> Response:
     return Response(answer.model_dump_json(), status, headers, "application/json")
 
 
-def _surveyed(planned: Plan, services: Services) -> dict[str, Contents]:
+def _surveyed(planned: Plan, model: StoredModel | None, services: Services) -> dict[str, Contents]:
     """Each dataset that the runs need. Raises `InputError` if one cannot be used as they ask."""
     targets = dict.fromkeys((run.model.dataset, run.model.held_out) for run in planned.runs)
     with about("dataset"):
@@ -85,6 +88,10 @@ def _surveyed(planned: Plan, services: Services) -> dict[str, Contents]:
             name: anywhere(services.database, DATASETS[name], services.settings.data)
             for name in dict(targets.keys())
         }
+    if model:
+        for name, each in contents.items():
+            require_fitting(model, DATASETS[name], each)
+        return contents
     with about("held_out"):
         for name, held_out in targets:
             contents[name].holding_out(held_out)

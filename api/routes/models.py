@@ -1,17 +1,30 @@
-"""Trained models, and the curves of their training."""
+"""Trained and uploaded models, and the curves of training."""
 
 from datetime import datetime
-from typing import Annotated, Any, Self
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import APIRouter, Query
+from anyio import to_thread
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from sqlalchemy import RowMapping
 
+from shiftproof.api import uploads
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
-from shiftproof.store import models
+from shiftproof.core.catalogue.weights_files import MAX_WEIGHTS_BYTES, with_card
+from shiftproof.store import models, uploaded_models
+from shiftproof.store.artifacts import LostError
+from shiftproof.store.descriptions import Description
+from shiftproof.store.tables import Readiness
 
 router = APIRouter(tags=["models"])
+
+_BINARY = uploads.BINARY[0]
+# What a downloaded file says of itself, beside its blueprint.
+_TRAVELLING = {"classes", "resize", "interpolation", "greyscale"}
 
 
 class Checkpoint(BaseModel):
@@ -25,31 +38,47 @@ class Checkpoint(BaseModel):
 
 
 class Model(BaseModel):
+    """The fields of a training are null for an upload, and those of an upload the reverse."""
+
     id: str
-    dataset: str
-    held_out: str
-    algorithm: str
+    origin: Literal["trained", "uploaded"]
+    status: Readiness = Field(description="An upload is checking until a worker has read it")
+    error: str | None = Field(description="Why it was refused")
     backbone: str
-    weights: str | None
-    seed: int
-    draw: int = 0
-    steps: int
-    batch_size: int
+    classes: list[str] = Field(description="In the order of its outputs")
     image_size: int
-    hparams: dict[str, int | float]
-    selection: str
-    selection_metric: str
-    epsilon: float | None
-    norm: str | None
-    sigma: float | None
-    smoothing: str | None
-    classes: list[str]
-    selected_step: int
     created_at: datetime
+
+    name: str | None
+    channels: int | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    resize: int | None = None
+    interpolation: str | None = None
+    greyscale: bool | None = None
+
+    dataset: str | None = None
+    held_out: str | None = None
+    algorithm: str | None = None
+    weights: str | None = None
+    seed: int | None = None
+    draw: int | None = 0
+    steps: int | None = None
+    batch_size: int | None = None
+    hparams: dict[str, int | float] | None = None
+    selection: str | None = None
+    selection_metric: str | None = None
+    epsilon: float | None = None
+    norm: str | None = None
+    sigma: float | None = None
+    smoothing: str | None = None
+    selected_step: int | None
 
     @classmethod
     def of(cls, row: RowMapping) -> Self:
-        return cls.model_validate({**row["recipe"], **row})
+        uploaded = {"origin": "uploaded", "draw": None, "selected_step": None}
+        origin = {"origin": "trained"} if row["name"] is None else uploaded
+        return cls.model_validate({**row["recipe"], **row, **origin})
 
 
 class ModelWithCurve(Model):
@@ -89,9 +118,59 @@ def list_models(paging: Annotated[Paging, Query()], services: Shared) -> Page[Mo
     return Page[Model].of(list(map(Model.of, rows)), position)
 
 
+@router.post("/models", status_code=202, openapi_extra=uploads.documented())
+async def add_model(
+    described: Annotated[Description, Query()],
+    request: Request,
+    response: Response,
+    services: Shared,
+) -> Model:
+    """Upload safetensors or a state dict. A worker then makes the model ready, or refuses it."""
+
+    def store(path: Path) -> Model:
+        added = uploaded_models.add(services.database, services.artifacts, path, described)
+        return Model.of(models.get(services.database, added))
+
+    async with uploads.uploaded(request, services.settings, limit=MAX_WEIGHTS_BYTES) as path:
+        model = await to_thread.run_sync(store, path)
+    response.headers["Location"] = f"/models/{model.id}"
+    return model
+
+
 @router.get("/models/{model_id}")
 def show_model(model_id: str, services: Shared) -> ModelWithCurve:
+    """An upload's name may stand for its id, here and below."""
     return ModelWithCurve.of(models.get(services.database, model_id))
+
+
+@router.get(
+    "/models/{model_id}/weights",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_BINARY: {}}}},
+)
+def download_model(model_id: str, services: Shared) -> StreamingResponse:
+    """As safetensors, with its backbone, classes and framing in the metadata."""
+    row = models.get(services.database, model_id)
+    if row["status"] != Readiness.READY:
+        raise HTTPException(409, f"Model {row['id']} is {row['status']}, so it has no weights.")
+    card = Model.of(row).model_dump(include=_TRAVELLING, exclude_none=True)
+    pieces = with_card(services.artifacts.stream(row["artifact"]), card)
+    try:
+        first = next(pieces)  # while the status can still say that it is lost
+    except LostError:
+        raise HTTPException(410, f"The weights of model {row['id']} are lost.") from None
+    headers = {"Content-Disposition": f'attachment; filename="{row["id"]}.safetensors"'}
+    return StreamingResponse(chain([first], pieces), headers=headers, media_type=_BINARY)
+
+
+@router.delete("/models/{model_id}", status_code=204)
+def remove_model(model_id: str, services: Shared) -> None:
+    """Remove it with its evaluations. 409 while an experiment uses it."""
+    found = models.get(services.database, model_id)["id"]
+    if users := models.remove(services.database, services.artifacts, found):
+        raise HTTPException(
+            409, f"Model {found} is in use. First delete the experiments {', '.join(users)}."
+        )
 
 
 @router.get("/experiments/{experiment_id}/curves")

@@ -3,6 +3,7 @@
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
+from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.smoothings import FIXED
 
 # Part of every stored identity. Raise one when a change to the code alters the weights or the
@@ -39,6 +40,31 @@ class Recipe:
     # For a fold of `leave_one_out`: the source that it does not train on.
     left_out: str | None = None
 
+    @classmethod
+    def reading(
+        cls, dataset: str, held_out: str, seed: int, image_size: int, backbone: str
+    ) -> "Recipe":
+        """Where nothing is trained, it only says which images to read, and at what size."""
+        return cls(
+            dataset=dataset,
+            held_out=held_out,
+            algorithm="",
+            backbone=backbone,
+            weights=None,
+            seed=seed,
+            steps=0,
+            batch_size=0,
+            image_size=image_size,
+            checkpoint_every=0,
+            hparams={},
+            selection="",
+            selection_metric="",
+            epsilon=None,
+            norm=None,
+            sigma=None,
+            smoothing=None,
+        )
+
     def identifying(self) -> dict[str, Any]:
         """A field at its default is left out, so that adding one changes no stored identity."""
         values = dict(vars(self))
@@ -48,6 +74,8 @@ class Recipe:
         for name, default in _RECIPE_DEFAULTS.items():
             if values[name] == default:
                 del values[name]
+        if plugged := plugins.fingerprints(values):  # so that changed code trains anew
+            values["plugins"] = plugged
         return values
 
 
@@ -107,6 +135,21 @@ Question = AttackSettings | CertificateSettings
 
 
 @dataclass(frozen=True)
+class GivenModel:
+    """A stored model that a spec names, to be measured as it is."""
+
+    id: str
+    # Only an uploaded model has one. Its run's recipe then says only which images to read.
+    name: str | None
+    # The domains that are scored beside the recipe's held-out one.
+    sources: tuple[str, ...]
+
+    @property
+    def uploaded(self) -> bool:
+        return self.name is not None
+
+
+@dataclass(frozen=True)
 class RunSettings:
     """A model, and the one question asked of it in each environment."""
 
@@ -117,10 +160,11 @@ class RunSettings:
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
     searched: tuple[str, ...] = ()
+    given: GivenModel | None = None
 
     @property
     def trains(self) -> bool:
-        return bool(self.model.algorithm)
+        return bool(self.model.algorithm) and self.given is None
 
     @property
     def first_question(self) -> Question | DistanceSettings:

@@ -1,6 +1,7 @@
 """A backbone with a linear head, and its stored form."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core.catalogue.backbones import TIMM_PREFIX, find_backbone
+from shiftproof.core.catalogue.weights_files import BLUEPRINT, header_of
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.networks.normalise import Normalise
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Blueprint:
     dropout: float = 0.0
     # False when stored weights are about to replace the pretrained ones.
     download: bool = True
+    # An uploaded model's normalisation, which replaces any that the backbone has.
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
 
 
 class Features(NamedTuple):
@@ -39,6 +45,9 @@ class Classifier(nn.Module):
         features: Features = build(blueprint)
         self.blueprint = blueprint
         self.featurizer = features.network
+        if blueprint.mean and blueprint.std:
+            first = Normalise(blueprint.mean, blueprint.std, blueprint.channels)
+            self.featurizer = nn.Sequential(first, _unnormalised(features.network))
         self.dropout = nn.Dropout(blueprint.dropout)
         self.head = nn.Linear(features.width, blueprint.classes)
 
@@ -64,22 +73,22 @@ class Classifier(nn.Module):
         """A safetensors file that carries its own blueprint."""
         blueprint = asdict(self.blueprint)
         del blueprint["download"]
-        if self.blueprint.backbone.startswith(TIMM_PREFIX):
+        if self.blueprint.mean is None:
+            del blueprint["mean"], blueprint["std"]
+        if self.blueprint.backbone.startswith(TIMM_PREFIX) or self.blueprint.mean:
             # timm builds some models with other constants when it loads their weights.
             blueprint["eps"] = [layer.eps for layer in self._norm_layers()]
         tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
-        return safetensors.torch.save(tensors, {"shiftproof": json.dumps(blueprint)})
+        return safetensors.torch.save(tensors, {BLUEPRINT: json.dumps(blueprint)})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         tensors = safetensors.torch.load(content)
-        # The library reads metadata from paths only. The header is JSON, after its own length.
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        blueprint = json.loads(header["__metadata__"]["shiftproof"])
+        header, _ = header_of(content)
+        blueprint = json.loads(header["__metadata__"][BLUEPRINT])
         constants = blueprint.pop("eps", [])
         network = cls(Blueprint(**blueprint, download=False))
-        for layer, eps in zip(network._norm_layers(), constants, strict=False):
-            layer.eps = eps
+        network.set_eps(constants)
         network.load_state_dict(tensors)
         return network.eval()
 
@@ -97,5 +106,15 @@ class Classifier(nn.Module):
             )
         return content
 
+    def set_eps(self, constants: Iterable[float]) -> None:
+        for layer, eps in zip(self._norm_layers(), constants, strict=False):
+            layer.eps = float(eps)
+
     def _norm_layers(self) -> list[Any]:
         return [each for each in self.modules() if isinstance(getattr(each, "eps", None), float)]
+
+
+def _unnormalised(network: nn.Module) -> nn.Module:
+    if isinstance(network, nn.Sequential) and isinstance(network[0], Normalise):
+        return network[1] if len(network) == 2 else network[1:]
+    return network

@@ -1,0 +1,202 @@
+"""Put a user's tensors into a backbone. Each must have its place, and each place its tensor."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from shiftproof.core.catalogue.backbones import DEFAULT_TAG, TIMM_PREFIX, find_backbone
+from shiftproof.core.catalogue.cards import Card
+from shiftproof.core.catalogue.names import quoted
+from shiftproof.core.catalogue.weights_files import BLUEPRINT
+from shiftproof.core.errors import InputError
+from shiftproof.core.networks.checkpoints import SavedWeights
+from shiftproof.core.networks.classifier import Blueprint, Classifier
+from shiftproof.core.networks.spellings import respelled, unwrapped
+
+# What only training uses: batch counts, a loss's class weights, and DomainBed's adversaries.
+_UNUSED = re.compile(
+    r"(?<![^.])(num_batches_tracked$|n_averaged$|update_count$|q$"
+    r"|(criterion|loss|loss_fn|discriminator|class_embeddings)\.)"
+)
+_OWN_NORMALISATION = ("featurizer.0.mean", "featurizer.0.std")
+# timm's and torchvision's. `vit_base` itself has the one of Google's checkpoint.
+_VIT_EPS = 1e-6
+
+
+class _Saved(NamedTuple):
+    # As the file spells it.
+    name: str
+    tensor: Tensor
+
+
+_Group = dict[str, _Saved]
+
+
+def fitted(saved: SavedWeights, card: Card) -> Classifier:
+    """Raises `InputError`, which names the tensor, unless the file is this very network."""
+    _require_same_input(saved, card)
+    groups = [dict(group) for group in saved.groups]
+    own = [groups[0].pop(name, None) for name in _OWN_NORMALISATION if card.mean is None]
+    network = Classifier(_blueprint(card, own))
+    _, body = network.featurizer.children()
+    places = {
+        unwrapped(name): tensor
+        for name, tensor in body.state_dict().items()
+        if not name.endswith("num_batches_tracked")
+    }
+
+    renamed = [_renamed(group, card) for group in groups]
+    copies = _copies(renamed, places)
+    (group, prefix), *others = copies
+    for name, place in places.items():
+        if prefix + name not in group:
+            raise _missing(name, sum(prefix + each not in group for each in places), places, card)
+        _fill(place, group[prefix + name], card)
+        for other, start in others:
+            _require_equal(group[prefix + name], other[start + name])
+
+    heads = []
+    for each in (each for each in renamed if any(each is other for other, _ in copies)):
+        taken = {start + name for other, start in copies if other is each for name in places}
+        rest = (name for name in each if name not in taken and not _UNUSED.search(name))
+        heads += _heads({name: each[name] for name in rest}, card)
+    for place, (first, *twins) in zip(
+        (network.head.weight, network.head.bias), zip(*heads, strict=True), strict=True
+    ):
+        _fill(place, first, card, is_head=True)
+        for twin in twins:
+            _require_equal(first, twin)
+    _set_constants(network, saved, card)
+    return network.eval()
+
+
+def _require_same_input(saved: SavedWeights, card: Card) -> None:
+    if saved.input_shape not in (None, (card.channels, card.image_size, card.image_size)):
+        raise InputError(
+            f"the file's model_input_shape is {quoted(saved.input_shape)}, and you gave "
+            f"{card.channels} channels and image size {card.image_size}. Give the file's."
+        )
+
+
+def _blueprint(card: Card, own: Sequence[Tensor | None]) -> Blueprint:
+    mean, std = card.mean or (0.0,), card.std or (1.0,)
+    if own and own[0] is not None and own[1] is not None:
+        mean, std = tuple(own[0].flatten().tolist()), tuple(own[1].flatten().tolist())
+    # A few of timm's models take their shape from the tag.
+    tags = find_backbone(card.backbone).weights if card.backbone.startswith(TIMM_PREFIX) else ()
+    tag = next((each for each in tags if each != DEFAULT_TAG), None)
+    shape = (card.channels, card.image_size, len(card.classes))
+    return Blueprint(card.backbone, *shape, tag, download=False, mean=mean, std=std)
+
+
+def _renamed(tensors: Mapping[str, Tensor], card: Card) -> _Group:
+    group: _Group = {}
+    for name, tensor in tensors.items():
+        if not name.startswith(card.ignore):
+            held = _Saved(name, tensor)
+            _require_equal(group.setdefault(respelled(name, card.backbone), held), held)
+    return group
+
+
+def _copies(groups: list[_Group], places: Mapping[str, Tensor]) -> list[tuple[_Group, str]]:
+    """Where the backbone lies: every prefix that has all of it, or else the one with the most."""
+    counts = Counter(
+        (number, name[:at])
+        for number, group in enumerate(groups)
+        for name in group
+        for at in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
+        if name[at:] in places
+    )
+    whole = [where for where, count in counts.items() if count == len(places)]
+    fullest = max(counts, key=counts.__getitem__, default=(0, ""))
+    return [(groups[number], prefix) for number, prefix in whole or [fullest]]
+
+
+def _heads(rest: _Group, card: Card) -> list[tuple[_Saved, _Saved]]:
+    """What the backbone leaves must be one linear layer, or copies of it."""
+    layers = [
+        name.removesuffix("weight")
+        for name, held in rest.items()
+        if name.endswith("weight") and held.tensor.ndim == 2
+    ]
+    # If there are others, the one with an output for each class is not the one to complain of.
+    layers.sort(key=lambda layer: len(rest[layer + "weight"].tensor) != len(card.classes))
+    layers = [
+        layer
+        for layer in layers
+        if rest[layer + "weight"].tensor.shape == rest[layers[0] + "weight"].tensor.shape
+    ]
+    known = {layer + kind for layer in layers for kind in ("weight", "bias")}
+    if extra := [held.name for name, held in rest.items() if name not in known]:
+        more = f" and {len(extra) - 1:,} more" * (len(extra) > 1)
+        raise InputError(
+            f"{card.backbone} with one linear head has no place for the tensor "
+            f"{quoted(extra[0])}{more}. Check the backbone. If the model predicts without it, "
+            "give the start of its name as ignore."
+        )
+    if not layers:
+        raise InputError(
+            "the file lacks the head's tensors, such as 'fc.weight' and 'fc.bias'. Save the whole "
+            "classifier, and not only its features."
+        )
+    for layer in layers:
+        if layer + "bias" not in rest:
+            bias = rest[layer + "weight"].name.removesuffix("weight") + "bias"
+            raise InputError(
+                f"the file lacks the tensor {quoted(bias)}. If the head has no bias, save zeros."
+            )
+    return [(rest[layer + "weight"], rest[layer + "bias"]) for layer in layers]
+
+
+def _fill(place: Tensor, held: _Saved, card: Card, *, is_head: bool = False) -> None:
+    name, found, wanted = quoted(held.name), tuple(held.tensor.shape), tuple(place.shape)
+    if is_head and found[:1] != wanted[:1] and found[1:] == wanted[1:] and found:
+        raise InputError(
+            f"the tensor {name} has shape {found}, so the model has {found[0]:,} classes, and "
+            f"{wanted[0]:,} are named. Name one for each output."
+        )
+    if found != wanted:
+        raise InputError(
+            f"the tensor {name} has shape {found}, where {card.backbone} needs {wanted} with "
+            f"{card.channels} channels and image size {card.image_size}. Check those three."
+        )
+    if (
+        held.tensor.layout != torch.strided
+        or held.tensor.is_meta
+        or (place.is_floating_point() and not held.tensor.is_floating_point())
+    ):
+        raise InputError(
+            f"the tensor {name} holds no plain floating-point values. Save the model before it "
+            "is quantised or made sparse."
+        )
+    if not place.detach().copy_(held.tensor.detach()).isfinite().all():
+        raise InputError(f"the tensor {name} holds NaN or infinity. Give an earlier checkpoint.")
+
+
+def _require_equal(first: _Saved, second: _Saved) -> None:
+    if first is not second and not torch.equal(first.tensor.float(), second.tensor.float()):
+        raise InputError(
+            f"the file holds two models: the tensors {quoted(first.name)} and "
+            f"{quoted(second.name)} differ. Give the start of the unwanted one's names as ignore."
+        )
+
+
+def _missing(name: str, count: int, places: Mapping[str, Tensor], card: Card) -> InputError:
+    return InputError(
+        f"the file lacks the tensor {quoted(name)}, and in all {count:,} of the {len(places):,} "
+        f"that {card.backbone} has. Check the backbone."
+    )
+
+
+def _set_constants(network: Classifier, saved: SavedWeights, card: Card) -> None:
+    """Those of the normalising layers, which no state dict holds."""
+    if card.mean is None:
+        network.set_eps(json.loads(saved.metadata[BLUEPRINT]).get("eps", []))
+    elif card.backbone == "vit_base":
+        network.set_eps(repeat(_VIT_EPS))

@@ -1,0 +1,41 @@
+"""`load_model`: a downloaded model as a module."""
+
+import json
+from os import PathLike
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from shiftproof.core.catalogue.weights_files import (
+    BLUEPRINT,
+    CARD,
+    SAFETENSORS,
+    metadata_of,
+    suffix_of,
+)
+from shiftproof.core.errors import InputError
+from shiftproof.core.networks.classifier import Classifier
+
+
+def load_model(path: str | PathLike[str]) -> nn.Module:
+    """The model in a file from `shiftproof model download`, on the CPU and in eval mode.
+
+    It maps N×C×H×W images in [0, 1] to logits, and does its own normalising. Its attributes
+    `classes`, `channels` and `image_size` give the outputs' names, C, and H and W.
+    """
+    path = Path(path)
+    try:
+        metadata = metadata_of(path) if suffix_of(path) == SAFETENSORS else {}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if BLUEPRINT not in metadata or CARD not in metadata:
+        raise InputError(f"{path} is not a file from `shiftproof model download`.")
+    with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
+        network = Classifier.from_bytes(path.read_bytes())
+    vars(network).update(
+        classes=json.loads(metadata[CARD])["classes"],
+        channels=network.blueprint.channels,
+        image_size=network.blueprint.image_size,
+    )
+    return network
