@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -18,21 +19,48 @@ _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 
 def parse_json(content: bytes) -> Any:
     try:
-        return _bounded(json.loads(content, object_pairs_hook=_unique))
+        return _bounded(json.loads(_text(content), object_pairs_hook=_unique))
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not valid JSON: {error}.") from None
+        cure = "JSON takes double quotes, no comments, and no comma after a last item."
+        raise InputError(f"this is not valid JSON: {error}. {cure}") from None
 
 
 def parse_yaml(content: bytes) -> Any:
     try:
-        return _bounded(yaml.load(content, _TextLoader))
+        return _bounded(yaml.load(_spaced(_text(content)), _TextLoader))
     except InputError:
         raise
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
-        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise InputError(f"this is not valid YAML: {cause}") from None
+
+
+def _text(content: bytes) -> str:
+    """With plain spaces for the no-break ones that copying from a web page brings."""
+    try:
+        return content.decode(json.detect_encoding(content)).replace("\xa0", " ")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not Unicode text. Save the file as UTF-8.") from None
+
+
+def _spaced(text: str) -> str:
+    """PyYAML takes no tab. One means the same at any width, unless spaces indent too."""
+    lines = re.split(r"\r\n?|\n", text)
+    indents = {
+        number: found[1]
+        for number, line in enumerate(lines, 1)
+        if (found := re.match(r"([ \t]+)[^ \t#]", line))
+    }
+    tabbed = [number for number, indent in indents.items() if "\t" in indent]
+    if tabbed and any(" " in indent for indent in indents.values()):
+        raise InputError(
+            f"line {tabbed[0]} is indented with a tab, and the file also indents with spaces, so "
+            "its depth is unclear. Use spaces only."
+        )
+    return "\n".join(lines).replace("\t", "  ")
 
 
 class _TextLoader(yaml.SafeLoader):

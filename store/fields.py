@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from shiftproof.core.catalogue import numbers
-from shiftproof.core.catalogue.names import Registry, match, quoted, unknown
+from shiftproof.core.catalogue.names import Registry, match, quoted
 from shiftproof.core.errors import InputError, about
 
 Item = TypeVar("Item")
@@ -25,13 +25,17 @@ MAX_VALUES = 50_000
 
 
 class Section(BaseModel):
-    """Refuses a field that it does not know, and offers the nearest one."""
+    """Takes a field in any spelling. Refuses one that it does not know, and offers the nearest."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_fields(cls, given: object) -> object:
+        return cls.respelled(given)
+
+    @classmethod
+    def respelled(cls, given: object) -> object:
         if given is None:  # a YAML heading with nothing under it
             return {}
         if not isinstance(given, dict | cls):
@@ -40,11 +44,15 @@ class Section(BaseModel):
                 f"not {quoted(given)}.",
                 choices=list(cls.model_fields),
             )
-        for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
-                with about(quoted(name)[1:-1]):
-                    raise unknown("field", name, list(cls.model_fields))
-        return given
+        if not isinstance(given, dict):
+            return given
+        fields = {name: value for name, value in given.items() if name in cls.model_fields}
+        for spelling in (name for name in given if name not in cls.model_fields):
+            with about(quoted(spelling)[1:-1]):
+                if (name := match("field", spelling, list(cls.model_fields))) in fields:
+                    raise InputError(f"this is another spelling of {name}. Give it once, as that.")
+            fields[name] = given[spelling]
+        return fields
 
 
 def as_name(value: object) -> str:

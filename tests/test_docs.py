@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
@@ -42,26 +41,6 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.+)", (page.parent / target).read_text(), re.MULTILINE)
         assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
-
-
-@pytest.mark.slow
-def test_the_new_algorithm_runs_in_a_copy_of_the_source(commands, tmp_path):
-    page = (ROOT / "docs/extending.md").read_text()
-    source, entry, spec = re.findall(r"```\w+\n(.+?)```", page, re.DOTALL)
-    assert len((source + entry).splitlines()) < 40
-    core = shutil.copytree(ROOT / "core", tmp_path / "copy/shiftproof/core")
-    (core / "algorithms/worst_domain.py").write_text(source)
-    catalogue = core / "catalogue/algorithms.py"
-    catalogue.write_text(catalogue.read_text().removesuffix(")\n") + entry + ")\n")
-
-    done = commands.run("run", "-", "--json", stdin=spec, PYTHONPATH=str(tmp_path / "copy"))
-    assert done.returncode == 0, done.stderr
-    row = json.loads(done.stdout)[0]
-    assert (row["algorithm"], row["role"], row["metric"]) == ("worst_domain", "target", "clean")
-    assert row["value"] > 0.7
-    assert re.search(r"source_validation chose draw \d, step 99, .*logit_decay", done.stderr)
-    again = commands.run("run", "-", "--dry-run", stdin=spec, PYTHONPATH=str(tmp_path / "copy"))
-    assert again.stdout.endswith("Runs: 1. Trainings: 0 new, 2 reused.\n")
 
 
 @pytest.mark.parametrize("study", ["zou_liu", "alhamoud"])

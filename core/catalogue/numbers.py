@@ -1,6 +1,7 @@
 """Numbers as people type them: 0.1, "1e-3", "4/255", "100_000"."""
 
 import math
+import re
 from typing import SupportsFloat
 
 from shiftproof.core.catalogue.names import quoted
@@ -33,6 +34,8 @@ def real_between(value: object, low: float, high: float) -> float:
 
 
 def whole_between(value: object, low: int, high: int) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value.strip()):
+        raise InputError(f"{quoted(value)} could mean thousands. Write it without the point.")
     try:
         number = real(value)
     except InputError:

@@ -105,6 +105,7 @@ def read_logs(path: Path, remarks: Remarks) -> list[Log]:
     """The files may be joined. A line `{"file": NAME, "done": BOOL}` names those that follow."""
     logs: dict[tuple[str, str], Log] = {}
     file, done, start, damaged = "", False, 0, 0
+    files = set()
     for number, record in _records(path):
         place = f"{file}, " * bool(file) + f"line {number - start}"
         if record is None:
@@ -113,13 +114,17 @@ def read_logs(path: Path, remarks: Remarks) -> list[Log]:
                 raise InputError(f"{place}: too many lines are not JSON. Send results.jsonl files.")
         elif record.keys() == {"file", "done"}:
             file, done, start = _plain(str(record["file"]))[-200:], record["done"] is True, number
+            files.add(file)
         else:
             try:
                 log = _log_of(record, logs, file, done)
                 _add(log, record, remarks, place)
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
-    return [log for log in logs.values() if log.steps]
+    found = [log for log in logs.values() if log.steps]
+    for name in sorted(files - {log.file for log in found}):
+        remarks.add("Files with no whole record are left out", name)
+    return found
 
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:

@@ -26,6 +26,14 @@ YAML = "dataset: rotated_mnist\nheld_out: 15\ntrain:\n  hparams: {lr: 1e-3}\nnam
         ("a.JSON", json.dumps(PLAIN).encode("utf-8-sig")),
         ("a.json", json.dumps(PLAIN).encode("utf-16")),
         ("a.yaml", json.dumps(PLAIN, indent="\t").encode()),
+        ("a.yaml", YAML.replace("\n", "\r\n").encode("utf-16-le")),
+        ("a.yaml", YAML.replace("  ", "\t").encode()),
+        ("a.yaml", YAML.replace(": ", ":\t").replace("\n", "\t# why\n\t\n").encode()),
+        ("a.yaml", YAML.replace(" ", "\xa0").encode()),
+        ("a.json", json.dumps(PLAIN, indent=2).replace(" ", "\xa0").encode()),
+        ("a.yaml", YAML.replace("1e-3", "1E-03").replace("15", "'15'").encode()),
+        ("a.yaml", YAML.upper().replace("NO", "no").replace("HELD_OUT", "Held-Out").encode()),
+        ("a.json", json.dumps(PLAIN).replace("held_out", "heldOut").encode()),
     ],
 )
 def test_a_spec_means_the_same_however_it_was_saved(tmp_path, name, content):
@@ -44,7 +52,10 @@ def test_yaml_scalars_are_read_as_typed(tmp_path):
     [
         ("a.yaml", "", "mapping of fields"),
         ("a.yaml", "seed: 1\nseed: 2", "'seed' is given twice"),
-        ("a.yaml", "train:\n\tsteps: 2", "line 2"),
+        ("a.yaml", "train:\n  hparams:\n\tlr: 2", "line 3 is indented with a tab"),
+        ("a.yaml", "seed: 1\nname: [a", "not valid YAML.*line 2"),
+        ("a.yaml", "seed: 1\nname: café au lait", "line 2 is not Unicode text"),
+        ("a.json", "// mine\n{}", "line 1.*no comments"),
         ("a.yaml", "a: &a [*a]", "nested"),
         ("a.yaml", "name: !!binary aGk=", "not text"),
         ("a.yaml", "seed: !!int x", "not valid YAML"),
@@ -54,9 +65,25 @@ def test_yaml_scalars_are_read_as_typed(tmp_path):
     ],
 )
 def test_an_unreadable_spec_names_the_file_and_the_cause(tmp_path, name, text, message):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "cp1252")
     with pytest.raises(InputError, match=f"{name}: .*{message}"):
         read_spec(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nSeed: 2", "another spelling of seed"),
+        ("certify: {samples: 100.000}", "could mean thousands"),
+        ("train: {steps: 5.000}", "could mean thousands"),
+        ("epsilon: 0,1", "not a number"),
+        ("Model: mine\nAlgorithm: at", "trains nothing"),
+    ],
+)
+def test_what_could_mean_two_things_is_refused(tmp_path, text, message):
+    (tmp_path / "a.yaml").write_text(f"dataset: rotated_digits\n{text}")
+    with pytest.raises(ValueError, match=message):
+        planned(read_spec(tmp_path / "a.yaml"))
 
 
 @pytest.mark.parametrize(
