@@ -18,7 +18,7 @@ _FILES_NAMED = 10
 _FATES = {
     State.TRUNCATED: "kept",
     State.MULTI_FRAME: "read as their first frame",
-    State.DIM: "which use at most 12 of their 16 bits, and are nearly black unless you rescale them",
+    State.DIM: "nearly black until you rescale them, as they use at most 12 of their 16 bits",
     State.UNREADABLE: "left out",
     State.OVERSIZED: f"left out for having over {MAX_PIXELS:,} pixels",
 }

@@ -11,8 +11,9 @@ from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.datasets.base import Dataset, Domain
 from shiftproof.core.datasets.copies import shared_images
 from shiftproof.core.datasets.examples import Examples, fingerprint_of
-from shiftproof.core.datasets.index import examine_files, record_of
+from shiftproof.core.datasets.index import examine_files
 from shiftproof.core.datasets.pixels import Pixels
+from shiftproof.core.hashing import digest
 
 
 class FileDomain(Domain):
@@ -48,8 +49,8 @@ class FolderDataset(Dataset):
 
     def _load(self, name: str) -> Domain:
         files = self._files(name)
-        verdicts = examine_files(files, record_of(self.cache, self.contents.location, name))
-        examples = Examples(name, files, verdicts, own_folder=self._own_folder)
+        record = self.cache / "index" / f"{digest([str(self.contents.location), name])}.npy"
+        examples = Examples(name, files, examine_files(files, record), own_folder=self._own_folder)
         check_size(self.entry, name, len(examples.labels))
         return FileDomain(examples, self.image_size, self.resize_before_crop)
 

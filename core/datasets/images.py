@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,20 +29,24 @@ def decode(path: Path) -> Image.Image:
     return read_picture(path, allow_truncated=True).image
 
 
-def read_picture(path: Path, *, allow_truncated: bool) -> Picture:
-    """Raises `DecompressionBombError`, before decoding, if there are too many pixels."""
+def read_picture(
+    path: Path, *, allow_truncated: bool, counting: Callable[[int], None] | None = None
+) -> Picture:
+    """Before decoding, it tells `counting` of the pixels, or raises `DecompressionBombError`."""
     with _SWITCH, warnings.catch_warnings(action="ignore"):
         before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, allow_truncated
         try:
             with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+                if (pixels := image.width * image.height) > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                if counting:
+                    counting(pixels)
                 return _picture(image)
         finally:
             ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
 def _picture(image: Image.Image) -> Picture:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range")
     # A camera's second frame is a preview or a depth map.

@@ -17,7 +17,6 @@ from PIL.Image import DecompressionBombError
 
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.datasets.images import read_picture
-from shiftproof.core.hashing import digest
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +41,8 @@ class Verdict(NamedTuple):
     state: State
     content: bytes = bytes(16)
     picture: int = 0
-    # What it took to find out, in bytes read and pixels decoded.
-    size: int = 0
+    # How many it took to find out.
     pixels: int = 0
-
-
-def record_of(cache: Path, location: Path | None, domain: str) -> Path:
-    return cache / "index" / f"{digest([str(location), domain])}.npy"
 
 
 def examine_files(
@@ -104,26 +98,24 @@ def _short_hash(content: bytes) -> int:
 def _examine(path: Path) -> Verdict:
     if not path.is_file():  # opening a pipe would wait for ever
         return Verdict(State.UNREADABLE)
+    pixels: list[int] = []
     for allow_truncated in (False, True):
         try:
-            image, has_frames, is_dim = read_picture(path, allow_truncated=allow_truncated)
+            image, has_frames, is_dim = read_picture(
+                path, allow_truncated=allow_truncated, counting=pixels.append
+            )
         except DecompressionBombError:
             return Verdict(State.OVERSIZED)
         except Exception as error:  # Pillow's decoders raise many kinds
             if _is_the_machines_fault(error):
                 raise  # the file may be sound, and leaving it out would change the split
             continue
-        faults = {
-            State.TRUNCATED: allow_truncated,
-            State.MULTI_FRAME: has_frames,
-            State.DIM: is_dim,
-        }
-        state = next((state for state, holds in faults.items() if holds), State.WHOLE)
+        oddity = State.MULTI_FRAME if has_frames else State.DIM if is_dim else State.WHOLE
         with path.open("rb") as file:
-            content, size = hashlib.file_digest(file, "sha256").digest()[:16], file.tell()
+            content = hashlib.file_digest(file, "sha256").digest()[:16]
         picture = _short_hash(image.tobytes()) ^ image.width
-        return Verdict(state, content, picture, size, image.width * image.height)
-    return Verdict(State.UNREADABLE)
+        return Verdict(State.TRUNCATED if allow_truncated else oddity, content, picture, pixels[0])
+    return Verdict(State.UNREADABLE, pixels=max(pixels, default=0))
 
 
 def _is_the_machines_fault(error: Exception) -> bool:

@@ -14,9 +14,7 @@ class OwnDataset(FolderDataset):
 
     def _departures(self) -> Iterator[str]:
         if sizes := self._other_sizes():
-            yield f"changed_data: not the number of images that was registered: {sizes}"
-        if added := [name for name in self.contents.classes if name not in self.entry.classes]:
-            yield f"changed_data: classes that were not registered: {', '.join(added[:10])}"
+            yield f"other_counts: not the number of images that was registered: {sizes}"
 
     def warnings(self) -> list[str]:
         return [*super().warnings(), *repeated_images(self._all_examples())]

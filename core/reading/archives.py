@@ -135,19 +135,20 @@ def _zip_members(archive: str, file: IO[bytes], budget: Budget) -> Iterator[Memb
             # With the others, zipfile may inflate far past the size that a member declares.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise NotImplementedError
+            _zip_path(archive, member)
         for member in opened.infolist():
-            if not member.filename.endswith(("/", "\\")):
-                plain = not stat.S_ISLNK(member.external_attr >> 16)
-                path = _inside(archive, _zip_name(member), plain)
+            if path := _zip_path(archive, member):
                 yield Member(path, member.file_size, partial(opened.open, member))
 
 
-def _zip_name(member: zipfile.ZipInfo) -> str:
-    """macOS and Info-ZIP write UTF-8 without the flag that says so."""
-    if not member.flag_bits & _UTF8_NAME:
+def _zip_path(archive: str, member: zipfile.ZipInfo) -> PurePosixPath | None:
+    """None for a folder."""
+    if (name := member.filename).endswith(("/", "\\")):
+        return None
+    if not member.flag_bits & _UTF8_NAME:  # macOS writes UTF-8 without saying so
         with suppress(UnicodeError):
-            return member.filename.encode("cp437").decode()
-    return member.filename
+            name = name.encode("cp437").decode()
+    return _inside(archive, name, plain=not stat.S_ISLNK(member.external_attr >> 16))
 
 
 def _tar_members(archive: str, file: IO[bytes], budget: Budget) -> Iterator[Member]:

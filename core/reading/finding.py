@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from shiftproof.core.catalogue.names import quoted
@@ -43,19 +44,20 @@ class Finder:
         if os.path.isfile(exact):  # noqa: PTH113 (a Path raises if the name is too long)
             return exact
         # Windows and macOS ignore case, and macOS how an accent is encoded.
-        found = self._folder
-        for part in path.split("/"):
-            names = self._names_in(found).get(tidy(part).casefold(), [])
+        found = os.path.commonpath([self._folder, exact]).rstrip(os.sep)
+        for part in exact[len(found) + 1 :].split(os.sep):  # noqa: PTH206
+            names = self._names_in(found + os.sep).get(tidy(part).casefold(), [])
             if part not in names and len(names) != 1:
                 return None
-            found = f"{found}{os.sep}{part if part in names else names[0]}"
+            found += os.sep + (part if part in names else names[0])
         return found if Path(found).is_file() else None
 
     def _names_in(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._names:
             names = self._names[folder] = {}
-            for path in Path(folder).iterdir() if Path(folder).is_dir() else ():
-                names.setdefault(tidy(path.name).casefold(), []).append(path.name)
+            with suppress(NotADirectoryError, FileNotFoundError, PermissionError):
+                for path in Path(folder).iterdir():
+                    names.setdefault(tidy(path.name).casefold(), []).append(path.name)
         return self._names[folder]
 
     def _moved(self, path: str) -> str | None:
@@ -65,8 +67,6 @@ class Finder:
             if (cut := next((at for at in cuts if self._existing(path[at:])), None)) is None:
                 return None
             self._former = path[:cut]
-            self._gathering.notes.append(
-                f"{quoted(path[:cut])} is taken for the manifest's folder."
-            )
+            self._gathering.notes.append(f"{quoted(path[:cut])} stands for the manifest's folder.")
         start, rest = path[: len(self._former)], path[len(self._former) :]
         return self._existing(rest) if start.lower() == self._former.lower() else None

@@ -5,20 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from shiftproof.core.catalogue.comparison import missing_classes
-from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.layout import Contents, size_of
 from shiftproof.core.catalogue.names import storable
 from shiftproof.core.datasets.copies import repeated_images, shared_images
 from shiftproof.core.datasets.examples import Examples, fingerprint_of
 from shiftproof.core.datasets.images import MAX_PIXELS
-from shiftproof.core.datasets.index import State, Verdict, examine_files, record_of
+from shiftproof.core.datasets.index import State, Verdict, examine_files
 from shiftproof.core.errors import InputError
 from shiftproof.core.reading.gathering import Gathering, Skipped
 from shiftproof.core.reading.sources import gather
 
-SURVEY = "shiftproof.core.reading.sources:survey"
 IMPLEMENTATION = "shiftproof.core.datasets.own:OwnDataset"
 
 # An upload may decode to this many pixels, and so many more for each byte of its images.
@@ -41,20 +39,11 @@ class Inventory:
     fingerprint: str
     outlines: dict[str, str]
 
-    def summary(self) -> dict[str, Any]:
-        return Contents(
-            self.domains,
-            self.classes,
-            warnings=tuple(self.warnings),
-            class_counts={name: Counter(each) for name, each in self.class_counts.items()},
-            outlines=self.outlines,
-        ).summary()
-
 
 def take_inventory(
     path: Path,
     *,
-    cache: Path | None,
+    cache: None = None,
     confined: bool = False,
     name: str | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -64,7 +53,7 @@ def take_inventory(
     try:
         gathering = gather(path, name, confined=confined)
         contents = gathering.contents()
-        domains = _examined(gathering, contents, cache, confined, progress)
+        domains = _examined(gathering, contents, confined, progress)
     except OSError as error:
         file = str(error.filename or name).replace(str(path.resolve()), name)
         raise InputError(
@@ -106,7 +95,6 @@ def take_inventory(
 def _examined(
     gathering: Gathering,
     contents: Contents,
-    cache: Path | None,
     confined: bool,
     progress: Callable[[int, int], None] | None,
 ) -> list[Examples]:
@@ -119,7 +107,7 @@ def _examined(
                 f"holds {path.removeprefix(f'{gathering.folder}/')!r}, which has over "
                 f"{MAX_PIXELS:,} pixels, the limit for an image. Shrink it, or remove it."
             )
-        allowance += PIXELS_PER_BYTE * verdict.size - verdict.pixels
+        allowance += PIXELS_PER_BYTE * size_of(path) - verdict.pixels
         if confined and allowance < 0:
             raise gathering.refusal(
                 f"holds images that decode to over {PIXELS_PER_BYTE:,} pixels for each byte, "
@@ -132,7 +120,7 @@ def _examined(
         Examples(
             name,
             files,
-            examine_files(files, cache and record_of(cache, gathering.folder, name), watch),
+            examine_files(files, None, watch),
             own_folder=gathering.folder,
         )
         for name, files in contents.files.items()

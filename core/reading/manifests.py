@@ -12,10 +12,11 @@ from shiftproof.core.catalogue.names import fold, quoted
 from shiftproof.core.reading.finding import Finder
 from shiftproof.core.reading.gathering import Gathering, some
 from shiftproof.core.reading.spellings import key, tidy
-from shiftproof.core.reading.walking import is_image
+from shiftproof.core.reading.walking import SUFFIXES
 
 MAX_LINES = 2_000_000
 _LINE_LENGTH, _LINES_ABOVE_HEADER = 100_000, 50
+_BOM = "\ufeff"
 # A column's own name wins over its others.
 _COLUMNS = {
     "path": ("filepath", "imagepath", "imgpath", "file", "filename", "image"),
@@ -23,7 +24,7 @@ _COLUMNS = {
     "domain": ("environment",),
 }
 # What data frames and spreadsheets write for no value. "None" is left, as many a class's name.
-_BLANKS = {"", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "#REF!", "#VALUE!", "#NAME?"}
+_BLANKS = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "#REF!", "#VALUE!", "#NAME?"}
 
 
 class Header(NamedTuple):
@@ -112,24 +113,31 @@ def _rows(gathering: Gathering, manifest: Path) -> Iterator[tuple[int, str, str,
     columns = [_column(gathering, header, name) for name in _COLUMNS]
     for line, cells in _records(gathering, manifest, header):
         path, label, domain = row = ["".join(cells[at : at + 1]).strip() for at in columns]
-        if not any(map(str.strip, cells)) or fold(path) == header.cells[columns[0]]:
+        if not any(map(str.strip, cells)) or fold(path.lstrip(_BOM)) == header.cells[columns[0]]:
             continue  # files that were joined repeat the header
-        if path.startswith("#") and not is_image(path):
-            continue
-        if not (is_image(path) or (label and domain)):
+        if (cells[0].startswith("#") or not all(row)) and not _mentions_image(cells):
             gathering.skip("not a row of data", f"line {line}")
         elif any(map(str.strip, cells[len(header.cells) :])):
             raise gathering.refusal(
                 f"has more cells on line {line} than its header has. Put quotes round a value "
                 f"that holds {header.delimiter!r}."
             )
-        elif blank := [n for n, v in zip(_COLUMNS, row, strict=True) if v in _BLANKS]:
+        elif blank := [n for n, v in zip(_COLUMNS, row, strict=True) if _is_blank(v, path)]:
             raise gathering.refusal(
                 f"has no {blank[0]} on line {line}: {some(cells)}. Fill it in (a word such as "
                 "NA counts as empty), or delete the row."
             )
         else:
             yield line, path, label, domain
+
+
+def _mentions_image(cells: list[str]) -> bool:
+    return any(suffix in cell.lower() for cell in cells for suffix in SUFFIXES)
+
+
+def _is_blank(value: str, path: str) -> bool:
+    """A domain may really be called NA, and then it has a folder."""
+    return not value or (value in _BLANKS and value not in path.replace("\\", "/").split("/")[:-1])
 
 
 def _column(gathering: Gathering, header: Header, name: str) -> int:

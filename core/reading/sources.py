@@ -1,16 +1,11 @@
 """List a user's dataset, whichever form it has, without decoding an image."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
-from shiftproof.core.catalogue.dataset_entry import DatasetEntry
-from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.names import storable
-from shiftproof.core.errors import InputError
 from shiftproof.core.reading.gathering import Gathering, some
 from shiftproof.core.reading.manifests import find_header, read_manifest
-from shiftproof.core.reading.spellings import key
 from shiftproof.core.reading.trees import read_tree
 from shiftproof.core.reading.walking import MAX_DEPTH, images_under, is_litter
 
@@ -28,8 +23,8 @@ def gather(path: Path, name: str, *, confined: bool = False) -> Gathering:
     manifests = {each.relative_to(path).as_posix(): each for each in _manifests_in(path)}
     if len(manifests) > 1:
         raise gathering.refusal(
-            f"holds the manifests {some(manifests)}. Join them into one, or give the path of "
-            "the one that is meant."
+            f"holds the manifests {some(manifests)}. Join them into one, give the path of the "
+            "one that is meant, or remove them if the folders give the domains and classes."
         )
     if not manifests:
         read_tree(gathering)
@@ -41,46 +36,28 @@ def gather(path: Path, name: str, *, confined: bool = False) -> Gathering:
     listed = set(map(hash, gathering.paths()))
     for place, image in images_under(gathering):
         if hash(image) not in listed:
-            gathering.skip("not in the manifest", "/".join((*place, Path(image).name)))
+            shown = "/".join((*place, Path(image).name))
+            gathering.skip("not in the manifest", shown, is_loss=True)
     return gathering
 
 
 def _manifests_in(folder: Path) -> list[Path]:
-    """At the top, or within wrapping folders."""
+    """Those at the top, within any wrapping folders, or else those one level further down."""
     for _ in range(MAX_DEPTH):
-        tables, folders = [], []
-        with os.scandir(folder) as entries:
-            for entry in (each for each in entries if not is_litter(each.name)):
-                if entry.is_dir():
-                    folders.append(Path(entry))
-                elif entry.name.lower().endswith((".csv", ".tsv")) and entry.is_file():
-                    tables.append(Path(entry))
-        if (found := sorted(filter(find_header, tables))) or len(folders) != 1:
-            return found
+        found, folders = _look_in(folder)
+        if found or len(folders) != 1:
+            return found or [each for inner in folders for each in _look_in(inner)[0]]
         (folder,) = folders
     return []
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
-    """A registered dataset as it is now."""
-    path = root / entry.folder
-    again = f"Put that right, or register {entry.name} again with `shiftproof data add`."
-    try:
-        contents = gather(path, str(path)).contents()
-    except InputError as error:
-        raise InputError(f"{entry.name} cannot be used: {error}") from error
-    if list(map(key, contents.domains)) != list(map(key, entry.domains)):
-        raise InputError(
-            storable(
-                f"{path} now has the domains {some(contents.domains)}, where it had "
-                f"{some(entry.domains)}. {again}"
-            )
-        )
-    # Specs name the domains as they were registered, whichever spelling is now the commonest.
-    return replace(
-        contents,
-        domains=dict(zip(entry.domains, contents.domains.values(), strict=True)),
-        files=dict(zip(entry.domains, contents.files.values(), strict=True)),
-        class_counts=dict(zip(entry.domains, contents.class_counts.values(), strict=True)),
-        outlines=dict(zip(entry.domains, contents.outlines.values(), strict=True)),
-    )
+def _look_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Its manifests, and its folders."""
+    tables, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in (each for each in entries if not is_litter(each.name)):
+            if entry.is_dir():
+                folders.append(Path(entry))
+            elif entry.name.lower().endswith((".csv", ".tsv")) and entry.is_file():
+                tables.append(Path(entry))
+    return sorted(filter(find_header, tables)), sorted(folders)

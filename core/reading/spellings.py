@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 
 from shiftproof.core.catalogue.names import storable
 
@@ -18,6 +19,7 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", storable(name)).strip()
 
 
+@lru_cache(4096)  # a manifest repeats a few names on every line
 def key(name: str) -> str:
     """Equal for spellings of one name."""
     name = tidy(name)

@@ -10,7 +10,7 @@ from shiftproof.core.reading.gathering import Gathering
 Place = tuple[str, ...]
 
 MAX_DEPTH = 32
-_SUFFIXES = (*IMAGE_SUFFIXES, ".gif", ".jfif", ".jpe")
+SUFFIXES = (*IMAGE_SUFFIXES, ".gif", ".jfif", ".jpe")
 # Pictures all the same, so that to leave one out is to lose data.
 _UNREAD_SUFFIXES = (
     *(".avif", ".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".nef"),
@@ -22,10 +22,6 @@ _LITTER |= {"desktop.ini", "thumbs.db", "icon\r", "system volume information"}
 
 def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
 
 
 def images_under(gathering: Gathering) -> Iterator[tuple[Place, str]]:
@@ -49,7 +45,7 @@ def _walk(
                 gathering.skip("hidden or made by the system", "/".join((*place, name)))
             elif entry.is_dir():
                 inner.append(name)
-            elif is_image(name):
+            elif name.lower().endswith(SUFFIXES):
                 yield place, entry.path
             elif name.lower().endswith(_UNREAD_SUFFIXES):
                 reason = "in a format that is not read (convert to PNG)"

@@ -10,7 +10,7 @@ from support.own_data import tree
 @pytest.fixture(scope="package")
 def plain(tmp_path_factory):
     """The inventory of the data in its clean form."""
-    return take_inventory(write_files(tmp_path_factory.mktemp("plain"), tree()), cache=None)
+    return take_inventory(write_files(tmp_path_factory.mktemp("plain"), tree()))
 
 
 @pytest.fixture
@@ -19,6 +19,6 @@ def inventory_of(tmp_path):
 
     def taken(files, **options):
         folder = write_files(tmp_path / str(next(numbers)), files)
-        return take_inventory(folder, cache=None, name="mine", **options)
+        return take_inventory(folder, name="mine", **options)
 
     return taken

@@ -44,7 +44,7 @@ def tar_of(name, **fields):
 
 @pytest.mark.parametrize("form", PACKED)
 def test_every_archive_gives_what_the_tree_gives(plain, unpacked, tmp_path, form):
-    found = take_inventory(unpacked(PACKED[form]), cache=None, confined=True)
+    found = take_inventory(unpacked(PACKED[form]), confined=True)
     assert (found.fingerprint, found.outlines) == (plain.fingerprint, plain.outlines)
     assert is_archive(tmp_path / "upload")
 
@@ -168,7 +168,7 @@ def test_any_damage_is_an_input_error(tmp_path_factory, mode, place, change):
 
 def test_real_images(real_data, unpacked):
     content = (real_data / "office-caltech-sample.zip").read_bytes()
-    found = take_inventory(unpacked(content), cache=None, confined=True)
+    found = take_inventory(unpacked(content), confined=True)
     expected = {}
     for name in zipfile.ZipFile(io.BytesIO(content)).namelist():
         _, domain, label, _ = name.split("/")

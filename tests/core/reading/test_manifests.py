@@ -43,7 +43,7 @@ def read(tmp_path_factory):
 
     def taken(text):
         (folder / "list.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return take_inventory(folder / "list.csv", cache=folder / ".cache", name="list.csv")
+        return take_inventory(folder / "list.csv", name="list.csv")
 
     return taken
 
@@ -94,6 +94,12 @@ def test_missing_and_repeated_files_are_named_with_their_lines(plain, read):
     assert str(found.skipped[1]) == "1 listed again: ./field/cat/0.png (line 30)"
 
 
+def test_na_is_a_name_where_a_folder_has_it(tmp_path):
+    files = {name.replace("field", "NA"): content for name, content in tree().items()}
+    found = take_inventory(write_manifest(tmp_path, PLAIN.replace("field", "NA"), files))
+    assert list(found.domains) == ["clinic", "NA", "studio"]
+
+
 def test_a_file_listed_in_two_domains_is_a_leak(read):
     assert read(PLAIN + "field/cat/0.png,cat,studio\n").shared == 1
 
@@ -131,7 +137,7 @@ def test_flat_files_whose_accents_macos_rewrote_are_found(plain, tmp_path):
         return f"all/é{at}{label}{domain}.png"
 
     files = tree(lambda *which: unicodedata.normalize("NFD", name(*which)))
-    found = take_inventory(write_manifest(tmp_path, table(rows(name)), files), cache=None)
+    found = take_inventory(write_manifest(tmp_path, table(rows(name)), files))
     assert (found.fingerprint, found.warnings) == (plain.fingerprint, [])
 
 
@@ -160,7 +166,7 @@ def test_an_upload_cannot_reach_outside_its_folder(tmp_path, path):
     manifest = write_manifest(tmp_path / "upload", PLAIN + row)
     for given_path in (manifest, manifest.parent):
         with pytest.raises(InputError, match="on line 29, which is outside its folder"):
-            take_inventory(given_path, cache=None, confined=True)
+            take_inventory(given_path, confined=True)
 
 
 def test_a_manifest_on_the_users_machine_may_reach_anywhere(plain, tmp_path):
@@ -168,4 +174,4 @@ def test_a_manifest_on_the_users_machine_may_reach_anywhere(plain, tmp_path):
     for start in ("../images", tmp_path / "images"):
         text = table([[f"{start}/{path}", *rest] for path, *rest in rows()])
         manifest = write_manifest(tmp_path / "lists", text, {"other": b""})
-        assert take_inventory(manifest, cache=None).fingerprint == plain.fingerprint
+        assert take_inventory(manifest).fingerprint == plain.fingerprint

@@ -148,7 +148,7 @@ def test_a_users_own_links_are_followed_but_not_in_circles(plain, tmp_path):
     (folder / "studio/again").symlink_to(folder)
     (folder / "unmounted").symlink_to(tmp_path / "nowhere")
     os.mkfifo(folder / "studio/cat/pipe.png")
-    found = take_inventory(folder, cache=None)
+    found = take_inventory(folder)
     assert found.fingerprint == plain.fingerprint
     assert "left_out: 1 linked to nothing: unmounted" in found.warnings
 
