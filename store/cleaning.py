@@ -78,7 +78,7 @@ class Cleaner:
         return old & checkpoints.c.run_id.not_in(resumable)
 
     def _spare_model(self) -> ColumnElement[bool]:
-        """An upload cannot be made again, so it stays until it is removed by name."""
+        """An upload that was accepted cannot be made again, so only its removal ends it."""
         wanted = models.c.name.is_(None) if self.unused_models else false()
         used = select(runs.c.model_id).where(runs.c.model_id.is_not(None))
         unused = models.c.id.not_in(used) & models.c.id.not_in(

@@ -25,7 +25,8 @@ def with_own_roles(spec: Spec, model: StoredModel) -> Spec:
         return spec
     for field in ("dataset", "held_out", "seed"):
         own = model["recipe"][field]
-        if field in spec.model_fields_set and getattr(spec, field) not in ([own], [ALL]):
+        allowed = [[own], [ALL]] if field == "held_out" else [[own]]
+        if field in spec.model_fields_set and getattr(spec, field) not in allowed:
             raise InputError(
                 f"this model was trained here with {field} {own}, and keeps its own roles and "
                 f"splits. Give that{', or leave it out' * (field != 'dataset')}. {_AS_AN_UPLOAD}",

@@ -51,7 +51,8 @@ def claim(database: Database, seconds: float) -> str | None:
         models.c.lease_expires.is_(None) | (models.c.lease_expires < database.clock)
     )
     with database.read() as connection:
-        oldest = connection.scalar(select(models.c.id).where(free).order_by(models.c.created_at))
+        waiting = select(models.c.id).where(free).order_by(models.c.created_at)
+        oldest = connection.scalar(waiting.limit(1))
     if oldest is None:
         return None
     taking = update(models).where(free, models.c.id == oldest)

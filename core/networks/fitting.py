@@ -17,7 +17,7 @@ from shiftproof.core.catalogue.weights_files import BLUEPRINT
 from shiftproof.core.errors import InputError
 from shiftproof.core.networks.checkpoints import SavedWeights
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.core.networks.spellings import respelled, unwrapped
+from shiftproof.core.networks.spellings import TIMM_EPS, TRANSFORMERS_EPS, respelled, unwrapped
 
 # What only training uses: batch counts, a loss's class weights, and DomainBed's adversaries.
 _UNUSED = re.compile(
@@ -25,8 +25,6 @@ _UNUSED = re.compile(
     r"|(criterion|loss|loss_fn|discriminator|class_embeddings)\.)"
 )
 _OWN_NORMALISATION = ("featurizer.0.mean", "featurizer.0.std")
-# timm's and torchvision's. `vit_base` itself has the one of Google's checkpoint.
-_VIT_EPS = 1e-6
 
 
 class _Saved(NamedTuple):
@@ -101,6 +99,12 @@ def _renamed(tensors: Mapping[str, Tensor], card: Card) -> _Group:
         if not name.startswith(card.ignore):
             held = _Saved(name, tensor)
             _require_equal(group.setdefault(respelled(name, card.backbone), held), held)
+    for name in [name for name in group if ".attn.qkv.query." in name]:
+        parts = [name.replace(".query.", f".{part}.") for part in ("query", "key", "value")]
+        if all(part in group for part in parts):
+            first, *others = map(group.pop, parts)
+            joined = torch.cat([each.tensor for each in (first, *others)])
+            group[name.replace(".query.", ".")] = _Saved(first.name, joined)
     return group
 
 
@@ -198,5 +202,7 @@ def _set_constants(network: Classifier, saved: SavedWeights, card: Card) -> None
     """Those of the normalising layers, which no state dict holds."""
     if card.mean is None:
         network.set_eps(json.loads(saved.metadata[BLUEPRINT]).get("eps", []))
+    elif any("layernorm_before" in name for group in saved.groups for name in group):
+        network.set_eps(repeat(TRANSFORMERS_EPS))
     elif card.backbone == "vit_base":
-        network.set_eps(repeat(_VIT_EPS))
+        network.set_eps(repeat(TIMM_EPS))

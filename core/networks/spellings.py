@@ -2,6 +2,29 @@
 
 import re
 
+# timm's name for each layer of a ViT's block, and that in the files of Hugging Face's transformers.
+TRANSFORMERS_BLOCK = {
+    "norm1": "layernorm_before",
+    "attn.proj": "attention.output.dense",
+    "norm2": "layernorm_after",
+    "mlp.fc1": "intermediate.dense",
+    "mlp.fc2": "output.dense",
+}
+# A ViT's LayerNorm constant there, and in timm and torchvision.
+TRANSFORMERS_EPS, TIMM_EPS = 1e-12, 1e-6
+
+_TRANSFORMERS_VIT = {
+    r"embeddings\.cls_token$": "cls_token",
+    r"embeddings\.position_embeddings$": "pos_embed",
+    r"embeddings\.patch_embeddings\.projection\.": "patch_embed.proj.",
+    r"layernorm\.": "norm.",
+    # It keeps query, key and value apart, and `fitting` joins them.
+    r"encoder\.layer\.(\d+)\.attention\.attention\.": r"blocks.\1.attn.qkv.",
+    **{
+        rf"encoder\.layer\.(\d+)\.{re.escape(theirs)}\.": rf"blocks.\1.{ours}."
+        for ours, theirs in TRANSFORMERS_BLOCK.items()
+    },
+}
 _WRAPPERS = ("module", "_orig_mod")
 _TORCHVISION_VIT = {
     r"class_token$": "cls_token",
@@ -26,7 +49,9 @@ def unwrapped(name: str) -> str:
 
 
 def respelled(name: str, backbone: str) -> str:
-    renames = _DOMAINBED_MNIST if backbone == "mnist_cnn" else _TORCHVISION_VIT
+    renames = _DOMAINBED_MNIST if backbone == "mnist_cnn" else {}
+    if "vit" in backbone:
+        renames = _TORCHVISION_VIT | _TRANSFORMERS_VIT
     name = unwrapped(name)
     for theirs, ours in renames.items():
         name = re.sub(rf"(?<![^.]){theirs}", ours, name)

@@ -14,18 +14,10 @@ from torch import Tensor, nn
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.networks.classifier import Blueprint, Features
 from shiftproof.core.networks.normalise import Normalise
+from shiftproof.core.networks.spellings import TRANSFORMERS_BLOCK, TRANSFORMERS_EPS
 
 REPOSITORY = "google/vit-base-patch16-224"
 WIDTH, DEPTH, PATCH = 768, 12, 16
-
-# timm's name for each layer of a block, and the checkpoint's.
-_BLOCK = {
-    "norm1": "layernorm_before",
-    "attn.proj": "attention.output.dense",
-    "norm2": "layernorm_after",
-    "mlp.fc1": "intermediate.dense",
-    "mlp.fc2": "output.dense",
-}
 
 
 def build(blueprint: Blueprint) -> Features:
@@ -37,7 +29,7 @@ def build(blueprint: Blueprint) -> Features:
         embed_dim=WIDTH,
         depth=DEPTH,
         num_heads=12,
-        norm_layer=partial(nn.LayerNorm, eps=1e-12),
+        norm_layer=partial(nn.LayerNorm, eps=TRANSFORMERS_EPS),
     )
     if blueprint.weights is not None and blueprint.download:
         body.load_state_dict(dict(_renamed(_download(), blueprint)))
@@ -71,7 +63,7 @@ def _renamed(saved: dict[str, Tensor], blueprint: Blueprint) -> Iterator[tuple[s
         yield f"norm.{kind}", saved[f"layernorm.{kind}"]
         for block in range(DEPTH):
             layer = f"encoder.layer.{block}"
-            for ours, theirs in _BLOCK.items():
+            for ours, theirs in TRANSFORMERS_BLOCK.items():
                 yield f"blocks.{block}.{ours}.{kind}", saved[f"{layer}.{theirs}.{kind}"]
             parts = [f"{layer}.attention.attention.{part}" for part in ("query", "key", "value")]
             yield (

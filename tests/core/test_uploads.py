@@ -172,6 +172,18 @@ def test_torchvisions_names_for_a_transformer(load):
     assert_same(Classifier.from_bytes(ours.to_bytes()), theirs, card)
 
 
+def test_a_file_from_transformers(tmp_path):
+    from transformers import ViTConfig, ViTForImageClassification
+
+    shape = {"hidden_size": 64, "num_hidden_layers": 6, "num_attention_heads": 2}
+    config = ViTConfig(**shape, intermediate_size=192, image_size=32, num_labels=3)
+    theirs = shaken(ViTForImageClassification(config))
+    theirs.save_pretrained(tmp_path)
+    card = replace(RESNET, backbone="timm:test_vit")
+    ours = fitted(read_weights(tmp_path / "model.safetensors"), card)
+    assert_same(Classifier.from_bytes(ours.to_bytes()), lambda images: theirs(images).logits)
+
+
 def without(weights, start):
     return {name: each for name, each in weights.items() if not name.startswith(start)}
 
