@@ -13,7 +13,7 @@ from shiftproof.core.catalogue.layout import MIN_DOMAIN_SIZE, Contents, size_of
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.names import fold, quoted, storable
 from shiftproof.core.errors import InputError
-from shiftproof.core.reading.spellings import canonical, key
+from shiftproof.core.reading.spellings import are_whole_numbers, canonical, key
 
 MAX_DOMAINS, MAX_CLASSES, MAX_NAME_LENGTH = 200, 25_000, 100
 _EXAMPLES = 5
@@ -75,6 +75,8 @@ class Gathering:
 
     def contents(self) -> Contents:
         domains, classes = canonical(self._domain_uses), canonical(self._class_uses)
+        if are_whole_numbers(classes):  # 007 may be a name, but 7.0 is how 7 was saved
+            classes = {each: name if name.isdigit() else each for each, name in classes.items()}
         self._check_names(list(domains.values()), list(classes.values()))
         position = {each: label for label, each in enumerate(classes)}
         labels = [position[key(spelling)] for spelling in self._labels]
@@ -150,5 +152,5 @@ def _outline(listing: Listing, classes: tuple[str, ...]) -> str:
     total = 0
     for path, label in listing:
         facts = f"{classes[label]}/{path.rpartition(os.sep)[2]}/{size_of(path)}"
-        total += int.from_bytes(hashlib.sha256(os.fsencode(facts)).digest())
+        total += int.from_bytes(hashlib.sha256(storable(facts).encode()).digest())
     return f"{total % 2**128:032x}"

@@ -17,8 +17,6 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.reading.gathering import Gathering, Skipped
 from shiftproof.core.reading.sources import gather
 
-IMPLEMENTATION = "shiftproof.core.datasets.own:OwnDataset"
-
 # An upload may decode to this many pixels, and so many more for each byte of its images.
 # Line drawings have about a hundred to the byte, and photographs under ten.
 FREE_PIXELS, PIXELS_PER_BYTE = 500_000_000, 1000

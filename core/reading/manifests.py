@@ -2,7 +2,7 @@
 
 import csv
 import hashlib
-import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -24,7 +24,7 @@ _COLUMNS = {
     "domain": ("environment",),
 }
 # What data frames and spreadsheets write for no value. "None" is left, as many a class's name.
-_BLANKS = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "#REF!", "#VALUE!", "#NAME?"}
+_BLANK = re.compile(r"NA|NULL|(?i:#?n/a|nan)|#[A-Z/0]+[!?]")
 
 
 class Header(NamedTuple):
@@ -61,7 +61,7 @@ def read_manifest(gathering: Gathering, manifest: Path, *, confined: bool) -> No
         domain_key, label_key = key(domain), key(label)
         _check_spelling(gathering, spellings, ("domain", "", domain_key), domain, line)
         _check_spelling(gathering, spellings, ("label", domain_key, label_key), label, line)
-        hashed = hashlib.blake2b(os.fsencode(f"{domain_key}\0{path}"), digest_size=11)
+        hashed = hashlib.blake2b(repr((domain_key, path)).encode(), digest_size=11)
         identity = int.from_bytes(hashed.digest())
         number = numbers.setdefault(label_key, len(numbers))
         if identity not in labels:
@@ -137,7 +137,9 @@ def _mentions_image(cells: list[str]) -> bool:
 
 def _is_blank(value: str, path: str) -> bool:
     """A domain may really be called NA, and then it has a folder."""
-    return not value or (value in _BLANKS and value not in path.replace("\\", "/").split("/")[:-1])
+    if _BLANK.fullmatch(value):
+        return value not in path.replace("\\", "/").split("/")[:-1]
+    return not value
 
 
 def _column(gathering: Gathering, header: Header, name: str) -> int:
@@ -155,7 +157,8 @@ def _records(
     gathering: Gathering, manifest: Path, header: Header
 ) -> Iterator[tuple[int, list[str]]]:
     with manifest.open(encoding="utf-8-sig") as file:
-        lines = (line.rstrip(" \n") + "\n" for line in islice(_lines(file), header.line, None))
+        below = islice(_lines(file), header.line, None)
+        lines = (line.replace("\0", "").rstrip(" \n") + "\n" for line in below)
         # Strictly, or a quote that is never closed would swallow the rows after it.
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
         line = header.line + 1

@@ -3,15 +3,16 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import lru_cache
 
 from shiftproof.core.catalogue.names import storable
 
 # A hyphen at either end is a sign: the grades A and A- are two classes, as are 1 and -1.
 _SEPARATORS = re.compile(r"[\s_]+|(?<=\w)-(?=\w)")
-# A spreadsheet or a data frame may write 1 as 1.0, 1,00 or 01. In 1,000 the mark is ambiguous.
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(?:[.,]00?)?")
+# A spreadsheet or a data frame may write 1 as 01, 1.0, 1,00 or 1E+00. But 1,000 is ambiguous.
+_NUMBER = re.compile(r"-?[0-9]{1,18}([.,]00?|(\.[0-9]{1,18})?e\+[0-9]{2})?")
 
 
 def tidy(name: str) -> str:
@@ -22,10 +23,14 @@ def tidy(name: str) -> str:
 @lru_cache(4096)  # a manifest repeats a few names on every line
 def key(name: str) -> str:
     """Equal for spellings of one name."""
-    name = tidy(name)
-    if number := _WHOLE_NUMBER.fullmatch(name):
-        return str(int(number[1]))
-    return _SEPARATORS.sub(" ", name.casefold())
+    name = unicodedata.normalize("NFKC", tidy(name)).casefold()
+    if _NUMBER.fullmatch(name) and (value := Decimal(name.replace(",", "."))) == int(value):
+        return str(int(value))
+    return _SEPARATORS.sub(" ", name)
+
+
+def are_whole_numbers(keys: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?[0-9]{1,18}", each) for each in keys)
 
 
 def canonical(uses: Mapping[str, int]) -> dict[str, str]:
@@ -33,6 +38,5 @@ def canonical(uses: Mapping[str, int]) -> dict[str, str]:
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, count in uses.items():
         spellings[key(name)][tidy(name)] += count
-    numbers = all(map(_WHOLE_NUMBER.fullmatch, spellings))
-    keys = sorted(spellings, key=int) if numbers else sorted(spellings)
+    keys = sorted(spellings, key=int) if are_whole_numbers(spellings) else sorted(spellings)
     return {each: max((n, name) for name, n in spellings[each].items())[1] for each in keys}

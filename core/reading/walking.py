@@ -37,7 +37,7 @@ def _walk(
         return
     if len(place) > MAX_DEPTH:
         raise gathering.refusal(f"has folders over {MAX_DEPTH} deep. Give the dataset's own.")
-    inner = []
+    inner, name = [], ""
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
@@ -54,5 +54,7 @@ def _walk(
                 gathering.skip("linked to nothing", "/".join((*place, name)), is_loss=True)
             else:
                 gathering.skip("not named as an image", "/".join((*place, name)))
+    if place and not name:
+        gathering.skip("with nothing inside", "/".join(place))
     for name in sorted(inner):
         yield from _walk(gathering, folder / name, (*place, name), (*above, real))

@@ -13,6 +13,7 @@ from shiftproof.core.datasets import index
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.datasets.images import decode, read_picture
 from shiftproof.core.errors import InputError
+from shiftproof.core.hashing import digest, digest_bytes
 from support.samples import write_folders
 
 
@@ -139,6 +140,22 @@ def test_only_changed_files_are_decoded_again(vlcs, reopen, monkeypatch):
     )
     assert reopen().fingerprint() != before
     assert decoded == [path]
+
+
+def test_identities_are_those_that_stored_models_were_given(vlcs, reopen):
+    dataset, files = reopen(), sorted(vlcs.glob("SUN09/*/*"))
+    classes = DATASETS["vlcs"].classes
+    labelled = [
+        (digest_bytes(path.read_bytes()), classes.index(path.parent.name)) for path in files
+    ]
+    assert dataset.domain("SUN09").fingerprint == digest(labelled)
+    sized = [(path.parent.name, path.name, path.stat().st_size) for path in files]
+    assert dataset.contents.outline("SUN09") == digest(sized)
+
+
+def test_an_image_in_two_domains_is_warned_of(vlcs, reopen):
+    shutil.copy(vlcs / "SUN09/dog/0.jpg", vlcs / "LabelMe/car/copy.jpg")
+    assert "'car/copy.jpg' in LabelMe = 'dog/0.jpg' in SUN09" in warning(reopen(), "shared_images")
 
 
 def test_a_sample_is_not_the_first_files(tmp_path, reopen):

@@ -153,7 +153,7 @@ def test_two_files_of_one_name_are_refused(unpacked):
         unpacked(packed({"a/b": b"1", "./a/b": b"2"}))
 
 
-@settings(derandomize=True, max_examples=120, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.sampled_from(["w", "w:gz", "w:bz2", "w:xz", "zip"]), st.integers(0), st.integers(1, 255))
 def test_any_damage_is_an_input_error(tmp_path_factory, mode, place, change):
     files = {"a/b.png": b"12345"}

@@ -22,6 +22,7 @@ SAVED = {
     "Excel's hint": "sep=;\n" + PLAIN.replace(",", ";"),
     "tabs": PLAIN.replace(",", "\t"),
     "a title": 'Images by path, label and "domain,,\n,,\n' + PLAIN,
+    "NULs as padding": PLAIN.replace(",cat,", ",cat\0,"),
     "empty rows": PLAIN.replace("\n", "\n\n,,\n \n"),
     "header case": table(rows(), " Path , LABEL,Domain"),
     "other names": table(rows(), "File Name,Class,Environment"),
@@ -73,7 +74,7 @@ def test_what_a_csv_writer_writes_is_read_back(plain, read, listed, delimiter, q
 
 
 def test_numbers_are_ordered_by_value_however_they_are_written(plain, read):
-    ways = {"cat": ["0", "0", "0.0"], "dog": ["2", "2", "02"], "horse": ["10", "10.00", "10"]}
+    ways = {"cat": ["0.0"] * 3, "dog": ["2", "2", "\uff12"], "horse": ["010", "10.00", "1.0E+01"]}
     listed = [
         [path, ways[label][at % 3], domain] for at, (path, label, domain) in enumerate(rows())
     ]
@@ -112,7 +113,8 @@ def test_a_file_listed_in_two_domains_is_a_leak(read):
         (table([]), "lists no images"),
         (table(rows(), "path,label,domain,Label"), "2 columns that could be the label"),
         (PLAIN.replace(",dog,", ",,", 1), "no label on line 5"),
-        (PLAIN.replace(",dog,", ",#N/A,", 1), "no label on line 5"),
+        (PLAIN.replace(",dog,", ",n/a,", 1), "no label on line 5"),
+        (PLAIN.replace(",dog,", ",#DIV/0!,", 1), "no label on line 5"),
         (PLAIN.replace(",dog,clinic", ",dog", 1), "no domain on line 5"),
         (PLAIN.replace(",dog,", ",dog, large,", 1), "more cells on line 5"),
         (PLAIN.replace(",dog,", ',"dog,', 1), "from line 5 on.*quotes"),
@@ -125,7 +127,7 @@ def test_a_file_listed_in_two_domains_is_a_leak(read):
         (picture(1), "no header"),
         (PLAIN + "x" * 5000 + ".png,cat,\n", "no domain on line 29"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_faults_are_named(read, text, message):
     with pytest.raises(InputError, match=f"^list.csv .*{message}"):

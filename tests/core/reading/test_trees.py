@@ -147,10 +147,12 @@ def test_a_users_own_links_are_followed_but_not_in_circles(plain, tmp_path):
     (folder / "field").symlink_to(tmp_path / "disk")
     (folder / "studio/again").symlink_to(folder)
     (folder / "unmounted").symlink_to(tmp_path / "nowhere")
+    (folder / "lab").mkdir()
     os.mkfifo(folder / "studio/cat/pipe.png")
     found = take_inventory(folder)
     assert found.fingerprint == plain.fingerprint
     assert "left_out: 1 linked to nothing: unmounted" in found.warnings
+    assert "1 with nothing inside: lab" in map(str, found.skipped)
 
 
 def test_names_that_are_not_utf8_can_be_stored(inventory_of):
