@@ -1,8 +1,7 @@
 """A claimed run from start to end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.datasets import DATASETS
@@ -10,7 +9,6 @@ from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.catalogue.recipes import DistanceSettings, GivenModel, Recipe, RunSettings
 from shiftproof.core.datasets.base import Dataset, open_dataset
-from shiftproof.core.datasets.framed import open_unframed
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store import runs, sweeps
@@ -21,7 +19,6 @@ from shiftproof.worker.devices import describe_device
 from shiftproof.worker.distance_rows import Row, defined_rows, measured_rows
 from shiftproof.worker.distances import Surveyor
 from shiftproof.worker.fetching import root_of
-from shiftproof.worker.given import given_model
 from shiftproof.worker.job import Job, StepAsideError
 from shiftproof.worker.measuring import Examiner, measuring_cost
 from shiftproof.worker.models import Trainer
@@ -82,7 +79,11 @@ def _choose_and_measure(job: Job, run: RunSettings) -> Iterator[Row]:
 
 
 def _measure_given(job: Job, run: RunSettings, given: GivenModel) -> Iterator[Row]:
-    dataset = _read(job, run.model, unframed=given.uploaded)
+    # Here, since torchvision is slow to import and a run on digits needs none of it.
+    from shiftproof.core.datasets.framed import open_unframed
+    from shiftproof.worker.given import given_model
+
+    dataset = _read(job, run.model, open_unframed if given.uploaded else open_dataset)
     model, scored, warnings = given_model(job, run, given, dataset)
     examiner = Examiner(job, run, model, Overview(dataset.contents))
     evaluations = examiner.measure_all(scored, job.advance)
@@ -113,16 +114,16 @@ def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> I
     return measured_rows(run, asked, dataset, yardstick, found)
 
 
-def _read(job: Job, recipe: Recipe, *, unframed: bool = False) -> Dataset:
+def _read(job: Job, recipe: Recipe, opening: Callable[..., Dataset] = open_dataset) -> Dataset:
     job.provenance.facts["device"] = describe_device()
     job.begin("reading the data")
-    opening = open_unframed if unframed else partial(open_dataset, image_size=recipe.image_size)
     dataset = opening(
         recipe.dataset,
         recipe.held_out,
         root=root_of(job, recipe.dataset),
         cache=job.settings.cache,
         seed=recipe.seed,
+        image_size=recipe.image_size,
     )
     # Indexed now, so that a fault in it shows before hours of training.
     dataset.domain(recipe.held_out)

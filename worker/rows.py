@@ -42,7 +42,7 @@ def result_rows(
         "selection": recipe.selection,
         "train_epsilon": recipe.epsilon,
     }
-    selection = {"model": upload.name} if upload else selection_details(run, choice)
+    selection: dict[str, Any] = {"model": upload.name} if upload else selection_details(run, choice)
     if run.given and not upload:  # a row's own `sigma` is its certificate's
         selection["train_sigma"] = recipe.sigma
     # A sweep's setting is its search, whichever draw won it. One that lost draws is another.

@@ -20,8 +20,10 @@ from shiftproof.core.datasets.images import decode
 from shiftproof.core.hashing import digest
 
 
-def open_unframed(name: str, held_out: str, *, root: Path, cache: Path, seed: int) -> Dataset:
-    """With every class, since nothing is trained, and with generated images at their own size."""
+def open_unframed(
+    name: str, held_out: str, *, root: Path, cache: Path, seed: int, **_: int
+) -> Dataset:
+    """`open_dataset` with every class, as nothing is trained, and at the images' own size."""
     entry = DATASETS[name]
     kind: type[Dataset] = resolve_name(entry.implementation)
     return kind(entry, survey(entry, root), held_out, seed, entry.image_size, cache)

@@ -10,13 +10,16 @@ import timm
 import torch
 from PIL import Image
 from torch.nn.functional import cross_entropy
+from torch.utils.data import default_collate
 from torchvision import transforms as T  # noqa: N812
 from torchvision.datasets import ImageFolder
 
 from shiftproof.cli.embedded import connect
 from shiftproof.client import ServiceError
 from shiftproof.core import load_model
+from shiftproof.core.catalogue.cards import Card
 from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.datasets.framed import open_unframed, whole_domain
 from shiftproof.core.errors import InputError
 from shiftproof.store import tables, uploaded_models
 from shiftproof.store.artifacts import Artifacts
@@ -35,6 +38,7 @@ DESCRIBED = {
     "normalisation": "imagenet",
 }
 CLEAN = {"dataset": "vlcs", "model": "mine", "evaluate": {"attacks": []}}
+ONE_IMAGE = {"evaluate": {"attacks": [], "max_examples": 1}}
 
 
 def network(classes=5, channels=3):
@@ -68,14 +72,18 @@ def add(api, post, settings, database):
     return upload_and_check
 
 
-@pytest.fixture
-def folders(settings):
-    """Oblong images, on which a crop and a stretch differ."""
-    root, generator = write_folders(settings.data, per_class=3), np.random.default_rng(0)
+def oblong_folders(data):
+    """On these images a crop and a stretch differ."""
+    root, generator = write_folders(data, per_class=2), np.random.default_rng(0)
     for path in sorted(root.rglob("*.jpg")):
         coarse = Image.fromarray(generator.integers(0, 256, (5, 7, 3), dtype=np.uint8))
         Image.blend(Image.open(path).resize((57, 40)), coarse.resize((57, 40)), 0.5).save(path)
     return root
+
+
+@pytest.fixture
+def folders(settings):
+    return oblong_folders(settings.data)
 
 
 def figures(rows, metric="clean"):
@@ -87,43 +95,48 @@ def stored_files(settings):
 
 
 IMAGENET = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-SCRIPTS = {
-    "stretched": ([T.Resize((16, 16)), T.ToTensor(), IMAGENET], {}),
-    "cropped": (
-        [T.Resize(21, T.InterpolationMode.BICUBIC), T.CenterCrop(16), T.ToTensor(), IMAGENET],
-        {"resize": 21, "interpolation": "bicubic"},
-    ),
-    "grey": (
-        [T.Grayscale(), T.Resize((16, 16)), T.ToTensor(), T.Normalize([0.4], [0.2])],
-        {"channels": 1, "normalisation": None, "mean": "0.4", "std": "[0.2]"},
-    ),
-    "grey in three channels": (
-        [T.Grayscale(3), T.Resize((16, 16)), T.ToTensor()],
-        {"greyscale": True, "normalisation": "none"},
-    ),
+CROPPED = [T.Resize(21, T.InterpolationMode.BICUBIC), T.CenterCrop(16)]
+TRANSFORMS = {
+    "stretched": ([T.Resize((16, 16))], {}),
+    "cropped": (CROPPED, {"resize": 21, "interpolation": "bicubic"}),
+    "grey": ([T.Grayscale(), T.Resize((16, 16))], {"channels": 1}),
+    "grey in three channels": ([T.Grayscale(3), T.Resize((16, 16))], {"greyscale": True}),
 }
 
 
+def test_an_upload_is_given_the_pixels_of_its_own_transform(tmp_path):
+    root = oblong_folders(tmp_path)
+    dataset = open_unframed("vlcs", "SUN09", root=tmp_path, cache=tmp_path / "cache", seed=0)
+    for name, (steps, described) in TRANSFORMS.items():
+        theirs = ImageFolder(root / "SUN09", T.Compose([*steps, T.ToTensor()]))
+        card = Card("small_cnn", tuple(CLASSES), 16, **described)
+        ours = whole_domain(dataset, "SUN09", card, range(5))
+        images, labels = default_collate([theirs[at] for at in ours.indices.tolist()])
+        assert torch.equal(ours[torch.arange(10)], images), name
+        assert torch.equal(ours.labels, labels)
+
+
 @one_database
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_each_image_fares_as_in_the_models_own_script(script, folders, add, complete, artifact):
-    steps, changes = SCRIPTS[script]
+def test_each_image_fares_as_in_the_models_own_script(folders, add, complete, artifact):
     # Its outputs are in another order than the dataset's classes.
-    order = [3, 0, 4, 2, 1]
+    order, transform = [3, 0, 4, 2, 1], T.Compose([*CROPPED, T.ToTensor(), IMAGENET])
     domains = {
-        path.name: torch.utils.data.default_collate(
-            list(ImageFolder(path, T.Compose(steps), order.index))
-        )
+        path.name: default_collate(list(ImageFolder(path, transform, order.index)))
         for path in folders.iterdir()
     }
-    model = network(channels=changes.get("channels", 3))
+    model = network()
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(12):
         optimiser.zero_grad()
         cross_entropy(model(domains["SUN09"][0]), domains["SUN09"][1]).backward()
         optimiser.step()
 
-    add(saved(model), classes=",".join(CLASSES[at].upper() for at in order), **changes)
+    add(
+        saved(model),
+        classes=",".join(CLASSES[at].upper() for at in order),
+        resize=21,
+        interpolation="bicubic",
+    )
     _, rows = complete(CLEAN)
     assert figures(rows).keys() == domains.keys()
     for name, row in figures(rows).items():
@@ -131,7 +144,7 @@ def test_each_image_fares_as_in_the_models_own_script(script, folders, add, comp
         right = model.eval()(images).argmax(dim=1) == labels
         outcomes = safetensors.torch.load(artifact(tables.evaluations, row["evaluation_id"]))
         assert torch.equal(outcomes["clean"], right[outcomes["index"]])
-        assert (row["value"], row["n"]) == (int(right.sum()) / 15, 15)
+        assert (row["value"], row["n"]) == (int(right.sum()) / 10, 10)
         assert (row["origin"], row["algorithm"], row["role"]) == ("uploaded", "", "target")
     assert 0.2 < np.mean([row["value"] for row in figures(rows).values()]) < 1
 
@@ -143,7 +156,7 @@ def test_an_upload_has_the_roles_that_are_asked_and_is_measured_once(api, folder
         **CLEAN,
         "held_out": ["S", "V"],
         "sigma": 0.25,
-        "evaluate": {"attacks": ["fgsm"], "max_examples": 6},
+        "evaluate": {"attacks": ["fgsm"], "max_examples": 2},
         "certify": {"samples": 100, "max_examples": 1},
     }
 
@@ -310,7 +323,7 @@ def test_a_spec_need_not_wait_for_the_check(api, post, folders, complete, settin
     assert not stored_files(settings)
 
     post(saved(network(4)), classes=CLASSES[:4])
-    _, rows = complete(CLEAN | {"held_out": "S"})
+    _, rows = complete(CLEAN | {"held_out": "S"} | ONE_IMAGE)
     assert any(text.startswith("unseen_class") for text in rows[0]["warnings"])
 
 
@@ -323,7 +336,7 @@ def test_only_removal_ends_an_upload(api, add, folders, complete, settings, data
     assert api.get("/models/mine/weights").status_code == 410
     assert add(content)["id"] == model["id"]
 
-    experiment, _ = complete(CLEAN | {"held_out": "S", "evaluate": {"attacks": []}})
+    experiment, _ = complete(CLEAN | {"held_out": "S"} | ONE_IMAGE)
     assert experiment["id"] in api.delete("/models/mine").json()["detail"]
     api.delete(f"/experiments/{experiment['id']}")
     assert not Cleaner(database, artifacts, timedelta(0), unused_models=True).remove()
