@@ -7,7 +7,8 @@ from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from shiftproof.client import waiting
-from shiftproof.client.connection import Document, query
+from shiftproof.client.connection import Document as Document
+from shiftproof.client.connection import query
 from shiftproof.client.datasets import DatasetCalls
 from shiftproof.client.imports import ImportCalls
 from shiftproof.client.models import ModelCalls

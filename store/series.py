@@ -120,6 +120,7 @@ def gather(
     query = query.where(*matching).limit(MAX_ROWS + 1)
     counted = select(results.c.serial).where(*matching).limit(MAX_ROWS + 1).subquery()
     found: dict[str, list[Measured]] = defaultdict(list)
+    listed = {entry.name: list(entry.domains) for entry in DATASETS}
     with database.read() as connection:
         _require_few(connection.scalar(select(func.count()).select_from(counted)) or 0, MAX_ROWS)
         for setting_id, *measured in connection.execute(query):
@@ -132,7 +133,7 @@ def gather(
         specs = select(experiments.c.id, experiments.c.spec["held_out"])
         asked = {row[0]: row[1] for row in _where_in(connection, specs, experiments.c.id, ids)}
         unfinished = _unfinished(connection, {*ids, *filters.experiment_id}, filters)
-        domains = _domains(connection, samples, found)
+        domains = _domains(connection, samples, found, listed)
 
     grouped = defaultdict(list)
     for sample in sorted(samples, key=lambda row: row.serial):
@@ -163,16 +164,16 @@ def domains_of(members: Sequence[Series]) -> list[str]:
 
 
 def _domains(
-    connection: Connection, samples: list[Row[*tuple[Any, ...]]], found: dict[str, list[Measured]]
+    connection: Connection,
+    samples: list[Row[*tuple[Any, ...]]],
+    found: dict[str, list[Measured]],
+    listed: dict[str, list[str]],
 ) -> dict[str, list[str]]:
     """By setting. The rows tell, for an import and for a plug-in that has gone or changed."""
-    listed = {entry.name: list(entry.domains) for entry in DATASETS}
     domains, strangers = {}, []
     for sample in samples:
-        seen, known = (
-            {row.environment for row in found[sample.setting_id]},
-            listed.get(sample.dataset, []),
-        )
+        seen = {row.environment for row in found[sample.setting_id]}
+        known = listed.get(sample.dataset, [])
         if sample.origin != IMPORTED and seen <= set(known):
             domains[sample.setting_id] = known
         else:

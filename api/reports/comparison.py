@@ -106,7 +106,7 @@ def compare(
 
 def _across_backbones(found: Mapping[Subject, list[Series]]) -> dict[Subject, list[Series]]:
     """Two uploaded models are rivals whatever their networks."""
-    merged = defaultdict(list)
+    merged: dict[Subject, list[Series]] = defaultdict(list)
     for subject, members in found.items():
         if subject.origin != UPLOADED:
             raise InputError(
@@ -236,7 +236,9 @@ def _right(
     if found is None:
         raise _NotComparableError("the outcomes of a run are lost; post its spec again")
     right = found[subject.metric] if subject.radius is None else found["radius"] >= subject.radius
-    return np.stack([found["index"], found["label"]]), right
+    # Each uploaded model numbers the classes in its own order.
+    identifying = ["index"] if subject.origin == UPLOADED else ["index", "label"]
+    return np.stack([found[name] for name in identifying]), right
 
 
 def _judged(seeds: list[Paired], first: str, second: str) -> dict[str, Any]:

@@ -23,6 +23,7 @@ MAX_BYTES = 2**31
 MAX_TRAININGS = 100_000
 MAX_DOMAINS = 100
 _MAX_LINE = 2**16
+_MAX_LINES = 5_000_000
 _MAX_DAMAGED = 10_000
 _MAX_NAMED = 3
 # DomainBed's number of steps, unless --steps gives another.
@@ -121,6 +122,10 @@ def read_logs(path: Path, remarks: Remarks) -> list[Log]:
                 _add(log, record, remarks, place)
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
+            except RecursionError:
+                raise InputError(f"{place}: the record is nested too deeply.") from None
+        if max(len(logs), len(files)) > MAX_TRAININGS:
+            raise InputError(f"an import takes {MAX_TRAININGS:,} runs at most. Import it in parts.")
     found = [log for log in logs.values() if log.steps]
     for name in sorted(files - {log.file for log in found}):
         remarks.add("Files with no whole record are left out", name)
@@ -136,6 +141,10 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
                 raise InputError(
                     f"a line is longer than {_MAX_LINE:,} characters. Send results.jsonl files, "
                     "which have one record on each line."
+                )
+            if number > _MAX_LINES:
+                raise InputError(
+                    f"an import takes {_MAX_LINES:,} lines at most. Import it in parts."
                 )
             if (record := _parsed(line)) is not None:
                 yield number, record
@@ -159,8 +168,6 @@ def _log_of(record: dict[str, Any], logs: dict[tuple[str, str], Log], file: str,
         raise InputError("this is no record of DomainBed's, which has args, hparams and step.")
     identity = digest_bytes(json.dumps(given, sort_keys=True).encode())[:16]
     if (file, identity) not in logs:
-        if len(logs) == MAX_TRAININGS:
-            raise InputError(f"an import takes {MAX_TRAININGS:,} runs at most. Import it in parts.")
         args = _arguments(given)
         domains = len(list(takewhile(lambda at: f"env{at}_out_acc" in record, count())))
         if not max([1, *args.test_envs]) < domains <= MAX_DOMAINS:

@@ -28,7 +28,10 @@ def run_row(sweep: Sweep, choice: Choice) -> Row:
         checkpoint_every=log.args.checkpoint_freq or 0,
         hparams={name: each for name, each in log.hparams.items() if type(each) in (int, float)},
         selection_metric="clean",
-        **dict.fromkeys(("epsilon", "norm", "sigma", "smoothing")),
+        epsilon=None,
+        norm=None,
+        sigma=None,
+        smoothing=None,
         draw=choice.draw.number,
     )
     return {

@@ -20,6 +20,8 @@ from shiftproof.store.results import IMPORTED
 from shiftproof.store.tables import experiments, results, runs
 
 MAX_ROWS = 100_000
+# Each row repeats its run's hyperparameters, so a small file could fill a database.
+_MAX_DETAILS = 2**28
 _ROWS_AT_ONCE = 5000
 _IMPORTING_LOCK = 0x494D_504F
 
@@ -39,6 +41,7 @@ class _Findings:
     # Each run, with its result rows.
     runs: list[tuple[Row, list[Row]]] = field(default_factory=list)
     rows: int = 0
+    _details: int = 0
 
     def add(self, sweep: Sweep) -> None:
         for log in sweep.logs.values():
@@ -49,13 +52,17 @@ class _Findings:
             elif not log.finished:
                 self.remarks.add("Unfinished runs count as far as they got", log.file)
         made = list(choices(sweep))
-        self.rows += len(made) * len(sweep.domains)
-        if self.rows > MAX_ROWS:
-            raise InputError(f"an import may give {MAX_ROWS:,} rows at most. Import it in parts.")
         draws = len({draw for _, draw, _ in sweep.logs})
         for choice in made:
             rows = list(result_rows(sweep, choice, draws, self.name))
             self.runs.append((run_row(sweep, choice), rows))
+            self.rows += len(rows)
+            self._details += len(rows) * len(repr(rows[0]["details"]))
+            if self.rows > MAX_ROWS or self._details > _MAX_DETAILS:
+                raise InputError(
+                    f"an import may give {MAX_ROWS:,} rows at most, with {_MAX_DETAILS >> 20} MiB "
+                    "of details. Import it in parts."
+                )
         what, counts = f"{sweep.algorithm} on {sweep.dataset}", Counter(c.selection for c in made)
         if not made:
             self.remarks.add("There is no figure without a run that holds out one domain", what)

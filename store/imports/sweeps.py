@@ -44,13 +44,12 @@ class Sweep:
 
     @cached_property
     def entry(self) -> DatasetEntry | None:
-        entry = DATASETS[name] if (name := _OURS.get(fold(self.sample.args.dataset))) else None
+        entry = DATASETS[self.dataset] if self.dataset in _OURS.values() else None
         return entry if entry and len(entry.domains) == self.sample.domains else None
 
     @cached_property
     def dataset(self) -> str:
-        name = self.sample.args.dataset
-        return _OURS.get(fold(name), foreign_name(name))
+        return _dataset(self.sample)
 
     @cached_property
     def algorithm(self) -> str:
@@ -84,6 +83,10 @@ class Sweep:
         return {read(log, step, domain) for log in logs for step in log.steps}
 
 
+def _dataset(log: Log) -> str:
+    return _OURS.get(fold(log.args.dataset), foreign_name(log.args.dataset))
+
+
 def _counted_out_of(n: int, accuracies: set[float]) -> bool:
     """Each must be a whole number out of n, and no smaller n may explain them all."""
     counts = [round(each * n) for each in accuracies]
@@ -94,7 +97,7 @@ def _counted_out_of(n: int, accuracies: set[float]) -> bool:
 def sweeps_of(logs: Sequence[Log], remarks: Remarks) -> Iterator[Sweep]:
     domains: dict[str, Log] = {}
     for log in logs:
-        first = domains.setdefault(fold(log.args.dataset), log)
+        first = domains.setdefault(fold(_dataset(log)), log)
         if first.domains != log.domains:
             raise InputError(
                 f"{quoted(log.args.dataset)} has {first.domains} domains in {first.file}, and "
@@ -112,7 +115,7 @@ def sweeps_of(logs: Sequence[Log], remarks: Remarks) -> Iterator[Sweep]:
 def _grouped(keyed: list[tuple[dict[str, Any], Log]]) -> list[tuple[dict[str, Any], list[Log]]]:
     groups: dict[str, tuple[dict[str, Any], list[Log]]] = {}
     for settings, log in keyed:
-        key = digest([fold(log.args.dataset), fold(log.args.algorithm), settings])
+        key = digest([fold(_dataset(log)), fold(foreign_name(log.args.algorithm)), settings])
         groups.setdefault(key, (settings, []))[1].append(log)
     return list(groups.values())
 
@@ -130,7 +133,7 @@ def _settings(log: Log) -> dict[str, Any]:
 
 def _backbone(log: Log) -> str:
     """Empty where the records do not tell: DomainBed picks it by the shape of the images."""
-    dataset, hparams = fold(log.args.dataset), log.hparams
+    dataset, hparams = fold(log.args.dataset), _flat(log.args.model_extra or {}) | log.hparams
     for name in ("backbone", "arch"):
         if isinstance(hparams.get(name), str):
             return foreign_name(hparams[name][:100])
@@ -150,7 +153,7 @@ def _flat(values: dict[Any, Any]) -> dict[str, Any]:
 
 def _own(log: Log) -> dict[str, Any]:
     further = log.args.model_extra or {}
-    return _flat({name: value for name, value in further.items() if name not in _PLACES})
+    return _flat({f"--{name}": value for name, value in further.items() if name not in _PLACES})
 
 
 def _differing(logs: list[Log]) -> set[str]:

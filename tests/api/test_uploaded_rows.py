@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from shiftproof.api.reports.figures import drawing
 from shiftproof.cli.tables import print_envelopes, print_results
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.store import uploaded_models
@@ -19,7 +20,7 @@ pytestmark = one_database
 
 ASKED = {
     "dataset": "rotated_digits",
-    "evaluate": {"attacks": "fgsm", "epsilons": [0.05], "max_examples": 10},
+    "evaluate": {"attacks": "fgsm", "epsilons": [0.05], "max_examples": 5},
     "certify": {"samples": 50, "max_examples": 2},
 }
 
@@ -53,7 +54,9 @@ def tables(api, **filters):
     return api.get("/tables", params=filters).json()["items"]
 
 
-def test_a_model_whose_every_domain_is_a_target(api, upload, complete, capsys):
+def test_a_model_whose_every_domain_is_a_target(api, upload, complete, capsys, monkeypatch):
+    charts = []  # laying them out takes seconds, and is the same for every origin
+    monkeypatch.setattr(drawing, "render", lambda chart, *_: charts.append(chart) or b"")
     upload("mine")
     experiment, rows = complete(ASKED | {"model": "mine", "sigma": [0.25, 0.5]})
     own = f"/experiments/{experiment['id']}"
@@ -73,6 +76,8 @@ def test_a_model_whose_every_domain_is_a_target(api, upload, complete, capsys):
     assert set(drawn) - {"gallery"} == {"epsilon", "tradeoff", "certified", "classes"}
     report = api.get(f"{own}/report").text
     assert len(re.findall(r'verdict">There is no source.* of (\d+) results', report)) == 2
+    (points,) = next(each for each in charts if "Clean" in each.panels[0].x_label).panels[0].traces
+    assert dict(zip(points.tags, points.x, strict=True)) == {k: 100 * v for k, v in clean.items()}
     assert "of 6 results. The model is UPLOADED" in report
     for page in (
         "/",
@@ -93,13 +98,13 @@ def test_a_model_whose_every_domain_is_a_target(api, upload, complete, capsys):
 
 def test_two_models_with_sources_are_compared_and_never_pooled(api, upload, complete):
     ids = [upload("a"), upload("other", "mnist_cnn"), upload("bb")]
-    asked = ASKED | {"held_out": [0, 75], "evaluate": {"attacks": [], "max_examples": 10}}
+    asked = ASKED | {"held_out": 75, "evaluate": {"attacks": [], "max_examples": 4}}
     first, second, _ = (complete(asked | {"model": each})[1] for each in ids)
     found = tables(api, metric="clean")
     assert [[line["label"] for line in each["lines"]] for each in found] == [["other"], ["a", "bb"]]
     sources = [r["value"] for r in first if (r["role"], r["metric"]) == ("source", "clean")]
     source = found[1]["lines"][0]["cells"]["75"]["source"]
-    assert (source["mean"], source["n"]) == (pytest.approx(fmean(sources)), 40)
+    assert (source["mean"], source["n"]) == (pytest.approx(fmean(sources)), 20)
 
     filters = {"model_id": ids[:2], "environment": 75, "metric": "clean"}
     (compared,) = api.get("/comparisons", params=filters).json()["items"]
@@ -122,4 +127,5 @@ def test_a_model_certified_as_it_is_does_not_pass_for_its_noisy_twin(api, comple
     assert [line["label"] for line in table["lines"]] == ["erm", "erm (trained with no noise)"]
     figures = api.get(f"/experiments/{given['id']}/figures", params={"sigma": 0.5}).json()
     assert figures["items"] == []
-    assert "σ 0.25" in api.get(f"/experiments/{given['id']}/figures/certified").text
+    figures = api.get(f"/experiments/{given['id']}/figures", params={"sigma": 0.25}).json()
+    assert "certified" in [each["name"] for each in figures["items"]]

@@ -68,8 +68,8 @@ def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Tra
         if all("radii" in details[each] for each in member.evaluations["target"]):  # not version 1
             asked[settings.sigma] = settings
             for role, side in member.evaluations.items():
-                if own := [Certificates(details[each]["radii"], n) for each, n in side.items()]:
-                    found[role][settings.sigma] = own
+                if parts := [Certificates(details[each]["radii"], n) for each, n in side.items()]:
+                    found[role][settings.sigma] = parts
     if not asked:
         return
     reported = {radius for settings in asked.values() for radius in settings.radii}

@@ -108,6 +108,8 @@ class Evidence:
     services: Services
     experiment_id: str
     scope: Scope
+    # By name. One that a plug-in gave may have gone.
+    datasets: Mapping[str, DatasetEntry]
     runs: list[Run] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     # What a reader must know is missing.
@@ -174,12 +176,12 @@ def with_sources(readings: list[Reading]) -> list[Reading]:
 
 
 def gather(services: Services, experiment_id: str, scope: Scope) -> Evidence:
-    evidence = Evidence(services, experiment_id, scope)
+    evidence = Evidence(services, experiment_id, scope, {each.name: each for each in DATASETS})
     with services.database.read() as connection:
         if IMPORTED in find(connection, experiment_id)["spec"]:
             return evidence  # it has no model, attack or outcome to draw
         _choose_runs(connection, evidence)
-        evidence.readings = list(_readings(connection, evidence.runs))
+        evidence.readings = list(_readings(connection, evidence))
     return evidence
 
 
@@ -206,7 +208,7 @@ def _choose_runs(connection: Connection, evidence: Evidence) -> None:
                 continue  # to count those that are lacking
             run = Run(cell.id, cell.model_id, RUN_SETTINGS.validate_python(cell.settings))
             evidence.runs.append(run)
-            rows += _row_count(run.settings)
+            rows += _row_count(run.settings, evidence.datasets.get(run.recipe.dataset))
     if cut:
         evidence.notes.append(f"Only the grid's first {len(evidence.runs):,} runs are read.")
     if lacking:
@@ -227,26 +229,20 @@ def _matches(
     return not {measure["epsilon"], *measure.get("epsilons", ())}.isdisjoint(epsilons)
 
 
-def _row_count(run: RunSettings) -> int:
+def _row_count(run: RunSettings, entry: DatasetEntry | None) -> int:
     asked = run.measure
     each = len(asked.radii) if isinstance(asked, CertificateSettings) else 2
     if isinstance(asked, AttackSettings):
         each += len(asked.attacks) * (1 + len(asked.epsilons))
-    entry = _entry(run.model)
     return each * len(entry.domains) if entry else each
 
 
-def _entry(recipe: Recipe) -> DatasetEntry | None:
-    """None once its plug-in is uninstalled."""
-    return DATASETS[recipe.dataset] if recipe.dataset in DATASETS.names else None
-
-
-def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
+def _readings(connection: Connection, evidence: Evidence) -> Iterator[Reading]:
     names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
     majority = results.c.details["majority"].as_float().label("majority")
     variant = results.c.details["variant"].as_boolean().label("variant")
     query = select(*(results.c[n] for n in names.split()), results.c.warnings, majority, variant)
-    query = query.where(results.c.run_id.in_([run.id for run in chosen]))
+    query = query.where(results.c.run_id.in_([run.id for run in evidence.runs]))
     by_run: dict[str, dict[str, list[Row[*tuple[Any, ...]]]]] = defaultdict(
         lambda: defaultdict(list)
     )
@@ -258,8 +254,9 @@ def _readings(connection: Connection, chosen: list[Run]) -> Iterator[Reading]:
         # A run with attacks has a row for it, and a certificate has it in its details.
         if (guess := row.value if row.metric == "majority" else row.majority) is not None:
             guesses[row.run_id][row.role][row.evaluation_id] = guess
-    for run in chosen:
-        chance = 1 / len(entry.classes) if (entry := _entry(run.recipe)) else 0.5
+    for run in evidence.runs:
+        entry = evidence.datasets.get(run.recipe.dataset)
+        chance = 1 / len(entry.classes) if entry else 0.5
         guessing = {
             role: fmean(guesses[run.id][role].values() or [chance]) for role in ("target", "source")
         }

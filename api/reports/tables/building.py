@@ -81,7 +81,8 @@ def _cell(trials: Mapping[int, Trial], held_out: str, sources: Sequence[str]) ->
     for seed, trial in trials.items():
         if row := trial.get(held_out):
             target[seed] = _Figure(row.value, row.n, row.ci_low, row.ci_high)
-        if sources and trial.keys() >= set(sources):  # else a filter has left some out
+        # Else a filter has left some out, or this run of an uploaded model had other sources.
+        if sources and trial.keys() - {held_out} == set(sources):
             source[seed] = _mean([_Figure(trial[name].value, trial[name].n) for name in sources])
         warnings |= {warning for each in trial.values() for warning in each.warnings}
     return _Cell(target, source, sorted(warnings))
