@@ -38,6 +38,8 @@ def register(settings: Settings, name: str, path: Path) -> Document:
                     return _upload_packed(client, settings, name, path)
                 except ServiceError as error:  # the service never learns the path
                     message = str(error).replace("the upload", str(path), 1)
+                    if not packed:  # that manifest is ours
+                        message = message.replace("manifest.csv in ", "", 1)
                     raise ServiceError(message, error.status) from None
         task = bar.add_task("Reading", total=None)
         # Not through the API, which takes no path, and limits what it is sent.
@@ -104,11 +106,7 @@ def _counts(
 
 
 def next_steps(dataset: Document) -> Iterator[str]:
-    first = {
-        "dataset": dataset["name"],
-        "train": {"hparams": {"lr": 0.001}},
-        "evaluate": {"attacks": ["pgd"], "max_examples": 200},
-    }
+    first = {"dataset": dataset["name"], "evaluate": {"attacks": ["pgd"], "max_examples": 200}}
     yield (
         "Unless a spec says otherwise, it trains {backbone} on {image_size}-pixel images for "
         "{steps} steps.".format_map(dataset["defaults"])

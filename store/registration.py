@@ -79,7 +79,7 @@ class Registrar:
                 size = _UNPACKED_PER_UPLOAD * self.settings.max_upload
                 limits = replace(archives.LIMITS, size=size)
                 archives.unpack(path, path := folder / "unpacked", limits, shown)
-            found = take_inventory(path, cache=None, confined=packed, name=shown, progress=progress)
+            found = take_inventory(path, confined=packed, name=shown, progress=progress)
             with self.database.read() as connection:
                 _require_bindable(connection, name, found)
             contents = gather(path, shown, confined=packed).contents()

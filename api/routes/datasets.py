@@ -92,7 +92,7 @@ def _shown(entry: DatasetEntry, services: Services) -> Dataset:
 
 def _entry(name: str) -> DatasetEntry:
     try:
-        if (entry := DATASETS[name]).removed:
+        if (entry := DATASETS[checked_name(name)]).removed:
             raise RemovedError(entry.name)
     except InputError as error:
         raise NotFoundError(str(error)) from None

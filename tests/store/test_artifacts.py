@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store import experiments, runs, shelf, tables
-from shiftproof.store.artifacts import Artifacts, ArtifactsError
+from shiftproof.store.artifacts import Artifacts, ArtifactsError, LostError
 from shiftproof.store.cleaning import Cleaner
 from shiftproof.store.queue import claim_next
 from shiftproof.store.submission import draft
@@ -45,6 +45,14 @@ def test_s3_holds_a_run_and_refuses_wrong_keys(api, settings, database, complete
         assert [file.name for file in Cleaner(database, store, NOW).remove()] == [stray]
         assert store.get(stray) is None
         assert {file.name.partition("/")[0] for file in store.listed()} == {"models", "evaluations"}
+
+        large = settings.home / "large"
+        large.write_bytes(bytes(range(256)) * 40_000)
+        name = store.put_file("datasets/one/", large, ".tar")
+        assert b"".join(store.stream(name)) == large.read_bytes()
+        store.discard(name)
+        with pytest.raises(LostError, match="missing"):
+            next(store.stream(name))
 
         for url in (s3_url(endpoint, "not-the-secret"), s3_url(f"http://127.0.0.1:{free_port()}")):
             # An outage must not pass for a lost file, or its model would be trained again.
