@@ -54,7 +54,7 @@ class Examples:
 
     def files_that_are(self, state: State) -> Iterator[str]:
         affected = np.flatnonzero(self._verdicts["state"] == state)
-        return (self._shown(self._files.path(at)) for at in affected)
+        return (self._shown(self._files.path(int(at))) for at in affected)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -41,7 +41,6 @@ class Inventory:
 def take_inventory(
     path: Path,
     *,
-    cache: None = None,
     confined: bool = False,
     name: str | None = None,
     progress: Callable[[int, int], None] | None = None,
