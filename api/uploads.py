@@ -37,7 +37,10 @@ async def uploaded(
         )
     most = min(limit or settings.max_upload, settings.max_upload)
     cure = " The service's SHIFTPROOF_MAX_UPLOAD sets that." * (most == settings.max_upload)
-    too_large = HTTPException(413, f"This upload may hold at most {most:,} bytes.{cure}")
+    # On a connection that stayed open, the client would send all the rest before it listened.
+    too_large = HTTPException(
+        413, f"This upload may hold at most {most:,} bytes.{cure}", {"Connection": "close"}
+    )
     announced = request.headers.get("content-length", "")
     if announced.isdecimal() and float(announced) > most:
         raise too_large

@@ -38,6 +38,7 @@ def register(settings: Settings, name: str, path: Path) -> Document:
                     return _upload_packed(client, settings, name, path)
                 except ServiceError as error:  # the service never learns the path
                     message = str(error).replace("the upload", str(path), 1)
+                    message = message.replace("This upload", f"The upload of {path}", 1)
                     if not packed:  # that manifest is ours
                         message = message.replace("manifest.csv in ", "", 1)
                     raise ServiceError(message, error.status) from None

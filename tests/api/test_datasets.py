@@ -3,21 +3,26 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from fastapi.testclient import TestClient
 
 from shiftproof.api.app import create_app
+from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.errors import InputError
 from shiftproof.store import workers
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.cleaning import Cleaner
 from shiftproof.store.database import Database
 from shiftproof.store.queue import Claimant, any_ready
+from shiftproof.store.registration import Registrar
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
-from shiftproof.worker.holdings import drop_stale_copies
+from shiftproof.worker.holdings import Holdings, drop_stale_copies
+from support.layouts import write_files
 from support.needs import one_database
 from support.own_data import CLASSES, DOMAINS, picture, rows, table, tree, zipped
 from support.working import work
@@ -247,3 +252,26 @@ def test_clean_spares_a_dataset_and_frees_one_that_never_got_its_row(api, settin
     cleaner = Cleaner(database, store, timedelta(seconds=-5), unused_models=True)
     assert [file.name for file in cleaner.remove()] == [stray]
     assert stored(settings) == [kept]
+
+
+@one_database
+def test_a_folder_that_changes_while_it_is_read_is_refused(settings, database, tmp_path):
+    folder = write_files(tmp_path / "tree", tree())
+    registrar = Registrar(settings, database, Artifacts(settings.artifacts_url))
+
+    def copy_one_more(done, total):
+        (folder / "field/cat/late.png").write_bytes(picture(999))
+
+    with pytest.raises(InputError, match="changed while it was read"):
+        registrar.add("mine", folder, "tree", packed=False, progress=copy_one_more)
+    assert not leftovers(settings)
+
+
+@one_database
+def test_a_plug_in_whose_survey_raises_is_only_unavailable(api, settings, monkeypatch):
+    faulty = replace(DATASETS["pacs"], name="faulty", survey="operator:truediv")
+    monkeypatch.setattr(plugins, "plugged_in", lambda kind: [faulty] * (kind == "dataset"))
+    assert "TypeError" in api.get("/datasets").json()["items"][-1]["problem"]
+    (holdings := Holdings(settings.data)).refresh()
+    assert list(holdings.sizes) == ["rotated_digits"]
+    assert add(api, name="Faulty").status_code == 422
