@@ -43,7 +43,7 @@ def _text(content: bytes) -> str:
         return content.decode(json.detect_encoding(content)).replace("\xa0", " ")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not Unicode text. Save the file as UTF-8.") from None
+        raise ValueError(f"line {line} is not Unicode text, so save the file as UTF-8") from None
 
 
 def _spaced(text: str) -> str:

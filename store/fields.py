@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from shiftproof.core.catalogue import numbers
-from shiftproof.core.catalogue.names import Registry, match, quoted
+from shiftproof.core.catalogue.names import Registry, match, quoted, unknown
 from shiftproof.core.errors import InputError, about
 
 Item = TypeVar("Item")
@@ -25,17 +25,13 @@ MAX_VALUES = 50_000
 
 
 class Section(BaseModel):
-    """Takes a field in any spelling. Refuses one that it does not know, and offers the nearest."""
+    """Refuses a field that it does not know, and offers the nearest one."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_fields(cls, given: object) -> object:
-        return cls.respelled(given)
-
-    @classmethod
-    def respelled(cls, given: object) -> object:
         if given is None:  # a YAML heading with nothing under it
             return {}
         if not isinstance(given, dict | cls):
@@ -44,6 +40,23 @@ class Section(BaseModel):
                 f"not {quoted(given)}.",
                 choices=list(cls.model_fields),
             )
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                with about(quoted(name)[1:-1]):
+                    raise unknown("field", name, list(cls.model_fields))
+        return given
+
+
+class SpecSection(Section):
+    """People write specs by hand, so a field's name matches whatever its case and separators."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, given: object) -> object:
+        return cls.respelled(given)
+
+    @classmethod
+    def respelled(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         fields = {name: value for name, value in given.items() if name in cls.model_fields}

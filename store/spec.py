@@ -37,7 +37,7 @@ from shiftproof.store.fields import (
     Listed,
     Name,
     Real,
-    Section,
+    SpecSection,
     Text,
     as_name,
     choice,
@@ -63,7 +63,7 @@ Backbone = Annotated[
 ]
 
 
-class Train(Section):
+class Train(SpecSection):
     """A field left out takes the published value, or in a search the published distribution."""
 
     steps: Steps | None = None
@@ -76,7 +76,7 @@ class Train(Section):
     hparams: dict[str, Any] = Field({}, description="Listed by GET /algorithms")
 
 
-class Search(Section):
+class Search(SpecSection):
     draws: Annotated[int, whole(1, MAX_DRAWS)] = Field(1, description="Draw 0 is the defaults")
     selection: Annotated[str, choice("selection", SELECTIONS)] = SELECTIONS[0]
     metric: Annotated[str, choice("metric", SELECTION_METRICS)] | None = Field(
@@ -84,7 +84,7 @@ class Search(Section):
     )
 
 
-class Evaluate(Section):
+class Evaluate(SpecSection):
     attacks: Annotated[
         Listed[Annotated[str, choice("attack", ATTACKS.names)]],
         AfterValidator(lambda names: list(in_order(names))),
@@ -95,7 +95,7 @@ class Evaluate(Section):
     max_examples: MaxExamples | None = Field(None, description="Per environment; null for all")
 
 
-class Certify(Section):
+class Certify(SpecSection):
     samples: Annotated[int, parsed(smoothings.check_samples)] = smoothings.DEFAULT_SAMPLES
     alpha: Annotated[float, parsed(smoothings.check_alpha)] = smoothings.DEFAULT_ALPHA
     radii: (
@@ -118,7 +118,7 @@ def _features(given: object) -> object:
     }
 
 
-class Distances(Section):
+class Distances(SpecSection):
     """How far each held-out domain is from the rest. `d_avg` is added wherever it is defined."""
 
     metrics: Annotated[
@@ -143,7 +143,7 @@ class Distances(Section):
         return given
 
 
-class Exclusion(Section):
+class Exclusion(SpecSection):
     """The runs that match every field given here, in any one of its values."""
 
     dataset: Axis[Dataset] | None = None
@@ -155,7 +155,7 @@ class Exclusion(Section):
     kind: Axis[Annotated[str, choice("kind", KINDS)]] | None = None
 
 
-class Spec(Section):
+class Spec(SpecSection):
     """An experiment. Fields that take a list multiply into a grid of runs."""
 
     model_config = ConfigDict(

@@ -40,9 +40,7 @@ def test_domainbeds_own_table_comes_out_under_each_rule(client, real_data):
     assert (rows[1]["ci_low"], rows[1]["ci_high"]) == pytest.approx(known)
 
 
-def test_the_command_prints_the_tables_and_updates_a_sweep_that_has_grown(
-    tmp_path, real_data, monkeypatch
-):
+def test_the_command_prints_tables_and_updates_a_grown_sweep(tmp_path, real_data, monkeypatch):
     monkeypatch.setenv("SHIFTPROOF_HOME", str(tmp_path / "home"))
     runs = sorted((real_data / "domainbed-sweep").glob("*/results.jsonl"))
     answers = []
