@@ -108,12 +108,14 @@ def list_models(
 @app.command()
 def download(
     model: Model,
-    file: Annotated[Path | None, typer.Argument(help="By default, ID.safetensors.")] = None,
+    file: Annotated[Path | None, typer.Argument(help="By default, model-ID.safetensors.")] = None,
 ) -> None:
     """Save a model as safetensors, for shiftproof.core.load_model."""
     with _connected() as client:
         model_id = client.model(model)["id"]
-        target = file if file and not file.is_dir() else Path(file or "", f"{model_id}.safetensors")
+        target = file or Path()
+        if target.is_dir():  # not the bare id, which `add` could not take for its name
+            target /= f"model-{model_id}.safetensors"
         draft = target.with_name(f"{target.name}.part")
         try:
             with draft.open("wb") as opened:

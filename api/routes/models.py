@@ -157,9 +157,9 @@ def download_model(model_id: str, services: Shared) -> StreamingResponse:
     pieces = with_card(services.artifacts.stream(row["artifact"]), card)
     try:
         first = next(pieces)  # while the status can still say that it is lost
-    except LostError:
+    except (LostError, ValueError):  # a damaged header shows before the file's hash does
         raise HTTPException(410, f"The weights of model {row['id']} are lost.") from None
-    headers = {"Content-Disposition": f'attachment; filename="{row["id"]}.safetensors"'}
+    headers = {"Content-Disposition": f'attachment; filename="model-{row["id"]}.safetensors"'}
     return StreamingResponse(chain([first], pieces), headers=headers, media_type=_BINARY)
 
 

@@ -34,7 +34,7 @@ def test_a_spec_is_accepted_and_its_runs_are_queued(api):
 def test_a_dry_run_queues_nothing_and_a_misspelt_one_is_refused(api):
     answer = api.post("/experiments?dry_run=true", json=quick_spec(held_out="all", seed=[1, 2]))
     assert (answer.status_code, len(answer.json()["runs"])) == (200, 12)
-    assert "Did you mean 'dry_run'" in api.post("/experiments?dryrun=1", json=quick_spec()).text
+    assert "Did you mean 'dry_run'" in api.post("/experiments?dry_rum=1", json=quick_spec()).text
     assert listed(api) == []
 
 

@@ -57,11 +57,13 @@ def test_add_list_download_and_remove(model, theirs, tmp_path, monkeypatch):
     assert first == second
     assert first in model("list")
 
-    loaded, images = load_model(model("download", "best").strip()), torch.rand(2, 3, 8, 8)
+    downloaded = model("download", "best").strip()
+    loaded, images = load_model(downloaded), torch.rand(2, 3, 8, 8)
     assert loaded.classes == ["Zebra, plains", "café"]
     torch.testing.assert_close(loaded(images), theirs(images))
+    again = model("add", downloaded).strip()
     model("remove", "best")
-    assert json.loads(model("list", "--json")) == []
+    assert [each["id"] for each in json.loads(model("list", "--json"))] == [again]
 
 
 def test_a_check_that_dies_refuses_the_file(model, theirs, settings, monkeypatch):

@@ -299,7 +299,7 @@ def test_what_cannot_be_right_is_refused_at_once(api, post, add, folders, settin
     add(content)
     add(content, name="pets", classes=[*CLASSES[:4], "persons"])
     for field, changes in [
-        ("algorithm", {"algorithm": "erm"}),
+        ("algorithm", {"Algorithm": "erm"}),
         ("backbone", {"backbone": "resnet18"}),
         ("train", {"train": {"steps": 5}}),
         ("search", {"search": {"draws": 2}}),
