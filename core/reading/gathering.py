@@ -33,8 +33,8 @@ class Skipped:
 class Gathering:
     """`name` is what messages call `folder`, which for an upload is not its path."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self.folder, self.name = folder, storable(name)
+    def __init__(self, folder: Path, name: str, manifest: Path | None = None) -> None:
+        self.folder, self.name, self.manifest = folder, storable(name), manifest
         self.skipped: dict[str, Skipped] = {}
         self.notes: list[str] = []
         self.warnings: list[str] = []

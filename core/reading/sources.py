@@ -30,7 +30,7 @@ def gather(path: Path, name: str, *, confined: bool = False) -> Gathering:
         read_tree(gathering)
         return gathering
     ((inner, manifest),) = manifests.items()
-    gathering = Gathering(path, f"{inner} in {name}")
+    gathering = Gathering(path, f"{inner} in {name}", manifest)
     gathering.notes.append(storable(f"The labels and domains are those in {inner!r}."))
     read_manifest(gathering, manifest, confined=confined)
     listed = set(map(hash, gathering.paths()))

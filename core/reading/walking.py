@@ -47,6 +47,8 @@ def _walk(
                 inner.append(name)
             elif name.lower().endswith(SUFFIXES):
                 yield place, entry.path
+            elif gathering.manifest and Path(entry) == gathering.manifest:
+                continue
             elif name.lower().endswith(_UNREAD_SUFFIXES):
                 reason = "in a format that is not read (convert to PNG)"
                 gathering.skip(reason, "/".join((*place, name)), is_loss=True)

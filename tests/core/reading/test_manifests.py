@@ -148,7 +148,7 @@ def test_a_folders_manifest_decides_and_unlisted_images_are_counted(inventory_of
     found = inventory_of({f"wrap/{name}": each for name, each in files.items()}, confined=True)
     assert found.classes == ("dog", "horse", "lynx")
     assert found.notes == ["The labels and domains are those in 'wrap/labels.CSV'."]
-    assert "1 not in the manifest: wrap/x.png" in map(str, found.skipped)
+    assert list(map(str, found.skipped)) == ["1 not in the manifest: wrap/x.png"]
     with pytest.raises(InputError, match=r"the manifests 'labels.CSV', 'test.csv'"):
         inventory_of(files | {"test.csv": PLAIN.encode()})
 
