@@ -14,8 +14,9 @@ from starlette.exceptions import HTTPException
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
-from shiftproof.store.artifacts import ArtifactsError
+from shiftproof.store.artifacts import FULL, ArtifactsError
 from shiftproof.store.database import explain, is_full
+from shiftproof.store.datasets import ConflictError
 from shiftproof.store.experiments import NotFoundError
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,10 @@ def install(app: FastAPI) -> None:
     def not_found(_: Request, error: NotFoundError) -> Response:
         return problem(404, str(error))
 
+    @app.exception_handler(ConflictError)
+    def conflict(_: Request, error: ConflictError) -> Response:
+        return problem(409, str(error))
+
     @app.exception_handler(HTTPException)
     def refused(_: Request, error: HTTPException) -> Response:
         return problem(error.status_code, error.detail, headers=error.headers)
@@ -91,6 +96,13 @@ def install(app: FastAPI) -> None:
     def store_down(_: Request, error: ArtifactsError) -> Response:
         log.error("%s", error)
         return problem(503, "The artifact store does not answer. The API's log has the cause.")
+
+    @app.exception_handler(OSError)
+    def disk_full(_: Request, error: OSError) -> Response:
+        if error.errno not in FULL:
+            raise error
+        log.error("%s", error)
+        return problem(507, "The service's disk is full. Nothing was stored.")
 
     @app.exception_handler(Exception)
     def unexpected(_: Request, error: Exception) -> Response:

@@ -47,6 +47,27 @@ class Section(BaseModel):
         return given
 
 
+class SpecSection(Section):
+    """People write specs by hand, so a field's name matches whatever its case and separators."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, given: object) -> object:
+        return cls.respelled(given)
+
+    @classmethod
+    def respelled(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        fields = {name: value for name, value in given.items() if name in cls.model_fields}
+        for spelling in (name for name in given if name not in cls.model_fields):
+            with about(quoted(spelling)[1:-1]):
+                if (name := match("field", spelling, list(cls.model_fields))) in fields:
+                    raise InputError(f"this is another spelling of {name}. Give it once, as that.")
+            fields[name] = given[spelling]
+        return fields
+
+
 def as_name(value: object) -> str:
     """A name as text. A number stands for its digits, since some domains are named so."""
     if isinstance(value, float) and value.is_integer():
@@ -60,7 +81,7 @@ def choice(kind: str, choices: Sequence[str] | Registry[Any]) -> BeforeValidator
     def current() -> list[str]:
         return choices.names if isinstance(choices, Registry) else list(choices)
 
-    names = current()
+    names = choices.built_in if isinstance(choices, Registry) else list(choices)
     schema = Annotated[str, Field(examples=names[:1], description=f"One of: {', '.join(names)}")]
     return BeforeValidator(
         lambda value: match(kind, as_name(value), current()), json_schema_input_type=schema

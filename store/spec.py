@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from shiftproof.core.catalogue import numbers, smoothings
@@ -37,7 +38,7 @@ from shiftproof.store.fields import (
     Listed,
     Name,
     Real,
-    Section,
+    SpecSection,
     Text,
     as_name,
     choice,
@@ -47,6 +48,8 @@ from shiftproof.store.fields import (
 
 ALL = "all"
 PUBLISHED = "published"
+# What a spec with `model` has no use for.
+OF_TRAINING = ("algorithm", "backbone", "train", "search")
 ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
 
 Steps = Annotated[int, whole(1, 10_000_000)]
@@ -57,11 +60,11 @@ Smoothing = Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]
 Backbone = Annotated[
     Name,
     AfterValidator(lambda name: find_backbone(name).name),
-    Field(description=f"One of: {', '.join(BACKBONES.names)}, timm:NAME"),
+    Field(description=f"One of: {', '.join(BACKBONES.built_in)}, timm:NAME"),
 ]
 
 
-class Train(Section):
+class Train(SpecSection):
     """A field left out takes the published value, or in a search the published distribution."""
 
     steps: Steps | None = None
@@ -75,7 +78,7 @@ class Train(Section):
     hparams: dict[str, Any] = Field({}, description="Listed by GET /algorithms")
 
 
-class Search(Section):
+class Search(SpecSection):
     draws: Annotated[int, whole(1, MAX_DRAWS)] = Field(1, description="Draw 0 is the defaults")
     selection: Annotated[str, choice("selection", SELECTIONS)] = SELECTIONS[0]
     metric: Annotated[str, choice("metric", SELECTION_METRICS)] | None = Field(
@@ -86,7 +89,7 @@ class Search(Section):
     )
 
 
-class Evaluate(Section):
+class Evaluate(SpecSection):
     attacks: Annotated[
         Listed[Annotated[str, choice("attack", ATTACKS.names)]],
         AfterValidator(lambda names: list(in_order(names))),
@@ -97,7 +100,7 @@ class Evaluate(Section):
     max_examples: MaxExamples | None = Field(None, description="Per environment; null for all")
 
 
-class Certify(Section):
+class Certify(SpecSection):
     samples: Annotated[int, parsed(smoothings.check_samples)] = smoothings.DEFAULT_SAMPLES
     alpha: Annotated[float, parsed(smoothings.check_alpha)] = smoothings.DEFAULT_ALPHA
     radii: (
@@ -120,7 +123,7 @@ def _features(given: object) -> object:
     }
 
 
-class Distances(Section):
+class Distances(SpecSection):
     """How far each held-out domain is from the rest. `d_avg` is added wherever it is defined."""
 
     metrics: Annotated[
@@ -145,7 +148,7 @@ class Distances(Section):
         return given
 
 
-class Exclusion(Section):
+class Exclusion(SpecSection):
     """The runs that match every field given here, in any one of its values."""
 
     dataset: Axis[Dataset] | None = None
@@ -157,7 +160,7 @@ class Exclusion(Section):
     kind: Axis[Annotated[str, choice("kind", KINDS)]] | None = None
 
 
-class Spec(Section):
+class Spec(SpecSection):
     """An experiment. Fields that take a list multiply into a grid of runs."""
 
     model_config = ConfigDict(
@@ -182,6 +185,9 @@ class Spec(Section):
     smoothing: Axis[Smoothing] = ["pixel"]
     backbone: Axis[Backbone] | None = None
     seed: Axis[Annotated[int, parsed(numbers.seed)]] = [0]
+    model: Text | None = Field(
+        None, description="A stored model's id, or an upload's name: it is measured as it is"
+    )
     exclude: Annotated[Listed[Exclusion], Field(max_length=50)] = []
     train: Train = Train()
     search: Search = Search()
@@ -191,6 +197,22 @@ class Spec(Section):
     name: Text | None = None
     tags: Annotated[Listed[Text], Field(max_length=50)] = []
     priority: Annotated[int, whole(-1000, 1000)] = Field(0, description="Higher runs sooner")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _train_nothing_for_a_model(cls, given: object) -> object:
+        given = cls.respelled(given)  # the base class's turn comes after this
+        if not isinstance(given, dict) or given.get("model") is None:
+            return given
+        unused = (*OF_TRAINING, "distances")
+        for name in unused:
+            if given.get(name) not in (None, {}):
+                cure = "Ask for it in a spec of its own" if name == "distances" else "Leave it out"
+                raise InputError(
+                    f"a spec with model trains nothing, and measures that model alone. {cure}.",
+                    field=name,
+                )
+        return {name: value for name, value in given.items() if name not in unused}
 
     @field_validator("held_out")
     @classmethod

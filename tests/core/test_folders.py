@@ -11,8 +11,9 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.datasets import index
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.images import decode
+from shiftproof.core.datasets.images import decode, read_picture
 from shiftproof.core.errors import InputError
+from shiftproof.core.hashing import digest, digest_bytes
 from support.samples import write_folders
 
 
@@ -121,7 +122,7 @@ def test_a_failing_disk_does_not_drop_a_file(vlcs, reopen, monkeypatch):
     def fail(path, **_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(index, "decode", fail)
+    monkeypatch.setattr(index, "read_picture", fail)
     with pytest.raises(OSError, match="Input/output"):
         reopen().domain("SUN09")
 
@@ -134,9 +135,27 @@ def test_only_changed_files_are_decoded_again(vlcs, reopen, monkeypatch):
     path.write_bytes(content)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     decoded = []
-    monkeypatch.setattr(index, "decode", lambda path, **_: decoded.append(path))
+    monkeypatch.setattr(
+        index, "read_picture", lambda path, **how: decoded.append(path) or read_picture(path, **how)
+    )
     assert reopen().fingerprint() != before
     assert decoded == [path]
+
+
+def test_identities_are_those_that_stored_models_were_given(vlcs, reopen):
+    dataset, files = reopen(), sorted(vlcs.glob("SUN09/*/*"))
+    classes = DATASETS["vlcs"].classes
+    labelled = [
+        (digest_bytes(path.read_bytes()), classes.index(path.parent.name)) for path in files
+    ]
+    assert dataset.domain("SUN09").fingerprint == digest(labelled)
+    sized = [(path.parent.name, path.name, path.stat().st_size) for path in files]
+    assert dataset.contents.outline("SUN09") == digest(sized)
+
+
+def test_an_image_in_two_domains_is_warned_of(vlcs, reopen):
+    shutil.copy(vlcs / "SUN09/dog/0.jpg", vlcs / "LabelMe/car/copy.jpg")
+    assert "'car/copy.jpg' in LabelMe = 'dog/0.jpg' in SUN09" in warning(reopen(), "shared_images")
 
 
 def test_a_sample_is_not_the_first_files(tmp_path, reopen):
