@@ -14,6 +14,7 @@ x-environment: &environment
   SHIFTPROOF_CHECKPOINT_SECONDS: ${SHIFTPROOF_CHECKPOINT_SECONDS:-60}
   SHIFTPROOF_STALL_SECONDS: ${SHIFTPROOF_STALL_SECONDS:-1800}
   SHIFTPROOF_RUNS_PER_DEVICE: ${SHIFTPROOF_RUNS_PER_DEVICE:-1}
+  SHIFTPROOF_MAX_UPLOAD: ${SHIFTPROOF_MAX_UPLOAD:-10GB}
   SHIFTPROOF_LOG_FORMAT: ${SHIFTPROOF_LOG_FORMAT:-json}
   # Passed on where they are set.
   AWS_ACCESS_KEY_ID:
@@ -79,6 +80,7 @@ services:
     volumes:
       - ${SHIFTPROOF_DATA:-datasets}:/data
       - artifacts:/artifacts
+      - uploads:/state # where an archive is unpacked and checked
     healthcheck:
       test:
         - CMD
@@ -125,3 +127,4 @@ volumes:
   cache:
   database:
   datasets:
+  uploads:

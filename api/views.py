@@ -213,15 +213,23 @@ def _cell(run: RunSettings) -> Fields:
         "sigma": measure.get("sigma"),
         "smoothing": measure.get("smoothing"),
         "epsilon": measure.get("epsilon", model["epsilon"]),
-        "train": _pick(model, "steps batch_size image_size weights checkpoint_every hparams"),
+        "train": _pick(
+            model, "steps batch_size image_size weights checkpoint_every precision hparams"
+        ),
         "search": {
             "draws": run.draws,
             "selection": run.model.selection,
             "metric": run.model.selection_metric,
             "searched": run.searched,
+            "max_examples": run.model.validation_examples,
+            "halving": run.halving,
         },
         "distances": _pick(measure, "metric features targets") | sample if distance else None,
-        "evaluate": None if certified or distance else _pick(measure, "attacks epsilons") | sample,
+        "evaluate": None
+        if certified or distance
+        else _pick(measure, "attacks epsilons")
+        | sample
+        | {"max_source_examples": run.max_source_examples},
         "certify": _pick(measure, "samples alpha radii method") | sample if certified else None,
     }
 

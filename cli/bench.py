@@ -44,6 +44,10 @@ _BENCHMARKS = {
         "A small study beside the published procedure",
         _COST_IN_TIME | {"same_conclusions": "{}"},
     ),
+    "data": (
+        "100,000 images beside ten times 10,000",
+        _COST_IN_TIME | {"growth": "{:.1f}×"} | _of_both(megabytes="{:,.0f}"),
+    ),
     "service": (
         "The service beside plainer designs",
         _COST_IN_TIME
@@ -73,6 +77,10 @@ def bench(
 
         interrupt_on_termination()  # so that its schema and its servers are removed
         entries, place = list(service.run(settings, cases or (), say)), "Postgres"
+    elif name == "data":
+        from shiftproof.cli.benchmarks import data
+
+        entries, place = list(data.run(cases or (), say)), "this machine"
     else:
         require_numeric_stack()
         # By name, so that the other commands need no torch.

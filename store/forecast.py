@@ -1,14 +1,16 @@
 """What a plan would find done already, judged by the data's file names and sizes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, RowMapping, Table, select
 
-from shiftproof.core.analysis.selection import ranked, read_curve
+from shiftproof.core.analysis.halving import narrowed
+from shiftproof.core.analysis.selection import Candidate, Curve, ranked, read_curve
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import DistanceSettings, Recipe, RunSettings
-from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, trainings
+from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, rounds, trainings
 from shiftproof.core.hashing import digest
 from shiftproof.store.database import Database
 from shiftproof.store.feature_models import require_models
@@ -73,7 +75,10 @@ class _Forecaster:
             for lookup, recipe in recipes
         ]
         reuses = [each.reused for each in made]
-        winner = self._winner(recipes)
+        candidates = self._ranked(recipes)
+        if run.halving:
+            candidates = self._halved(run, candidates, reuses)
+        winner = self._lookup(candidates[0].recipe) if candidates else None
         if run.model.selection == LEAVE_ONE_OUT:
             # Until the folds are there, all that is known of their winner is that it is theirs.
             final = winner or digest([run.model.held_out, [lookup for lookup, _ in recipes]])
@@ -90,15 +95,38 @@ class _Forecaster:
         counts = reuses.count(False), sum(reuses)
         return RunForecast(run, children, *counts, model_id, measured, error)
 
-    def _winner(self, recipes: list[tuple[str, Recipe]]) -> str | None:
+    def _ranked(self, recipes: list[tuple[str, Recipe]]) -> list[Candidate]:
+        """Empty until every one is stored."""
         if not all(lookup in self._stored for lookup, _ in recipes):
-            return None
-        rows = [(recipe, self._stored[lookup]) for lookup, recipe in recipes]
-        candidates = ranked(
-            (recipe, None if row.get("failure") else read_curve(row["curve"]))
-            for recipe, row in rows
-        )
-        return self._lookup(candidates[0].recipe) if candidates else None
+            return []
+        return ranked((recipe, self._curve(lookup)) for lookup, recipe in recipes)
+
+    def _halved(
+        self, run: RunSettings, first: list[Candidate], reuses: list[bool]
+    ) -> list[Candidate]:
+        """The finalists, if they are known. `reuses` gains the later rounds' trainings."""
+        met: list[str] = []
+
+        def curve_of(recipe: Recipe) -> Curve | None:
+            self._load([lookup := self._lookup(recipe)])
+            curve = self._curve(lookup)
+            met.append(lookup)
+            return curve
+
+        with suppress(KeyError):  # at the first that is not stored
+            if first:
+                finalists = narrowed(run, first, curve_of).finalists
+                reuses += [True] * len(met)
+                return finalists
+        # Until then, all that is known of the rest is that they are this search's.
+        search = [self._lookup(run.model), run.draws, run.searched]
+        later = range(len(met), sum(places for _, places in rounds(run)[1:]))
+        reuses += [True] * len(met) + [self._reuses(digest([search, at])) for at in later]
+        return []
+
+    def _curve(self, lookup: str) -> Curve | None:
+        row = self._stored[lookup]
+        return None if row.get("failure") else read_curve(row["curve"])
 
     def _measured(self, run: RunSettings, model_id: str) -> list[str]:
         overview = self._overviews[run.model.dataset]

@@ -75,4 +75,4 @@ class GivenGrid(Grid):
             recipe = Recipe.reading(*reading)
         else:
             recipe = Recipe(**known)
-        return RunSettings(recipe, *self._question(cell), given=self._given)
+        return self._asking(cell, recipe, given=self._given)

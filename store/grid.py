@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import check_epsilon
@@ -11,7 +11,6 @@ from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.recipes import (
     AttackSettings,
     CertificateSettings,
-    Question,
     Recipe,
     RunSettings,
 )
@@ -94,16 +93,20 @@ class Grid:
         choices.require_trainable(recipe, self.dataset)
         free = searchable(cell.algorithm, cell.dataset) if spec.search.draws > 1 else ()
         searched = tuple(each.name for each in free if each.name not in self._fixed)
-        return RunSettings(recipe, *self._question(cell), spec.search.draws, searched)
+        search = {"draws": spec.search.draws, "searched": searched, "halving": spec.search.halving}
+        return self._asking(cell, recipe, **search)
 
-    def _question(self, cell: Cell) -> tuple[Question, int | None]:
-        """With the size of its sample."""
-        spec = self.spec
+    def _asking(self, cell: Cell, recipe: Recipe, **further: Any) -> RunSettings:
+        spec, asked = self.spec, self.spec.evaluate
         if cell.sigma is not None:
-            return self._certificate(str(cell.smoothing), cell.sigma), spec.certify.max_examples
+            certificate = self._certificate(str(cell.smoothing), cell.sigma)
+            return RunSettings(recipe, certificate, spec.certify.max_examples, **further)
         epsilon = self.epsilons[0] if cell.epsilon is None else cell.epsilon
-        attack = AttackSettings(tuple(spec.evaluate.attacks), epsilon, spec.norm, self._further)
-        return attack, spec.evaluate.max_examples
+        attack = AttackSettings(tuple(asked.attacks), epsilon, spec.norm, self._further)
+        sources = asked.max_source_examples
+        return RunSettings(
+            recipe, attack, asked.max_examples, max_source_examples=sources, **further
+        )
 
     def _recipe(self, cell: Cell, weights: str | None) -> Recipe:
         train, uses_epsilon = self.spec.train, self._uses_epsilon(cell.algorithm)

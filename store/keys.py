@@ -60,7 +60,12 @@ class Overview:
         seed = []
         if run.given and run.given.uploaded:  # a trained model's id fixes these
             scored, seed = size, [run.model.dataset, run.model.seed]
-        sample = [domain, self._outline(domain), min(run.max_examples or scored, scored), *seed]
+        sample = [
+            domain,
+            self._outline(domain),
+            min(run.sample_size(domain) or scored, scored),
+            *seed,
+        ]
         return digest([MEASURING_VERSION, model_id, sample, question.identifying()])
 
     def distance(self, run: RunSettings, target: str) -> str:

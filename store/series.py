@@ -273,7 +273,7 @@ def _line(run: RunSettings) -> str:
     sampling = vars(asked) | {"radii": None} if isinstance(asked, CertificateSettings) else None
     upload = upload_of(run)
     model = [run.model.identifying() | _ANYWHERE, upload and upload.id]
-    return digest([model, run.draws, run.max_examples, sampling])
+    return digest([model, run.draws, run.max_examples, run.shortcuts, sampling])
 
 
 def _subjects(run: RunSettings) -> Iterator[Subject]:

@@ -27,10 +27,12 @@ from shiftproof.core.catalogue.distances import (
 from shiftproof.core.catalogue.names import fold, match, unknown
 from shiftproof.core.catalogue.recipes import AUTO, PRECISIONS
 from shiftproof.core.catalogue.search import (
+    HALVING_RATIO,
     MAX_BATCH_SIZE,
     MAX_DRAWS,
     SELECTION_METRICS,
     SELECTIONS,
+    SOURCE_VALIDATION,
 )
 from shiftproof.core.errors import InputError
 from shiftproof.store.fields import (
@@ -87,6 +89,16 @@ class Search(SpecSection):
     max_examples: MaxExamples | None = Field(
         None, description="Per domain, on which each checkpoint is scored; null for all"
     )
+    halving: bool = Field(False, description="Train all draws briefly, and the best for longer")
+
+    @field_validator("halving")
+    @classmethod
+    def _require_a_search_to_halve(cls, asked: bool, info: ValidationInfo) -> bool:
+        if asked and info.data.get("draws", HALVING_RATIO) < HALVING_RATIO:
+            raise InputError(f"it needs {HALVING_RATIO} draws or more. Raise search.draws.")
+        if asked and info.data.get("selection", SOURCE_VALIDATION) != SOURCE_VALIDATION:
+            raise InputError(f"it works only with {SOURCE_VALIDATION}. Use that, or leave it out.")
+        return asked
 
 
 class Evaluate(SpecSection):
@@ -98,6 +110,9 @@ class Evaluate(SpecSection):
         [], description="Further radii at which to attack the same model"
     )
     max_examples: MaxExamples | None = Field(None, description="Per environment; null for all")
+    max_source_examples: MaxExamples | None = Field(
+        None, description="Per source, where that is not max_examples"
+    )
 
 
 class Certify(SpecSection):

@@ -12,7 +12,7 @@ for name in [name for name in os.environ if name.startswith("SHIFTPROOF_")]:
 
 import hypothesis
 import pytest
-import torch
+import torch  # noqa: F401 (so that the freeze below covers it)
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
@@ -35,11 +35,6 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")

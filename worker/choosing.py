@@ -1,13 +1,15 @@
 """Choose the model that a run measures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
+from shiftproof.core.analysis.halving import Standings, narrowed
 from shiftproof.core.analysis.selection import Curve, ranked
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
-from shiftproof.core.catalogue.search import ORACLE, is_sweep
+from shiftproof.core.catalogue.search import ORACLE, is_sweep, rounds
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.progress import Progress
+from shiftproof.core.progress import Progress, divide
 from shiftproof.store import sweeps
 from shiftproof.store.tables import Status
 from shiftproof.worker.job import Job
@@ -33,14 +35,43 @@ class Chooser:
         self._children = []
         if is_sweep(run):
             self._children = patiently(lambda: sweeps.children(job.database, job.claim))
-        self._candidates = ranked((child.recipe, self._curve(child)) for child in self._children)
-        # Best first. A later one is needed only if `leave_one_out`'s last training diverges.
-        self._recipes = [each.recipe for each in self._candidates] if is_sweep(run) else [run.model]
+        first = ranked((child.recipe, self._curve(child)) for child in self._children)
+        self._standings = Standings(first, [])
+
+    @property
+    def _recipes(self) -> list[Recipe]:
+        """Best first. A later one is needed only if `leave_one_out`'s last training diverges."""
+        finalists = self._standings.finalists
+        return [each.recipe for each in finalists] if is_sweep(self._run) else [self._run.model]
 
     def cost(self) -> float:
-        return sum(map(self._trainer.cost, self._recipes[:1]))
+        return sum(self._costs())
+
+    def _costs(self) -> list[float]:
+        """Of each training that is still to come, by the draws' standing so far."""
+        if not self._run.halving:
+            return list(map(self._trainer.cost, self._recipes[:1]))
+        return [
+            self._trainer.cost(replace(recipe, steps=steps))
+            for steps, places in rounds(self._run)[1:]
+            for recipe in self._recipes[:places]
+        ]
+
+    def _halve(self, progress: Progress) -> None:
+        parts = iter(divide(progress, self._costs()))
+
+        def curve_of(recipe: Recipe) -> Curve | None:
+            outcome = self._trainer.outcome(recipe, next(parts, lambda _: self._job.advance(0)))
+            if outcome.error:
+                self._failures[recipe.draw] = outcome.error
+                return None
+            return outcome.curve
+
+        self._standings = narrowed(self._run, self._standings.finalists, curve_of)
 
     def choose(self, progress: Progress) -> Choice:
+        if self._run.halving:
+            self._halve(progress)
         for recipe in self._recipes:
             found = self._trainer.model(recipe, progress)
             if isinstance(found, Model):
@@ -50,8 +81,8 @@ class Chooser:
             self._note(curve_id=found.curve_id)
             self._failures[recipe.draw] = str(found.error)
         draw, cause = min(self._failures.items())
-        many = self._run.draws > 1
-        raise ShiftproofError(f"Every draw failed. Draw {draw}: {cause}" if many else cause)
+        many, kept = self._run.draws > 1, " that halving kept" * bool(self._standings.dropped)
+        raise ShiftproofError(f"Every draw{kept} failed. Draw {draw}: {cause}" if many else cause)
 
     def _curve(self, child: sweeps.Child) -> Curve | None:
         error = child.error
@@ -66,7 +97,7 @@ class Chooser:
     def _record(self, chosen: Recipe) -> dict[str, Any]:
         ranking = [
             {"draw": each.recipe.draw, "step": each.step, "score": each.score}
-            for each in self._candidates
+            for each in chain(*self._standings)
         ]
         return {"draw": chosen.draw, "ranking": ranking}
 
@@ -81,6 +112,7 @@ def selection_details(run: RunSettings, choice: Choice) -> dict[str, Any]:
     return {
         "selection_metric": recipe.selection_metric,
         "draws": run.draws,
+        **({"halving": True} if run.halving else {}),
         "selected_draw": recipe.draw,
         "selected_step": checkpoint.step,
         "classifier_updates": checkpoint.updates,
@@ -103,6 +135,7 @@ def selection_warnings(run: RunSettings, choice: Choice) -> list[str]:
             f"failed_draws: {len(failed)} of {run.draws} draws failed and could not be chosen "
             f"(draw {', '.join(map(str, failed))}){cure}"
         )
+    warnings += choice.model.checkpoint.warnings if choice.model.checkpoint else []
     if choice.model.checkpoint and choice.model.checkpoint.updates == 0:
         warnings.append(
             "untrained: the discriminator took every step before the selected checkpoint, so the "

@@ -46,7 +46,8 @@ def given_model(job: Job, run: RunSettings, given: GivenModel, dataset: Dataset)
             "download the model and add it as an upload, to score it on whole domains."
         )
     model = Model(given.id, run.model, checkpoint, weights, choose_device())
-    return Sitting(model, [split.sample(run.max_examples) for split in scored], warnings)
+    samples = [split.sample(run.sample_size(split.domain.name)) for split in scored]
+    return Sitting(model, samples, warnings)
 
 
 def _stored(job: Job, model_id: str) -> tuple[RowMapping, bytes]:

@@ -67,7 +67,7 @@ def _measure(job: Job, run: RunSettings) -> Iterator[Row]:
 def _choose_and_measure(job: Job, run: RunSettings) -> Iterator[Row]:
     dataset = _read(job, run.model)
     scored = [
-        dataset.scored(name).sample(run.max_examples)
+        dataset.scored(name).sample(run.sample_size(name))
         for name in (dataset.held_out, *dataset.sources)
     ]
     chooser = Chooser(job, run, Trainer(job, dataset))

@@ -56,6 +56,7 @@ def result_rows(
             recipe.identifying() | shared,
             run.max_examples,
             *search,
+            *run.shortcuts.items(),
             *([upload.id] if upload else []),
         ]
     )

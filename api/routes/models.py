@@ -35,6 +35,7 @@ class Checkpoint(BaseModel):
     unseen: dict[str, float] = Field(
         {}, description="Accuracy on a fold's left-out source or, under oracle, on the target"
     )
+    warnings: list[str] = Field([], description="What the algorithm has had to say so far")
 
 
 class Model(BaseModel):

@@ -167,6 +167,19 @@ class RunSettings:
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
     searched: tuple[str, ...] = ()
     given: GivenModel | None = None
+    halving: bool = False
+    # Where it is not `max_examples`.
+    max_source_examples: int | None = None
+
+    def sample_size(self, domain: str) -> int | None:
+        own = None if domain == self.model.held_out else self.max_source_examples
+        return own or self.max_examples
+
+    @property
+    def shortcuts(self) -> dict[str, Any]:
+        """Those in use. Rows that differ in one are never averaged."""
+        asked = {"halving": self.halving, "max_source_examples": self.max_source_examples}
+        return {name: value for name, value in asked.items() if value}
 
     @property
     def trains(self) -> bool:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from functools import cache
+from math import ceil
+from typing import NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
@@ -18,6 +20,14 @@ SELECTION_METRICS = ("clean", "robust")
 BATCH_SIZE = "batch_size"
 MAX_BATCH_SIZE = 4096
 MAX_DRAWS = 1000
+# Each round of halving keeps one draw in this many, and trains this many times as long. After
+# two such cuts, the first round would be too short to tell the draws apart.
+HALVING_RATIO, _MOST_CUTS = 3, 2
+
+
+class Round(NamedTuple):
+    steps: int
+    draws: int
 
 
 def batch_size(dataset: DatasetEntry) -> Hyperparameter:
@@ -40,9 +50,23 @@ def is_sweep(run: RunSettings) -> bool:
     return run.draws > 1 or run.model.selection == LEAVE_ONE_OUT
 
 
+def rounds(run: RunSettings) -> list[Round]:
+    """The last has the whole schedule. Without halving, it is the only one."""
+    cuts = sum(run.draws >= HALVING_RATIO**cut for cut in range(1, _MOST_CUTS + 1)) * run.halving
+    return [
+        Round(
+            ceil(run.model.steps / HALVING_RATIO ** (cuts - cut)),
+            ceil(run.draws / HALVING_RATIO**cut),
+        )
+        for cut in range(cuts + 1)
+    ]
+
+
 def trainings(run: RunSettings) -> list[Recipe]:
-    """Each draw, or under `leave_one_out` each draw's folds."""
+    """Each draw for its first round, or under `leave_one_out` each draw's folds."""
     draws = [drawn(run, draw) for draw in range(run.draws if run.trains else 0)]
+    if run.halving:
+        return [replace(recipe, steps=rounds(run)[0].steps) for recipe in draws]
     if run.model.selection != LEAVE_ONE_OUT:
         return draws
     sources = [name for name in DATASETS[run.model.dataset].domains if name != run.model.held_out]

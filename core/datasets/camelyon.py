@@ -8,8 +8,6 @@ from shiftproof.core.datasets.folders import FolderDataset
 
 
 class Camelyon(FolderDataset):
-    resize_before_crop = True
-
     @cached_property
     def _listed(self) -> dict[str, Listing]:
         (metadata,) = self.contents.shared_files

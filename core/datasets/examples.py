@@ -46,6 +46,12 @@ class Examples:
         self.pictures = verdicts["picture"][kept]
         self.warnings = tuple(self._warnings())
 
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def content_hash(self, at: int) -> bytes:
+        return bytes(self._verdicts["content"][self._kept[at]])
+
     def path(self, at: int) -> str:
         return self._files.path(self._kept[at])
 

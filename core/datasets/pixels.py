@@ -43,11 +43,11 @@ class Files(Protocol):
 class Pixels:
     """Without room for the file, it gives the same pixels by decoding each time."""
 
-    def __init__(self, files: Files, size: int, cache: Path) -> None:
+    def __init__(self, files: Files, size: int, folder: Path) -> None:
         self._files = files
         self._size = size
         self._slot = 3 * size * size + _CHECK
-        self._path = cache / "pixels" / digest([_VERSION, PIL.__version__, files.fingerprint, size])
+        self._path = folder / digest([_VERSION, PIL.__version__, files.fingerprint, size])
         self._reserved = False
 
     def read(self, indices: Tensor) -> Tensor:

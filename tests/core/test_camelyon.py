@@ -49,7 +49,8 @@ def test_a_hospital_is_its_rows_in_order(folder):
 
 def test_a_patch_is_resized_before_it_is_cropped(folder):
     def augmented():
-        return opened(folder).domain("hospital_0").read_augmented(torch.tensor([0]), seed=1)
+        domain = opened(folder).domain("hospital_0")
+        return domain.augmented(domain.fetch(torch.tensor([0])), seed=1)
 
     before = augmented()
     enlarged(patch(folder, 0)).save(patch(folder, 0))

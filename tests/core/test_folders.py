@@ -167,7 +167,7 @@ def test_a_sample_is_not_the_first_files(tmp_path, reopen):
 
 def test_augmentation_depends_on_its_seed_alone(vlcs, reopen):
     domain, indices, state = reopen().domain("SUN09"), torch.arange(6), torch.get_rng_state()
-    first, again, other = (domain.read_augmented(indices, seed) for seed in (1, 1, 2))
+    first, again, other = (domain.augmented(domain.fetch(indices), seed) for seed in (1, 1, 2))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
     assert torch.equal(torch.get_rng_state(), state)

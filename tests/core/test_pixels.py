@@ -38,7 +38,7 @@ class Files(list):
         return torch.equal(Pixels(self, 6, self.cache).read(ALL), self.expected)
 
     def kept(self):
-        return list((self.cache / "pixels").iterdir())
+        return list(self.cache.iterdir())
 
 
 @pytest.fixture

@@ -275,3 +275,65 @@ def test_searches_are_averaged_over_seeds_but_not_with_other_searches(complete):
     pinned["train"]["hparams"] = {"lr": 1e-3}
     found = [settings_of(spec) for spec in (search_spec(2, seed=[0, 1]), search_spec(1), pinned)]
     assert sum(map(len, found)) == len(set.union(*found)) == 3
+
+
+def halving_spec(draws):
+    search = {"draws": draws, "halving": True, "max_examples": 20}
+    return quick_spec(search=search, train=SHORT | {"steps": 18}, evaluate={"attacks": []})
+
+
+@one_database
+def test_halving_gives_the_best_third_three_times_the_steps(complete, api, trained):
+    def forecast():
+        found = api.post("/experiments?dry_run=true", json=halving_spec(9)).json()
+        return found["new_trainings"], found["reused_trainings"], found["runs"][0]["model_id"]
+
+    assert forecast() == (13, 0, None)
+    experiment, rows = complete(halving_spec(9))
+    assert [recipe.steps for recipe in trained] == [2] * 9 + [6] * 3 + [18]
+    scores = {}
+    for model in api.get("/models").json()["items"]:
+        curve = api.get(f"/models/{model['id']}").json()["curve"]
+        best = max(fmean(point["validation"].values()) for point in curve)
+        scores.setdefault(model["steps"], []).append((-best, model["draw"], model["id"]))
+    first, second, last = ([draw for _, draw, _ in sorted(scores[steps])] for steps in (2, 6, 18))
+    assert (set(second), last) == (set(first[:3]), second[:1])
+    (run,) = experiment["runs"]
+    assert (run["selected_draw"], run["model_id"]) == (last[0], scores[18][0][2])
+    assert all(draw["score"] is not None for draw in run["draws"])
+    assert all(row["details"]["halving"] for row in rows)
+    assert forecast() == (0, 13, run["model_id"])
+    assert complete(halving_spec(9))[0]["runs"][0]["reused"]
+    assert len(trained) == 13
+
+
+@one_database
+def test_the_next_draw_takes_the_place_of_one_that_diverges_later(complete, diverge):
+    long = []
+    diverge(lambda recipe: recipe.steps == 18 and recipe is (long.append(recipe) or long[0]))
+    experiment, rows = complete(halving_spec(3))
+    assert experiment["runs"][0]["selected_draw"] == long[-1].draw != long[0].draw
+    assert f"(draw {long[0].draw})" in rows[0]["warnings"][0]
+
+
+@one_database
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [({"draws": 2}, "3 draws or more"), ({"draws": 3, "selection": "oracle"}, "only with")],
+)
+def test_halving_is_refused_where_it_cannot_work(api, search, message):
+    answer = api.post("/experiments", json=quick_spec(search=search | {"halving": True}))
+    assert (answer.status_code, answer.json()["errors"][0]["field"]) == (422, "search.halving")
+    assert message in answer.json()["detail"]
+
+
+@one_database
+def test_sources_may_have_a_smaller_sample_and_the_guards_warning_reaches_the_rows(complete):
+    evaluate = {"attacks": [], "max_examples": 30, "max_source_examples": 7}
+    train = SHORT | {"steps": 1, "hparams": {"guard_every": 1, "guard_gap": 0, "lr": 1e-9}}
+    train["hparams"] |= {"fgsm_step_size": 0.001}
+    _, rows = complete(
+        quick_spec(algorithm="fgsm_at", train=train | {"batch_size": 16}, evaluate=evaluate)
+    )
+    assert {(row["role"], row["n"]) for row in rows} == {("target", 30), ("source", 7)}
+    assert all(row["warnings"][0].startswith("catastrophic_overfitting") for row in rows)

@@ -19,6 +19,7 @@ _PLAIN = {
     "abstained": "abstentions (%)",
     "acr": "average certified radius (a lower bound)",
 }
+_UNSET = {"weights": "random"}
 _MAX_NAMED = 3
 
 
@@ -84,6 +85,7 @@ def _settings(subject: Subject, series: Series) -> dict[str, Any]:
         }
     else:
         values = _training(subject, series)
+    values |= run.shortcuts
     if isinstance(asked, CertificateSettings):
         values |= {name: getattr(asked, name) for name in ("method", "samples", "alpha")}
     elif isinstance(asked, AttackSettings) and subject.metric in ATTACKS.names:
@@ -105,6 +107,8 @@ def _training(subject: Subject, series: Series) -> dict[str, Any]:
         "checkpoint_every": recipe.checkpoint_every,
         "draws": run.draws,
         "selection_metric": recipe.selection_metric,
+        "validation_examples": recipe.validation_examples,
+        "precision": recipe.precision,
         "max_examples": run.max_examples,
         **recipe.hparams,
     }
@@ -136,5 +140,7 @@ def setting_text(name: str, value: object) -> str:
     if name == "train_noise":
         return f"trained with {value or 'no noise'}"
     if value is None:
-        return f"{name} " + {"weights": "random", "max_examples": "all"}.get(name, "none")
+        return f"{name} " + ("all" if name.endswith("_examples") else _UNSET.get(name, "none"))
+    if value is True:
+        return name
     return f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"

@@ -128,6 +128,12 @@ def _differences(study: Study, subject: Subject, series: Series) -> Iterator[str
             yield f"{setting_text(name, ours[name])}, not {whose} {value:g}"
     if run.max_examples is not None:
         yield f"at most {run.max_examples:,} images of each domain, not the whole split"
+    if run.max_source_examples is not None:
+        yield f"at most {run.max_source_examples:,} images of each source"
+    if recipe.validation_examples is not None:
+        yield f"checkpoints chosen on at most {recipe.validation_examples:,} images of each source"
+    if run.halving:
+        yield "a search by successive halving"
     if series.algorithm == "rdann" and not recipe.hparams.get("rdann_signed_gaps"):
         yield "our rdann follows the paper's formula, from which the authors' code departs"
     yield from filter(None, map(study.caveats.get, (series.algorithm, subject.metric)))
