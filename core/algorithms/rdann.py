@@ -31,5 +31,5 @@ class RobustDomainAdversarial(Alternating, Attacking):
     def _discrepancy(self, batch: Batch, features: Tensor) -> Tensor:
         risks = batch.risks(self.discriminator(features))
         first, second = risks[torch.triu_indices(self.domains, self.domains, 1, device=self.device)]
-        gaps = first - second
+        gaps: Tensor = first - second
         return gaps.mean().abs() if self.hparams["rdann_signed_gaps"] else gaps.abs().mean()

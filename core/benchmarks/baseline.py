@@ -90,7 +90,7 @@ def train(
         images = shown(images, labels, recipe.hparams.get("attack_steps", 0))
         loss = cross_entropy(network.train()(images), labels)
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimiser.step()
         losses.append(loss.item())
         bookmark.reached(dict)

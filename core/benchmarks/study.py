@@ -21,7 +21,7 @@ from shiftproof.core.networks.classifier import Classifier
 
 _DATASET, _HELD_OUT, _IMAGE_SIZE = "rotated_digits", "75", 16
 _EPSILONS, _SIGMA, _DRAWS = (0.05, 0.1), 0.25, 3
-_STEPS, _ATTACKED, _CERTIFIED = 150, 120, 30
+_STEPS, _ATTACKED, _CERTIFIED = 100, 200, 25
 TRAINING, ATTACKS, CERTIFICATION = _STAGES = ("training", "attacks", "certification")
 # Each conclusion is that the first figure is higher than the second.
 _CONCLUSIONS = [

@@ -152,7 +152,8 @@ def _flops(recipe: Recipe, classes: int) -> float:
     image = torch.zeros(1, network.blueprint.channels, recipe.image_size, recipe.image_size)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         network(image)
-    return counter.get_total_flops() * (3 + 2 * recipe.hparams.get("attack_steps", 0))
+    forward: int = counter.get_total_flops()
+    return forward * (3 + 2 * recipe.hparams.get("attack_steps", 0))
 
 
 def _peak_memory(device: torch.device) -> int:

@@ -92,4 +92,5 @@ def _hue_turned(images: Tensor, turns: Tensor) -> Tensor:
     hue = torch.where(red == high, green - blue, scaled) / chroma.clamp_min(1e-12) + 6 * turns
     apart = hue - torch.arange(0, 6, 2, device=images.device).view(3, 1, 1)
     distance = (apart - 6 * (apart / 6).round_()).abs_()
-    return high - chroma * (distance - 1).clamp_(0, 1)
+    turned: Tensor = high - chroma * (distance - 1).clamp_(0, 1)
+    return turned

@@ -67,7 +67,7 @@ class Pixels:
                 with suppress(OSError):
                     self._keep(at, slot)
         images = torch.from_numpy(slots)[:, :-_CHECK]
-        return images.unflatten(1, (3, self._size, self._size)).contiguous()
+        return images.reshape(-1, 3, self._size, self._size).contiguous()
 
     def _recall(self, wanted: list[int], slots: np.ndarray) -> None:
         """Mapped for one read at a time, or the whole file would count as this process's memory."""

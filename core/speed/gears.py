@@ -62,7 +62,7 @@ class Drive:
                 stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
                 cudnn.benchmark = True
             if self._compiled:
-                torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+                torch.compiler.cudagraph_mark_step_begin()
             if self._compiled or self.gear.precision == BFLOAT16:
                 stack.enter_context(replaced(self._featurizer, self._forward))
             yield

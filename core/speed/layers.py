@@ -27,7 +27,7 @@ class _Convolution:
         self.norm = norm
         # What is derived from the weights, for as long as they are known not to move.
         self.kept: dict[Any, Any] | None = None
-        self._options = (layer.stride, layer.padding, layer.dilation, layer.groups)
+        self._options: Any = (layer.stride, layer.padding, layer.dilation, layer.groups)
         self._tiled = layer.kernel_size == (3, 3) and self._options == ((1, 1), (1, 1), (1, 1), 1)
 
     def __call__(self, images: Tensor) -> Tensor:

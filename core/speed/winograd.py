@@ -63,7 +63,7 @@ def spread(weight: Tensor, side: int) -> Tensor:
 
 def convolve(images: Tensor, weight: Tensor, bias: Tensor | None, kernels: Tensor) -> Tensor:
     """As `conv2d` with padding 1. `kernels` is the weight's `spread`."""
-    result: Tensor = _Convolution.apply(images, weight, bias, kernels)  # type: ignore[no-untyped-call]
+    result: Tensor = _Convolution.apply(images, weight, bias, kernels)
     return result
 
 
@@ -78,7 +78,7 @@ class _Tiling:
         self.transforms = _transforms(side, like.dtype)
 
     def chunks(self, images: Tensor) -> tuple[Tensor, ...]:
-        return images.permute(0, 2, 3, 1).split(max(1, _ROWS // (self.down * self.across)))
+        return torch.split(images.permute(0, 2, 3, 1), max(1, _ROWS // (self.down * self.across)))
 
     def from_inputs(self, images: Tensor) -> Tensor:
         padded, side = pad(images, (0, 0, 1, self.right + 1, 1, self.below + 1)), self.side
@@ -118,7 +118,7 @@ class _Tiling:
         return bool(self.below or self.right)
 
     def _tiles(self, images: Tensor) -> Tensor:
-        tiled = images.unflatten(2, (-1, self.side)).unflatten(1, (-1, self.side))
+        tiled = torch.unflatten(torch.unflatten(images, 2, (-1, self.side)), 1, (-1, self.side))
         return tiled.permute(2, 4, 0, 1, 3, 5)
 
 
@@ -152,8 +152,8 @@ class _Convolution(torch.autograd.Function):
         of_bias = slopes.sum(dim=(0, 2, 3)) if by_bias else None
         of_images = _blank(slopes, weight.shape[1])
         if torch.is_grad_enabled():  # a second derivative is wanted, and torch's own have one
-            of_images = conv2d_input(of_images.shape, weight, slopes, padding=1)  # type: ignore[no-untyped-call]
-            direct = conv2d_weight(images, weight.shape, slopes, padding=1) if by_weight else None  # type: ignore[no-untyped-call]
+            of_images = conv2d_input(of_images.shape, weight, slopes, padding=1)
+            direct = conv2d_weight(images, weight.shape, slopes, padding=1) if by_weight else None
             return of_images, direct, of_bias, None
 
         tiling = _Tiling(slopes, kernels)
