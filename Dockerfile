@@ -27,6 +27,9 @@ CMD ["shiftproof", "api", "--host", "0.0.0.0", "--port", "8000", "--require-toke
 # torch's wheels bring CUDA and cuDNN with them, and the container runtime brings the driver.
 FROM base AS worker
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# torch.compile builds its launchers with it.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 COPY requirements/worker.lock /requirements/
 RUN pip install --require-hashes --requirement /requirements/worker.lock
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl

@@ -116,6 +116,7 @@ def selection_details(run: RunSettings, choice: Choice) -> dict[str, Any]:
         "selected_draw": recipe.draw,
         "selected_step": checkpoint.step,
         "classifier_updates": checkpoint.updates,
+        "trained_in": checkpoint.trained_in,
         "weights": recipe.weights,
         "batch_size": recipe.batch_size,
         "hparams": recipe.hparams,

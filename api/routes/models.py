@@ -36,6 +36,7 @@ class Checkpoint(BaseModel):
         {}, description="Accuracy on a fold's left-out source or, under oracle, on the target"
     )
     warnings: list[str] = Field([], description="What the algorithm has had to say so far")
+    trained_in: str | None = Field(None, description="The precision, and any compiler")
 
 
 class Model(BaseModel):

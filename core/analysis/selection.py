@@ -23,6 +23,8 @@ class Checkpoint:
     updates: int | None = None
     # The algorithm's, so far.
     warnings: list[str] = field(default_factory=list)
+    # The precision and any compiler of the steps that led to it.
+    trained_in: str | None = None
 
 
 Curve = Sequence[Checkpoint]

@@ -1,7 +1,8 @@
 """Training as the published code does it, in plain PyTorch.
 
-It is float32 and eager. Loader processes decode and augment the files with Pillow at every use,
-the attack takes input gradients only, and each checkpoint scores both splits of every domain.
+It is eager, and float32 at torch's defaults, which let a GPU convolve in TF32. Loader processes
+decode and augment the files with Pillow at every use, the attack takes input gradients only, and
+each checkpoint scores both splits of every domain.
 """
 
 import os
@@ -143,4 +144,6 @@ def _examples(split: Split, steps: list[Any]) -> Dataset[Any]:
 def _workers(split: Split, sharing: int) -> int:
     """The published eight for each loader would crowd a small machine."""
     cores = os.cpu_count() or 1
-    return min(_MOST_LOADERS, max(1, cores // sharing)) if split.domain.decodes_files else 0
+    # A GPU would wait even for digits that are held in memory. A CPU would only lose cores.
+    helpful = split.domain.decodes_files or torch.cuda.is_available()
+    return min(_MOST_LOADERS, max(1, cores // sharing)) if helpful else 0

@@ -50,6 +50,14 @@ def finish() -> None:
         torch.cuda.synchronize()
 
 
+def warm_up(device: torch.device) -> None:
+    """Start the libraries that either side would start, before its clock does."""
+    layer = nn.Conv2d(3, 8, 3).to(device)
+    layer(torch.zeros(2, 3, 8, 8, device=device)).sum().backward()
+    torch.optim.Adam(layer.parameters()).step()
+    finish()
+
+
 @contextmanager
 def metered(model: nn.Module) -> Iterator[Cost]:
     """The wall time, and the images that go forward and backward through the model."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from shiftproof.core.analysis.selection import Checkpoint, ranked
 from shiftproof.core.benchmarks import zoo
 from shiftproof.core.benchmarks.attack import reference_autoattack
-from shiftproof.core.benchmarks.bench import Bench, Entry, finish
+from shiftproof.core.benchmarks.bench import Bench, Entry, finish, warm_up
 from shiftproof.core.benchmarks.trainings import Setup, scored_per_trained, trained
 from shiftproof.core.catalogue.recipes import AttackSettings, Recipe, RunSettings
 from shiftproof.core.catalogue.search import trainings
@@ -34,6 +34,7 @@ _CONCLUSIONS = [
 
 def run(bench: Bench) -> Iterator[Entry]:
     bench.chosen(["study"])
+    warm_up(bench.device)
     ours, peer = _Study(bench, published=False), _Study(bench, published=True)
     for study in (ours, peer):
         study.perform()

@@ -15,7 +15,6 @@ from shiftproof.core.benchmarks import zoo
 from shiftproof.core.benchmarks.bench import Bench, Entry, finish
 from shiftproof.core.benchmarks.trainings import Setup, accuracy, timed
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import Recipe
 
 
 class Size(NamedTuple):
@@ -40,17 +39,21 @@ def run(bench: Bench) -> Iterator[Entry]:
     learning = {f"{name}_accuracy": case for name, case in speed.items()}
     cases = [*speed, *learning]
     chosen = bench.chosen(cases) if bench.only or bench.full else list(speed)
-    peak, entries = _peak(bench.device), []
+    peak, has_gpu = _peak(bench.device), bench.device.type == "cuda"
+    entries: list[Entry] = []
     for name in chosen:
         backbone, algorithm = case = (speed | learning)[name]
         on_cpu, on_gpu, to_learn = _SIZES[case]
         bench.say(f"Training {name}")
         if name in learning:
-            yield {"case": name} | _learnt(_setup(bench, backbone, algorithm, to_learn))
+            # On a GPU, long enough for it to choose its precision.
+            size = to_learn._replace(steps=200) if has_gpu else to_learn
         else:
-            size = on_gpu if bench.device.type == "cuda" else on_cpu
-            entries.append(_raced(_setup(bench, backbone, algorithm, size), peak))
-            yield {"case": name} | entries[-1]
+            size = on_gpu if has_gpu else on_cpu
+        setup = _setup(bench, backbone, algorithm, size)
+        entry = _learnt(setup) if name in learning else _raced(setup, peak)
+        entries += [entry] * (name in speed)
+        yield {"case": name, "model": _about(setup, bench)} | entry
     if len(entries) > 1:
         means = {name: geometric_mean(entry[name] for entry in entries) for name in _RATIOS}
         yield {"case": "geometric mean", "peak_gigaflops": peak / 1e9} | means
@@ -75,8 +78,7 @@ def _raced(setup: Setup, peak: float) -> Entry:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             sides.append(process.submit(timed, setup, plain).result())
     ours, peer = sides
-    entry = {
-        "model": _about(setup.recipe),
+    entry: Entry = {
         "speedup": peer.seconds / ours.seconds,
         "step_speedup": ours.images_a_second / peer.images_a_second,
     }
@@ -92,9 +94,9 @@ def _learnt(setup: Setup) -> Entry:
     hparams = recipe.hparams | ({"lr": 3e-4} if recipe.backbone == "resnet18" else {})
     if recipe.epsilon:
         hparams |= {"attack_steps": 2, "attack_step_size": 0.75}
-        recipe = replace(recipe, epsilon=recipe.epsilon / 4)
+        recipe = replace(recipe, epsilon=recipe.epsilon / 2)
     recipes = [replace(recipe, hparams=hparams, seed=seed) for seed in range(_SEEDS)]
-    entry: Entry = {"model": _about(recipe)}
+    entry: Entry = {}
     for prefix, plain in (("", False), ("peer_", True)):
         start = perf_counter()
         scores = [accuracy(replace(setup, recipe=each), plain) for each in recipes]
@@ -108,9 +110,11 @@ def _learnt(setup: Setup) -> Entry:
     return entry | {"speedup": entry["peer_seconds"] / entry["seconds"]}
 
 
-def _about(recipe: Recipe) -> str:
+def _about(setup: Setup, bench: Bench) -> str:
+    recipe = setup.recipe
+    data = recipe.dataset if setup.root == bench.data else "stand-in photographs"
     return (
-        f"{recipe.backbone} from {recipe.weights or 'random'} weights, on {recipe.dataset} at "
+        f"{recipe.backbone} from {recipe.weights or 'random'} weights, on {data} at "
         f"{recipe.image_size} pixels, {recipe.steps} steps of {recipe.batch_size} from each source"
     )
 

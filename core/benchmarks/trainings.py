@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.benchmarks import baseline
 from shiftproof.core.benchmarks.baseline import Splits
-from shiftproof.core.benchmarks.bench import finish
+from shiftproof.core.benchmarks.bench import finish, warm_up
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.recipes import Recipe
 from shiftproof.core.catalogue.search import ORACLE
@@ -58,6 +58,7 @@ class Side(NamedTuple):
     megabytes: float
     # The share of validation images that the attack did not fool, and so could not let go early.
     survivors: float
+    trained_in: str | None
 
 
 class _Stopwatch(Bookmark):
@@ -104,13 +105,15 @@ def timed(setup: Setup, plain: bool) -> Side:
         recipe, dataset = setup.recipe, setup.open()
         splits, classes = _in_proportion(recipe, dataset), len(dataset.contents.classes)
         flops = _flops(recipe, classes)
+        warm_up(setup.device)
         stopwatch, start = _Stopwatch(recipe.steps), perf_counter()
         _, curve = trained(setup, splits, classes, plain, stopwatch)
         seconds = perf_counter() - start
     images = (recipe.steps - 1) * recipe.batch_size * len(dataset.sources)
     rate = images / stopwatch.seconds
     survivors = fmean(score for point in curve for score in point.validation.values())
-    return Side(seconds, rate, rate * flops, _peak_memory(setup.device) / 1e6, survivors)
+    megabytes = _peak_memory(setup.device) / 1e6
+    return Side(seconds, rate, rate * flops, megabytes, survivors, curve[-1].trained_in)
 
 
 def accuracy(setup: Setup, plain: bool) -> float:

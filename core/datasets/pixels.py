@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor
 
 from shiftproof.core.datasets.images import decode
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
 
 # Raise it when `decode` gives other pixels.
@@ -86,8 +86,11 @@ class Pixels:
 
     def _decoded(self, at: int) -> np.ndarray:
         path, indexed = Path(self._files.path(at)), self._files.content_hash(at)
-        if not hashlib.sha256(path.read_bytes()).digest().startswith(indexed):
-            raise ShiftproofError(f"{path} changed while this run was reading it. Retry the run.")
+        content = path.read_bytes() if path.exists() else b""
+        if not hashlib.sha256(content).digest().startswith(indexed):
+            raise InputError(
+                f"{path} changed or went while this run was reading it. Retry the run."
+            )
         resized = decode(path).resize((self._size, self._size), Image.Resampling.BILINEAR)
         return np.asarray(resized).transpose(2, 0, 1).ravel()
 

@@ -27,8 +27,10 @@ TRIAL_STEPS = _WARM_STEPS + _TIMED_STEPS
 _WORTH_COMPILING = 600.0
 # Less exact arithmetic must earn its place by more than a timing's noise.
 _LEAST_GAIN = 1.05
+_LEAST_COSINE = 0.5
 
-# Trains from the first weights, and gives each step's loss. It puts the weights back when closed.
+# Trains from the first weights, and gives each step's loss. Its first step moves the network, and
+# it puts the weights back when it is closed.
 Rehearsal = Callable[[], Generator[Tensor, None, None]]
 
 
@@ -46,7 +48,7 @@ class Drive:
 
     def __init__(self, featurizer: nn.Module, gear: Gear) -> None:
         self.gear = gear
-        self._featurizer = featurizer
+        self.featurizer = featurizer
         self._eager = featurizer.forward
         self._compiled: Callable[[Tensor], Tensor] | None = None
         if gear.compiler:
@@ -56,7 +58,7 @@ class Drive:
     def engaged(self) -> Iterator[None]:
         """For one step. Outside it, the network computes as it did before."""
         with ExitStack() as stack:
-            if next(self._featurizer.parameters(), torch.empty(0)).is_cuda:
+            if next(self.featurizer.parameters(), torch.empty(0)).is_cuda:
                 cudnn: Any = torch.backends.cudnn
                 stack.enter_context(float32_arithmetic(tf32=self.gear.precision != FLOAT32))
                 stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
@@ -64,7 +66,7 @@ class Drive:
             if self._compiled:
                 torch.compiler.cudagraph_mark_step_begin()
             if self._compiled or self.gear.precision == BFLOAT16:
-                stack.enter_context(replaced(self._featurizer, self._forward))
+                stack.enter_context(replaced(self.featurizer, self._forward))
             yield
 
     def _forward(self, images: Tensor) -> Tensor:
@@ -89,6 +91,8 @@ class Trial(NamedTuple):
     drive: Drive
     seconds: float
     first_loss: float
+    # Of the featurizer's weights.
+    first_gradient: Tensor
 
 
 def precisions(device: torch.device) -> list[str]:
@@ -100,18 +104,18 @@ def precisions(device: torch.device) -> list[str]:
 def fastest(
     featurizer: nn.Module, rehearse: Rehearsal, allowed: Sequence[str], steps: int
 ) -> Drive:
-    """One that fails, or gives another loss than float32 does, is passed over."""
+    """One that fails, or does not take the step that float32 does, is passed over."""
     plain = _tried(Drive(featurizer, Gear()), rehearse)
 
     def better(best: Trial, gear: Gear) -> Trial:
         try:
             trial = _tried(Drive(featurizer, gear), rehearse)
+            alike = _alike(trial, plain)
         except Exception as error:  # compilers raise many kinds
             log.info("Passed over %s: %s", gear, _cause(error))
             return best
-        # Loose enough for the other dropout that a compiler draws.
-        if not isclose(trial.first_loss, plain.first_loss, rel_tol=0.1, abs_tol=0.01):
-            log.info("Passed over %s: its loss is not that of %s", gear, FLOAT32)
+        if not alike:
+            log.info("Passed over %s: its step is not that of %s", gear, FLOAT32)
             return best
         return trial if trial.seconds * _LEAST_GAIN < best.seconds else best
 
@@ -119,11 +123,24 @@ def fastest(
     for precision in allowed:
         best = better(best, Gear(precision))
     if inf > best.seconds * steps > _WORTH_COMPILING:
-        torch.compiler.reset()  # earlier trainings would count against torch's limit of variants
         for gear in [Gear(best.drive.gear.precision, compiler) for compiler in COMPILED]:
             best = better(best, gear)
+        forget_compiled()  # the winner's comes back from torch's cache on disk
     log.info("Training in %s", best.drive.gear)
     return best.drive
+
+
+def forget_compiled() -> None:
+    """A recorded graph holds a step's memory, and torch allows only so many variants."""
+    torch.compiler.reset()
+    torch.cuda.empty_cache()
+
+
+def _alike(trial: Trial, plain: Trial) -> bool:
+    """Loosely, since a compiler draws other dropout."""
+    mine, theirs = trial.first_gradient, plain.first_gradient
+    aligned = bool(torch.cosine_similarity(mine, theirs, dim=0) > _LEAST_COSINE)
+    return aligned and isclose(trial.first_loss, plain.first_loss, rel_tol=0.1, abs_tol=0.01)
 
 
 def _tried(drive: Drive, rehearse: Rehearsal) -> Trial:
@@ -137,14 +154,17 @@ def _tried(drive: Drive, rehearse: Rehearsal) -> Trial:
         return torch.stack(losses).tolist()  # this waits for the device
 
     try:
-        first, *_ = taken(_WARM_STEPS)
+        (first,) = taken(1)
+        slopes = [each.grad for each in drive.featurizer.parameters() if each.grad is not None]
+        gradient = torch.cat([each.flatten() for each in slopes] or [torch.zeros(1)]).cpu()
+        taken(_WARM_STEPS - 1)
         start = time.perf_counter()
         finite = all(abs(loss) < inf for loss in taken(_TIMED_STEPS))
         seconds = (time.perf_counter() - start) / _TIMED_STEPS
     finally:
         steps.close()
     log.info("A step in %s takes %.1f ms", drive.gear, 1000 * seconds)
-    return Trial(drive, seconds if finite else inf, first)
+    return Trial(drive, seconds if finite else inf, first, gradient)
 
 
 def _cause(error: Exception) -> str:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from shiftproof.core.datasets.base import Split
+from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import derive_seed
 
 MAX_LOADERS = 8
@@ -55,5 +56,11 @@ def load_steps(steps: Steps, device: torch.device, first: int = 0) -> Iterator[E
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # else it draws from the global one
     )
-    for step, fetched in enumerate(loader, first):
-        yield steps.finished(step, fetched, device)
+    step = first
+    try:
+        for fetched in loader:
+            yield steps.finished(step, fetched, device)
+            step += 1
+    except ShiftproofError:
+        steps[step]  # a loader's process wraps the error in its traceback, so meet it here
+        raise

@@ -56,6 +56,7 @@ class Learner:
             long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * gears.TRIAL_STEPS
             if self._device.type == "cuda" and long_enough:
                 self.choose_gear(self.precisions())
+                stack.callback(gears.forget_compiled)
             yield
 
     def choose_gear(self, precisions: list[str]) -> None:
@@ -82,7 +83,9 @@ class Learner:
         weights, algorithm = copy.deepcopy(self.network.state_dict()), self.new_algorithm()
         images, labels = self.steps.finished(0, self.steps[0], self._device)
         try:
-            for number in range(gears.TRIAL_STEPS):
+            # Where there is a discriminator, these are the classifier's turn and one of its own.
+            turn = int(self._recipe.hparams.get("d_steps_per_g_step", 1))
+            for number in (turn - 1, turn) * (gears.TRIAL_STEPS // 2):
                 yield self._update(algorithm, number, images, labels)
         finally:
             self.network.load_state_dict(weights)
@@ -93,6 +96,7 @@ class Learner:
             return []
         threat = self.threat if ALGORITHMS[self._recipe.algorithm].adversarial else None
         coarse = threat is None or (threat.norm == "linf" and threat.epsilon >= _FINEST_IN_BFLOAT16)
+        coarse &= "prior_radius" not in self._recipe.hparams  # an ℓ2 length over the whole image
         return [each for each in gears.precisions(self._device) if coarse or each != gears.BFLOAT16]
 
 

@@ -1,15 +1,20 @@
 """The benchmarks' bookkeeping. Their speeds are for docs/performance.md, and not asserted here."""
 
+import copy
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 from typer.testing import CliRunner
 
 from shiftproof.cli.main import app
-from shiftproof.core.benchmarks import certify, zoo
+from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.benchmarks import baseline, certify, trainings, zoo
 from shiftproof.core.benchmarks.bench import metered
+from shiftproof.core.benchmarks.trainings import Setup
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.training import learner
 from support.samples import boundary_distance, linear_problem
 
 
@@ -67,3 +72,28 @@ def test_a_replay_has_the_logged_probabilities(bench, tmp_path):
 def test_what_cannot_be_run_is_explained(bench, arguments, message):
     with pytest.raises(ShiftproofError, match=message):
         bench(*arguments)
+
+
+@pytest.mark.parametrize("algorithm", ["erm", "at"])
+def test_the_plain_loop_and_ours_take_the_same_steps(tmp_path, algorithm, monkeypatch):
+    """With one image a domain and a start at the image itself, neither has anything to draw."""
+    plain = zoo.default_recipe("rotated_digits", "30", algorithm, 3, 0.1)
+    setup = Setup(
+        replace(plain, image_size=8, batch_size=2), tmp_path, tmp_path, torch.device("cpu")
+    )
+    dataset, first = setup.open(), learner.initial_network(setup.recipe, 10, 0)
+    splits = {name: [each.sample(1) for each in dataset.splits(name)] for name in ("0", "15", "30")}
+    for module in (learner, baseline):
+        monkeypatch.setattr(module, "initial_network", lambda *_: copy.deepcopy(first))
+    monkeypatch.setattr(Threat, "random_start", lambda _, images: images)
+    monkeypatch.setattr(torch.Tensor, "uniform_", lambda change, *_: change.zero_())
+    ours, peer = (trainings.trained(setup, splits, 10, plain)[1] for plain in (False, True))
+    assert [(point.step, pytest.approx(point.loss, rel=0.01)) for point in ours] == [
+        (point.step, point.loss) for point in peer
+    ]
+    assert peer[-1].loss < 0.8 * peer[0].loss
+
+
+def test_checkpoints_keep_their_published_share_of_the_work():
+    assert trainings.scored_per_trained("rotated_digits") == 70_000 / (100 * 5 * 64)
+    assert trainings.scored_per_trained("pacs") == 9991 / (300 * 3 * 32)

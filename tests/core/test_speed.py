@@ -191,9 +191,9 @@ def test_trying_gears_leaves_the_training_as_it_was(learner_of, monkeypatch):
 class Paced(nn.Linear):
     """Moves a clock by what each gear is said to cost."""
 
-    def __init__(self, monkeypatch, costs, scale=1):
+    def __init__(self, monkeypatch, costs, fault=None):
         super().__init__(4, 4)
-        self.costs, self.scale, self.now, self.mode = costs, scale, 0.0, None
+        self.costs, self.fault, self.now, self.mode = costs, fault or torch.clone, 0.0, None
         monkeypatch.setattr(time, "perf_counter", lambda: self.now)
         monkeypatch.setattr(torch, "compile", self.compiled)
 
@@ -210,29 +210,42 @@ class Paced(nn.Linear):
     def forward(self, images):
         halved = torch.is_autocast_enabled("cpu")
         self.now += self.costs[self.mode or ("half" if halved else "full")]
-        return super().forward(images) * (self.scale if halved else 1)
+        found = super().forward(images)
+        return self.fault(found) if halved else found
 
     def rehearse(self):
         while True:
-            yield self(torch.ones(1, 4)).detach().square().sum()
+            self.zero_grad()
+            (loss := self(torch.ones(1, 4)).square().sum()).backward()
+            yield loss.detach()
 
 
 @pytest.mark.parametrize(
-    ("costs", "scale", "steps", "expected"),
+    ("costs", "fault", "steps", "expected"),
     [
-        ({"half": 1.99}, 1, 10, "float32"),
-        ({"half": 1}, 1, 10, "bfloat16"),
-        ({"half": 1}, 2, 10, "float32"),
-        ({}, 1, 10, "float32"),
-        ({"half": 1, "default": 0.5, "reduce-overhead": 0.1}, 1, 10, "bfloat16"),
-        ({"half": 1, "default": 0.5}, 1, 1000, "bfloat16, with torch.compile"),
-        ({"reduce-overhead": 1}, 1, 1000, "float32, with torch.compile and CUDA graphs"),
+        ({"half": 1.99}, None, 10, "float32"),
+        ({"half": 1}, None, 10, "bfloat16"),
+        ({"half": 1}, lambda found: 2 * found, 10, "float32"),
+        ({"half": 1}, lambda found: 2 * found.detach() - found, 10, "float32"),
+        ({}, None, 10, "float32"),
+        ({"half": 1, "default": 0.5, "reduce-overhead": 0.1}, None, 10, "bfloat16"),
+        ({"half": 1, "default": 0.5}, None, 1000, "bfloat16, with torch.compile"),
+        ({"reduce-overhead": 1}, None, 1000, "float32, with torch.compile and CUDA graphs"),
     ],
-    ids=["no gain", "gain", "other loss", "fails", "too short", "compiled", "graphs"],
+    ids=[
+        "no gain",
+        "gain",
+        "other loss",
+        "other gradient",
+        "fails",
+        "too short",
+        "compiled",
+        "graphs",
+    ],
 )
-def test_the_fastest_gear_that_works_is_chosen(monkeypatch, costs, scale, steps, expected):
+def test_the_fastest_gear_that_works_is_chosen(monkeypatch, costs, fault, steps, expected):
     torch.manual_seed(0)
-    layer = Paced(monkeypatch, {"full": 2} | costs, scale)
+    layer = Paced(monkeypatch, {"full": 2} | costs, fault)
     assert str(gears.fastest(layer, layer.rehearse, [gears.BFLOAT16], steps).gear) == expected
 
 
@@ -251,6 +264,7 @@ def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
         ({"algorithm": "at", "epsilon": "4/255"}, ["tf32", "bfloat16"]),
         ({"algorithm": "at", "epsilon": "1/255"}, ["tf32"]),
         ({"algorithm": "at", "epsilon": 0.5, "norm": "l2"}, ["tf32"]),
+        ({"algorithm": "mat"}, ["tf32"]),
         ({"train": {"precision": "float32"}}, []),
     ],
 )

@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -206,3 +207,15 @@ def test_losses_that_are_read_late_still_name_the_first_bad_step(monkeypatch):
         place.stepped(torch.tensor(loss), moved_network=True)
     with pytest.raises(ShiftproofError, match="inf at step 2"):
         place.state()
+
+
+def test_a_file_that_goes_during_training_is_named_without_a_traceback(tmp_path):
+    write_folders(tmp_path)
+    dataset = open_dataset(
+        "vlcs", "LabelMe", root=tmp_path, cache=tmp_path / "cache", seed=0, image_size=16
+    )
+    split = dataset.splits("SUN09")[0].sample(1)
+    (path := Path(split.domain.path_of(int(split.indices)))).unlink()
+    with pytest.raises(ShiftproofError) as failure:
+        next(batches.load_steps(batches.Steps([split], 1, 1, 0), CPU))
+    assert str(failure.value).startswith(f"{path} changed or went")

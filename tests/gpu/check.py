@@ -7,17 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "scipy", "sklearn", "pyautoattack")
 BENCH = ["-m", "shiftproof.core.benchmarks"]
 # Each part's share of the time. What one leaves goes to those after it.
 PARTS = {
-    "tests": (5, ["-m", "unittest", "discover", "--verbose", "--start-directory", str(HERE)]),
     "certify": (1, [*BENCH, "certify", "--case", "trained"]),
     "attack": (2, [*BENCH, "attack", "--case", "at"]),
     "train": (7, [*BENCH, "train"]),
-    "study": (5, [*BENCH, "study"]),
+    "accuracy": (2, [*BENCH, "train", "--case", "resnet18_at_accuracy"]),
+    "study": (4, [*BENCH, "study"]),
+    "tests": (5, ["-m", "unittest", "discover", "--verbose", "--start-directory", str(HERE)]),
 }
 
 
@@ -44,6 +47,8 @@ def main():
     if unknown := set(asked.parts) - set(PARTS):
         parser.error(f"no part is called {unknown.pop()}. Choose from: {', '.join(PARTS)}.")
     deadline = time.monotonic() + 60 * asked.minutes
+    if missing := [name for name in LIBRARIES if not find_spec(name)]:
+        parser.error(f"{', '.join(missing)} is missing. Install the `worker` extra's libraries.")
     probe = [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
     if not asked.rehearse and subprocess.run(probe, check=False).returncode:
         parser.error("torch finds no GPU. Check nvidia-smi, or add --rehearse to use the CPU.")
@@ -51,7 +56,8 @@ def main():
     asked.out.mkdir(parents=True, exist_ok=True)
     waiting, outcomes = [name for name in PARTS if name in (asked.parts or PARTS)], []
     with tempfile.TemporaryDirectory() as scratch:
-        own = {"PYTHONPATH": str(HERE.parents[1] / ".typing"), "TMPDIR": scratch}
+        paths = [str(HERE.parents[1] / ".typing"), os.environ.get("PYTHONPATH")]
+        own = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "TMPDIR": scratch}
         environment = os.environ | own | {"HF_HUB_OFFLINE": "1", "REHEARSE": "1"}
         for at, name in enumerate(waiting):
             (share, arguments), start = PARTS[name], time.monotonic()

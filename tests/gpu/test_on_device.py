@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from shiftproof.core import certify, evaluate
 from shiftproof.core.benchmarks.trainings import Setup
@@ -90,6 +91,10 @@ class OnDevice(unittest.TestCase):
         losses = []
         for gear in (gears.Gear(), gears.Gear(gears.TF32), *halved):
             learner = self.learner(self.recipe("at"))
+            torch.manual_seed(0)
+            # Its BatchNorm is folded for the attack, and live for the step.
+            layers = [nn.Conv2d(1, 16, 4, 4), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten()]
+            learner.network.featurizer = nn.Sequential(*layers).to(DEVICE)
             with self.subTest(str(gear)), learner.tuned():
                 learner.drive = gears.Drive(learner.network.featurizer, gear)
                 algorithm = learner.new_algorithm()
@@ -120,7 +125,7 @@ class OnDevice(unittest.TestCase):
     def test_folding_fits_a_resnet(self):
         network = Classifier(Blueprint("resnet18", 3, 64, 7)).to(DEVICE)
         with streamlined(network, torch.rand(2, 3, 64, 64, device=DEVICE)), held_still(network):
-            norms = [each for each in network.modules() if isinstance(each, torch.nn.BatchNorm2d)]
+            norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
             assert [norm(marker := object()) is marker for norm in norms] == [True] * 20
 
     def test_augmentation_gives_the_cpus_pixels(self):
