@@ -29,6 +29,8 @@ class Registration(BaseModel):
 
 
 class Defaults(BaseModel):
+    """On a registered dataset, a pretrained backbone brings the benchmarks' instead."""
+
     backbone: str
     image_size: int
     batch_size: int

@@ -123,6 +123,6 @@ def _fault(found: Mapping[str, Any]) -> Fault:
         field = ".".join([*path, cause.field] if cause.field else path)
         return Fault(field=field, message=str(cause), choices=cause.choices)
     if found["type"] == "missing" and path in ([], ["dataset"]):
-        message = f"a spec must name its dataset. Choose from: {', '.join(DATASETS.names)}."
-        return Fault(field="dataset", message=message, choices=DATASETS.names)
+        message = f"a spec must name its dataset. Choose from: {', '.join(DATASETS.offered)}."
+        return Fault(field="dataset", message=message, choices=DATASETS.offered)
     return Fault(field=".".join(path), message=f"{found['msg']}.")

@@ -116,5 +116,5 @@ def next_steps(dataset: Document) -> Iterator[str]:
     yield ""
     yield f"  echo {shlex.quote(json.dumps(first, ensure_ascii=False))} | shiftproof run -"
     yield ""
-    yield "A pretrained network is far more accurate. On a GPU, use the published settings:"
-    yield '"backbone": "resnet50", "train": {"image_size": 224, "batch_size": 32, "steps": 5000}'
+    yield 'A pretrained network is far more accurate. On a GPU, add "backbone": "resnet50",'
+    yield "which brings the benchmarks' image size and schedule with it."

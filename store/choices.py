@@ -1,6 +1,7 @@
 """What a spec's `train` section means for each dataset, algorithm and backbone in its grid."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS, OTHER_NAMES
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
@@ -10,6 +11,8 @@ from shiftproof.core.catalogue.recipes import Recipe
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT
 from shiftproof.core.errors import InputError, about
 from shiftproof.store.spec import PUBLISHED, Spec
+
+_SCHEDULE = ("image_size", "steps", "batch_size", "checkpoint_every")
 
 
 def weights(asked: str | None, backbones: Sequence[str]) -> dict[str, str | None]:
@@ -51,6 +54,13 @@ def given_hparams(spec: Spec) -> dict[str, float]:
                 choices=list(known),
             ) from None
     return given
+
+
+def defaults(dataset: DatasetEntry, backbone: str) -> DatasetEntry:
+    """A registered dataset's own suit a small network. A large one gets the benchmarks'."""
+    if not (dataset.registered and find_backbone(backbone).weights):
+        return dataset
+    return replace(dataset, **{name: getattr(DatasetEntry, name) for name in _SCHEDULE})
 
 
 def image_size(asked: int | None, dataset: DatasetEntry, backbone: str) -> int:

@@ -78,14 +78,14 @@ def as_name(value: object) -> str:
 def choice(kind: str, choices: Sequence[str] | Registry[Any]) -> BeforeValidator:
     """A registry is asked at each use, since it may have grown."""
 
-    def current() -> list[str]:
-        return choices.names if isinstance(choices, Registry) else list(choices)
+    def chosen(value: object) -> str:
+        if isinstance(choices, Registry):
+            return str(choices[as_name(value)].name)
+        return match(kind, as_name(value), choices)
 
     names = choices.built_in if isinstance(choices, Registry) else list(choices)
     schema = Annotated[str, Field(examples=names[:1], description=f"One of: {', '.join(names)}")]
-    return BeforeValidator(
-        lambda value: match(kind, as_name(value), current()), json_schema_input_type=schema
-    )
+    return BeforeValidator(chosen, json_schema_input_type=schema)
 
 
 def whole(low: int, high: int) -> BeforeValidator:

@@ -1,7 +1,7 @@
 """The cells of a spec's grid on one dataset, and the run that each stands for."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class Grid:
             for name in spec.algorithm
         }
         self._fixed = {*given, *([BATCH_SIZE] if spec.train.batch_size else [])}
+        self.defaults = cache(partial(choices.defaults, dataset))
         self._certificate = cache(self._checked_certificate)
         # With no attacks, a run still gives clean accuracy, unless σ asks for something else.
         self._attacked = bool(spec.evaluate.attacks or not spec.sigma)
@@ -110,6 +111,7 @@ class Grid:
 
     def _recipe(self, cell: Cell, weights: str | None) -> Recipe:
         train, uses_epsilon = self.spec.train, self._uses_epsilon(cell.algorithm)
+        usual = self.defaults(cell.backbone)
         return Recipe(
             dataset=cell.dataset,
             held_out=cell.held_out,
@@ -117,10 +119,10 @@ class Grid:
             backbone=cell.backbone,
             weights=weights,
             seed=cell.seed,
-            steps=train.steps or self.dataset.steps or ALGORITHMS[cell.algorithm].steps,
-            batch_size=train.batch_size or self.dataset.batch_size,
-            image_size=choices.image_size(train.image_size, self.dataset, cell.backbone),
-            checkpoint_every=train.checkpoint_every or self.dataset.checkpoint_every,
+            steps=train.steps or usual.steps or ALGORITHMS[cell.algorithm].steps,
+            batch_size=train.batch_size or usual.batch_size,
+            image_size=choices.image_size(train.image_size, usual, cell.backbone),
+            checkpoint_every=train.checkpoint_every or usual.checkpoint_every,
             hparams=self._hparams[cell.algorithm],
             selection=self.spec.search.selection,
             selection_metric=self._metric(cell.algorithm),

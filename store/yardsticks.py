@@ -139,6 +139,7 @@ def _reading(grid: Grid, features: str | None) -> Recipe:
         backbone, size = features, size if dataset.digits else INCEPTION_SIDE
     elif features is not None and not is_model_id(features):
         backbone, weights = features, find_backbone(features).weights[0]
-        size = choices.image_size(grid.spec.train.image_size, dataset, backbone)
+        usual = grid.defaults(grid.backbones[0])  # the models', which the stored spec fills in
+        size = choices.image_size(grid.spec.train.image_size, usual, backbone)
     recipe = Recipe.reading(dataset.name, grid.held_out[0], grid.spec.seed[0], size, backbone)
     return replace(recipe, weights=weights)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents
-
-_NAMED = 20
+from shiftproof.core.catalogue.names import first_of
 
 
 class Finding(NamedTuple):
@@ -70,8 +69,7 @@ def class_warnings(
 def missing_classes(classes: Sequence[str], counts: Mapping[str, Counter[str]]) -> Iterator[str]:
     for domain, held in counts.items():
         if lacking := [name for name in classes if not held[name]]:
-            more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
-            yield f"missing_class: {domain} has no images of {', '.join(lacking[:_NAMED])}{more}"
+            yield f"missing_class: {domain} has no images of {first_of(lacking)}"
 
 
 def _by_class(entry: DatasetEntry, domain: str, held: Counter[str]) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from shiftproof.core.catalogue.dataset_entry import DatasetEntry
 from shiftproof.core.catalogue.listing import Listing
-from shiftproof.core.catalogue.names import storable
+from shiftproof.core.catalogue.names import first_of, storable
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
 
@@ -96,9 +96,7 @@ class Contents:
         position = {name: label for label, name in enumerate(taught + unseen)}
         labels = [position[name] for name in self.classes]
         files = {name: listed.relabelled(labels) for name, listed in self.files.items()}
-        warning = (
-            f"unseen_class: no source has {', '.join(unseen)}, so those images count as errors"
-        )
+        warning = f"unseen_class: no source has {first_of(unseen)}, so those images count as errors"
         return replace(self, classes=tuple(taught), files=files, warnings=(*self.warnings, warning))
 
 

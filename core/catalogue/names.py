@@ -12,6 +12,7 @@ from typing import Generic, Protocol, TypeVar
 from shiftproof.core.errors import InputError
 
 _SEPARATORS = re.compile(r"[\s_\-−+%°]")
+_NAMED = 20
 
 
 def fold(name: str) -> str:
@@ -24,6 +25,12 @@ def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= 60 else text[:59] + "…"
+
+
+def first_of(names: Sequence[str]) -> str:
+    """For a warning, which every result row repeats."""
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
 
 
 def storable(text: str) -> str:
@@ -92,6 +99,11 @@ class Registry(Generic[Entry]):
     def names(self) -> list[str]:
         return list(self._all())
 
+    @property
+    def offered(self) -> list[str]:
+        """The names to choose from. That of a removed entry is only understood."""
+        return [each.name for each in self if not getattr(each, "removed", False)]
+
     @contextmanager
     def including(self, load: Callable[[], Iterable[Entry]]) -> Iterator[None]:
         """Within the block, this thread or task also sees what `load` gives on first use."""
@@ -108,7 +120,10 @@ class Registry(Generic[Entry]):
         if found := self._added.get()().get(name) or self._entries.get(name):
             return found
         entries = self._all()
-        return entries.get(name) or entries[match(self.kind, name, list(entries))]
+        try:
+            return entries[match(self.kind, name, list(entries))]
+        except InputError:
+            raise unknown(self.kind, str(name), self.offered) from None
 
     def _all(self) -> dict[str, Entry]:
         """An added entry keeps its name if a later installation brings one like it."""

@@ -4,6 +4,7 @@ import bz2
 import errno
 import gzip
 import lzma
+import os
 import shutil
 import stat
 import tarfile
@@ -12,13 +13,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple, cast
 
 from shiftproof.core.catalogue.names import quoted, storable
 from shiftproof.core.errors import InputError
-from shiftproof.core.reading.limits import LIMITS, Budget, Limits, TooLargeError
+from shiftproof.core.reading.limits import LIMITS, Budget, Limits, TooLargeError, too_many
 from shiftproof.core.reading.walking import MAX_DEPTH
+from shiftproof.core.reading.zip_index import open_zip
 
 __all__ = ["LIMITS", "DamagedArchiveError", "Limits", "TooLargeError", "is_archive", "unpack"]
 
@@ -79,9 +82,14 @@ def is_archive(path: Path) -> bool:
 def unpack(archive: Path, folder: Path, limits: Limits = LIMITS, name: str | None = None) -> None:
     """Messages call it `name`. After one, what is in `folder` is the caller's to remove."""
     folder.mkdir(parents=True, exist_ok=True)
+    folders = 0  # a member's name may imply many that the archive does not list
     with archive.open("rb") as file, members_in(archive, file, limits, name) as members:
         for member in members:
-            member.save(folder / member.path, overwrite=False)
+            target = folder / member.path
+            folders += len(list(takewhile(lambda each: not os.path.lexists(each), target.parents)))
+            if folders > limits.members:
+                raise too_many(storable(name or str(archive)), limits)
+            member.save(target, overwrite=False)
 
 
 @contextmanager
@@ -129,14 +137,15 @@ def _inside(archive: str, name: str, plain: bool) -> PurePosixPath:
 
 
 def _zip_members(archive: str, file: IO[bytes], budget: Budget) -> Iterator[Member]:
-    with zipfile.ZipFile(budget.zip_reader(file)) as opened:
-        for member in opened.infolist():  # all of them, before anything is written
-            budget.spend(member.file_size)
-            # With the others, zipfile may inflate far past the size that a member declares.
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise NotImplementedError
-            _zip_path(archive, member)
-        for member in opened.infolist():
+    def check(member: zipfile.ZipInfo) -> None:  # all of them, before anything is written
+        budget.spend(member.file_size, member.compress_size)
+        # With the others, zipfile may inflate far past the size that a member declares.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise NotImplementedError
+        _zip_path(archive, member)
+
+    with open_zip(budget.zip_reader(file), check) as (opened, members):
+        for member in members:
             if path := _zip_path(archive, member):
                 yield Member(path, member.file_size, partial(opened.open, member))
 

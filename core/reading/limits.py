@@ -30,6 +30,13 @@ class Limits:
 LIMITS = Limits()
 
 
+def too_many(name: str, limits: Limits) -> TooLargeError:
+    return TooLargeError(
+        f"{name} holds over {limits.members:,} files and folders, the limit. Pack fewer, or "
+        "unpack it and give the folder."
+    )
+
+
 class Budget:
     """What one archive has used of its limits."""
 
@@ -37,12 +44,16 @@ class Budget:
         self._limits, self._name = limits, name
         self._allowed = min(limits.size, max(_SMALL, limits.ratio * packed))
         self._members = self._size = 0
+        self._unclaimed = packed
 
-    def spend(self, size: int) -> None:
+    def spend(self, size: int, packed: int = 0) -> None:
+        self._unclaimed -= packed
+        if self._unclaimed < 0:  # members that overlap would have the same bytes read for each
+            raise EOFError
         self._members += 1
         self._size += size
         if self._members > self._limits.members:
-            raise self._too_many()
+            raise too_many(self._name, self._limits)
         if self._size > self._allowed:
             raise self._too_large()
 
@@ -52,7 +63,7 @@ class Budget:
 
         def check(size: int) -> None:
             if size > largest:
-                raise self._too_many()
+                raise too_many(self._name, self._limits)
 
         return _Checked(file, check)
 
@@ -68,12 +79,6 @@ class Budget:
                 )
 
         return _Checked(file, check)
-
-    def _too_many(self) -> TooLargeError:
-        return TooLargeError(
-            f"{self._name} holds over {self._limits.members:,} files and folders, the limit. "
-            "Pack fewer, or unpack it and give the folder."
-        )
 
     def _too_large(self) -> TooLargeError:
         ratio = f" for its size, at {self._limits.ratio} to 1"

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from shiftproof.core.catalogue.layout import size_of
 from shiftproof.core.catalogue.names import storable
 from shiftproof.core.reading.gathering import Gathering, some
 from shiftproof.core.reading.manifests import find_header, read_manifest
@@ -33,12 +34,28 @@ def gather(path: Path, name: str, *, confined: bool = False) -> Gathering:
     gathering = Gathering(path, f"{inner} in {name}", manifest)
     gathering.notes.append(storable(f"The labels and domains are those in {inner!r}."))
     read_manifest(gathering, manifest, confined=confined)
-    listed = set(map(hash, gathering.paths()))
+    listed = _listed(gathering, confined=confined)
     for place, image in images_under(gathering):
         if hash(image) not in listed:
             shown = "/".join((*place, Path(image).name))
             gathering.skip("not in the manifest", shown, is_loss=True)
     return gathering
+
+
+def _listed(gathering: Gathering, *, confined: bool) -> set[int]:
+    """The hash of each file's path. A file is decoded and stored once for each of its domains."""
+    listed: set[int] = set()
+    excess = 0
+    for path in gathering.paths():
+        if confined:
+            excess += size_of(path) if hash(path) in listed else -size_of(path)
+        listed.add(hash(path))
+    if excess > 0:
+        raise gathering.refusal(
+            "lists its images in over two domains each on average, the limit for an upload. "
+            "Give each image one domain, or none of them is unseen."
+        )
+    return listed
 
 
 def _manifests_in(folder: Path) -> list[Path]:

@@ -17,10 +17,13 @@ from shiftproof.store import workers
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.cleaning import Cleaner
 from shiftproof.store.database import Database
+from shiftproof.store.datasets import known
+from shiftproof.store.plan import plan
 from shiftproof.store.queue import Claimant, any_ready
 from shiftproof.store.registration import Registrar
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
+from shiftproof.store.spec import Spec
 from shiftproof.worker.holdings import Holdings, drop_stale_copies
 from support.layouts import write_files
 from support.needs import one_database
@@ -196,6 +199,40 @@ def test_every_view_of_its_results_is_the_same_after_it_is_removed(api, complete
         page = api.get(path)
         assert page.status_code == 200, path
         assert "<i>Z" not in page.text, path
+
+
+@one_database
+def test_a_removed_name_is_not_offered(api):
+    add(api)
+    asked = [{}, {"dataset": "mime"}]
+
+    def refusals():
+        posted = [api.post("/experiments", json=spec) for spec in asked]
+        return [each.text for each in (*posted, api.get("/datasets/mime"))]
+
+    assert all("camelyon17, mine." in text for text in refusals())
+    api.delete("/datasets/mine")
+    assert all("camelyon17." in text and "mine" not in text for text in refusals())
+
+
+@one_database
+def test_a_pretrained_backbone_brings_the_benchmarks_defaults(api, database):
+    add(api)
+
+    def planned(**spec):
+        with known(database):
+            first = plan(Spec.model_validate({"dataset": "mine", "held_out": "field"} | spec))
+            assert plan(Spec.model_validate(first.spec)).runs == first.runs
+        models = (run.model for run in first.runs if run.trains)
+        return [(m.image_size, m.steps, m.batch_size, m.checkpoint_every) for m in models]
+
+    small, large = (48, 300, 16, 100), (224, 5001, 32, 300)
+    assert planned() == [small]
+    assert planned(backbone=["small_cnn", "resnet50"]) == [small, large]
+    assert planned(backbone="resnet18", train={"steps": 7}) == [(224, 7, 32, 300)]
+    for backbone, expected in (("small_cnn", small), ("resnet18", large)):
+        distances = {"metrics": ["fid"], "features": "resnet50"}
+        assert planned(backbone=backbone, distances=distances) == [expected]
 
 
 def test_any_worker_may_take_its_runs_at_once_and_it_stays_until_they_end(api, database):

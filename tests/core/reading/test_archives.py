@@ -2,6 +2,7 @@ import gzip
 import io
 import stat
 import tarfile
+import tracemalloc
 import zipfile
 from contextlib import suppress
 
@@ -10,7 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shiftproof.core.errors import InputError
-from shiftproof.core.reading.archives import Limits, TooLargeError, is_archive, unpack
+from shiftproof.core.reading.archives import (
+    Limits,
+    TooLargeError,
+    is_archive,
+    members_in,
+    unpack,
+)
 from shiftproof.core.reading.inventory import take_inventory
 from support.layouts import packed, read_files
 from support.own_data import rows, table, tree, zipped
@@ -98,6 +105,37 @@ def test_limits_hold_exactly(unpacked, tmp_path, form, limit, just, message):
     assert read_files(folder.rename(tmp_path / "first")) == FILES
     with pytest.raises(TooLargeError, match=message):
         unpacked(PACKED[form], **{limit: just - 1})
+
+
+@pytest.mark.parametrize("pack", [zipped, packed])
+def test_folders_that_are_only_implied_count_too(unpacked, tmp_path, pack):
+    content = pack({"a/b/c/1": b"", "a/b/d/2": b"", "e/3": b""})
+    unpacked(content, members=5).rename(tmp_path / "first")
+    with pytest.raises(TooLargeError, match="over 4 files and folders"):
+        unpacked(content, members=4)
+
+
+def test_members_that_share_their_bytes_are_refused(unpacked):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("a", bytes(1000))
+        archive.filelist *= 2
+    with pytest.raises(InputError, match="not a whole zip"):
+        unpacked(content.getvalue())
+
+
+def test_a_zips_members_are_not_kept_in_memory(tmp_path):
+    (path := tmp_path / "many.zip").write_bytes(zipped({f"{n}": b"" for n in range(2000)}, 0))
+    tracemalloc.start()
+    try:
+        with path.open("rb") as file, members_in(path, file) as members:
+            next(members)
+            held, _ = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            assert sum(1 for _ in members) == 1999
+    finally:
+        tracemalloc.stop()
+    assert held < 150 * 2000
 
 
 def declaring(size):

@@ -153,6 +153,16 @@ def test_a_folders_manifest_decides_and_unlisted_images_are_counted(inventory_of
         inventory_of(files | {"test.csv": PLAIN.encode()})
 
 
+def test_an_upload_cannot_multiply_its_images_by_listing_them_in_every_domain(inventory_of):
+    def listed_in(domains):
+        listed = [[path, label, domain] for path, label, _ in rows() for domain in domains]
+        return inventory_of(tree() | {"list.csv": table(listed).encode()}, confined=True)
+
+    assert listed_in("ab").shared == 27
+    with pytest.raises(InputError, match="over two domains each"):
+        listed_in("abc")
+
+
 def test_a_manifest_in_a_folder_of_its_own_is_not_passed_over(inventory_of):
     text = table(rows(lambda *which: f"../{clean(*which)}")).replace(",cat,", ",lynx,")
     found = inventory_of(tree() | {"meta/list.csv": text.encode()}, confined=True)

@@ -1,11 +1,13 @@
 import os
 import shutil
 import unicodedata
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
 from shiftproof.core.reading.inventory import take_inventory
 from shiftproof.core.reading.spellings import key
@@ -103,6 +105,14 @@ def test_a_missing_class_is_reported(inventory_of):
     found = inventory_of(tree(lambda d, c, n: (d, c) != ("field", "dog") and clean(d, c, n)))
     assert (found.classes, found.class_counts["field"]) == (CLASSES, {"cat": 3, "horse": 3})
     assert found.warnings == ["missing_class: field has no images of dog"]
+
+
+def test_a_warning_names_only_the_first_of_many_unseen_classes():
+    classes = tuple(map(str, range(1000)))
+    counts = {"source": Counter(classes[:2]), "target": Counter(classes)}
+    (warning,) = Contents({}, classes, class_counts=counts).holding_out("target").warnings
+    assert warning.startswith("unseen_class: no source has 2, 3, ")
+    assert len(warning) < 200
 
 
 def test_a_folder_for_each_patient_belongs_to_its_class(plain, inventory_of):
