@@ -13,6 +13,7 @@ from shiftproof.cli.tables import new_table, print_table
 from shiftproof.cli.terminal import printable, say
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.connection import Document
+from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.core.catalogue.weights_files import suffix_of
 from shiftproof.core.errors import InputError, require_numeric_stack
 from shiftproof.store.settings import Settings, load_settings
@@ -173,15 +174,17 @@ def _checked(client: Client, settings: Settings, model_id: str) -> Document:
 def _class_names(source: Path) -> list[str]:
     if source.is_dir():  # hidden folders too: ImageFolder gives each an output
         return sorted(each.name for each in source.iterdir() if each.is_dir())
-    with source.open(encoding="utf-8-sig", errors="replace") as file:
-        return [line.strip() for line in file.read(_MAX_CLASS_FILE).splitlines() if line.strip()]
+    with source.open("rb") as file:
+        content = file.read(_MAX_CLASS_FILE)
+    lines = content.decode(json.detect_encoding(content), "replace").splitlines()
+    return [line.strip() for line in lines if line.strip()]
 
 
 def _title(model: Document) -> str:
     if model["origin"] == "uploaded":
         return str(model["name"])
     return "{algorithm} on {dataset}, held out {held_out}, seed {seed}".format_map(model) + "".join(
-        f", {sign} {model[name]:g}"
+        f", {sign} {as_typed(model[name])}"
         for name, sign in (("epsilon", "ε"), ("sigma", "σ"))
         if model[name] is not None
     )

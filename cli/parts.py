@@ -137,5 +137,12 @@ def serve_api(settings: Settings, listener: socket.socket, access: "Access") -> 
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     log.info("shiftproof is at %s (API reference: %s/docs). Ctrl-C stops it.", url, url)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=5,
+        # A model's classes travel in the query, and ImageNet's are twice the default of 16 KiB.
+        h11_max_incomplete_event_size=2**17,
+    )
     uvicorn.Server(config).run([listener])

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from math import isclose
 from typing import NamedTuple
 
-from shiftproof.cli.tables import radius_text
 from shiftproof.cli.watch import label
 from shiftproof.client.http import Document
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.names import match, quoted
-from shiftproof.core.catalogue.numbers import real
+from shiftproof.core.catalogue.numbers import as_typed, real
 from shiftproof.core.catalogue.smoothings import FIXED
 from shiftproof.core.errors import InputError
 from shiftproof.store.results import MODEL_METRICS
@@ -45,7 +44,7 @@ class Requirement:
         if radii := sorted(
             {r for each in offers for r in each.get(self.metric, []) if r is not None}
         ):
-            shown = radius_text if self.metric in ATTACKS.names else "{:.10g}".format
+            shown = as_typed if self.metric in ATTACKS.names else "{:.10g}".format
             cure = f"It has {self.metric} at {', '.join(map(shown, radii[:30]))}"
         else:
             names = [name for name in MODEL_METRICS if any(name in each for each in offers)]

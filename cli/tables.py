@@ -10,6 +10,7 @@ from rich.table import Table
 from shiftproof.cli.terminal import out, printable
 from shiftproof.client.http import Document
 from shiftproof.core.catalogue.distances import DISTANCES
+from shiftproof.core.catalogue.numbers import as_typed
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -21,12 +22,6 @@ _UNSETTLED = (
 )
 _ENVELOPE = "Envelope of certified accuracy, %: the best smoothed classifier at each radius"
 _CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
-
-
-def radius_text(epsilon: float) -> str:
-    """0.1 as it is, but 4/255 as a fraction."""
-    decimal, steps = f"{epsilon:.6g}", f"{epsilon * 255:.6g}"
-    return f"{steps}/255" if len(steps) + 3 < len(decimal) else decimal
 
 
 def print_results(rows: list[Document]) -> None:
@@ -54,7 +49,7 @@ def _print_distances(rows: list[Document]) -> None:
             table.add_row(row["held_out"], str(row["seed"]), size, f"{row['value']:.4g}")
         title = f"{first['dataset']}, from the source domains\n{first['details']['label']}"
         if first["epsilon"] is not None:
-            title += f", {first['norm']} ε {radius_text(first['epsilon'])}"
+            title += f", {first['norm']} ε {as_typed(first['epsilon'])}"
         print_table(title, table)
 
 
@@ -81,7 +76,7 @@ def print_envelopes(families: list[Document]) -> None:
             table.add_row(f"{radius:.4g}", *best[0], *best[1])
         model = f"{_where(family)}, {family['algorithm'] or 'held out ' + family['held_out']}"
         if family["train_epsilon"] is not None:
-            model += f" ε {radius_text(family['train_epsilon'])}"
+            model += f" ε {as_typed(family['train_epsilon'])}"
         print_table(f"{model}\n{_ENVELOPE}\n{family['smoothing']}; radii: {family['unit']}", table)
         if not all(all(curve["settled"]) for curve in family["target"]["curves"]):
             out.print(_UNSETTLED, style="dim")
@@ -118,7 +113,7 @@ def _title(run: list[Document]) -> str:
         return f"{where}\n{_CERTIFIED}\n{noise}, α {details['alpha']:g}; radii: {details['unit']}"
     if last["epsilon"] is None:
         return f"{where}\nAccuracy, %"
-    return f"{where}\n{_ATTACKED}\n{last['norm']} ε {radius_text(last['epsilon'])}"
+    return f"{where}\n{_ATTACKED}\n{last['norm']} ε {as_typed(last['epsilon'])}"
 
 
 def _table(runs: list[list[Document]]) -> Table:
@@ -134,7 +129,7 @@ def _table(runs: list[list[Document]]) -> Table:
     for run in runs:
         name = _name(run[0])
         if algorithms.count(name) > 1 and run[0]["train_epsilon"] is not None:
-            name += f" ε {radius_text(run[0]['train_epsilon'])}"
+            name += f" ε {as_typed(run[0]['train_epsilon'])}"
         for environment, rows in _grouped(run, lambda row: row["environment"]).items():
             cells = (name, f"{rows[0]['role']} {environment}", str(rows[0]["n"]))
             target = rows[0]["role"] == "target"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from shiftproof.cli.tables import radius_text
 from shiftproof.cli.terminal import err, printable, say
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.http import Document
 from shiftproof.client.waiting import time_left
+from shiftproof.core.catalogue.numbers import as_typed
 
 _POLL_SECONDS = 0.5
 _LOG_SECONDS = 15
@@ -23,7 +23,7 @@ def label(run: Document) -> str:
     uploaded = run.get("model") or run.get("details", {}).get("model")
     parts = [uploaded or run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
     if run["epsilon"] is not None:
-        parts.append(f"ε {radius_text(run['epsilon'])}")
+        parts.append(f"ε {as_typed(run['epsilon'])}")
     if run["sigma"] is not None:
         parts.append(f"{run['smoothing']} σ {run['sigma']:g}")
     if run["seed"]:

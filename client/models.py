@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
 
+from httpx import InvalidURL
+
 from shiftproof.client.connection import Connection, Document
 from shiftproof.client.errors import ServiceError
 
@@ -30,8 +32,12 @@ class ModelCalls(Connection):
         With `wait`, it returns once a worker has checked them, as `wait_for_model` does.
         """
         given = {name: value for name, value in description.items() if value is not None}
-        with Path(path).open("rb") as file:
-            added = self._upload("/models", file, {"name": Path(path).stem} | given)
+        try:
+            with Path(path).open("rb") as file:
+                added = self._upload("/models", file, {"name": Path(path).stem} | given)
+        except InvalidURL:
+            cause = "classes: their names do not fit the 64 KiB of a URL. Give shorter ones."
+            raise ServiceError(cause, 422) from None
         return self.wait_for_model(added["id"]) if wait else added
 
     def wait_for_model(self, model_id: str, *, timeout: float = math.inf) -> Document:

@@ -51,6 +51,7 @@ def plan(spec: Spec, model: StoredModel | None = None) -> Plan:
     # An unset field is left out, so that an Idempotency-Key from before it still matches.
     if model:
         filled |= {"model": model["id"], **dict.fromkeys(OF_TRAINING)}
+        filled["name"] = spec.name or model["name"]  # or only an id would say what it measures
     else:
         del filled["model"]
     if spec.distances is None:

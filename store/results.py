@@ -104,6 +104,9 @@ def _backbones(given: list[str]) -> list[str]:
     return sorted(found)
 
 
+Algorithms = Annotated[list[Text], AfterValidator(_algorithms)]
+
+
 class Filters(Section):
     """A row must match every filter, and any one of a filter's values."""
 
@@ -113,7 +116,7 @@ class Filters(Section):
     evaluation_id: list[Text] = []
     origin: Annotated[list[Text], _spelled_as(ORIGINS)] = []
     dataset: Annotated[list[Text], AfterValidator(_datasets)] = []
-    algorithm: Annotated[list[Text], AfterValidator(_algorithms)] = []
+    algorithm: Algorithms = []
     backbone: Annotated[list[Text], AfterValidator(_backbones)] = []
     held_out: Annotated[list[Text], AfterValidator(_domains)] = []
     seed: list[Annotated[int, parsed(numbers.seed)]] = []

@@ -42,8 +42,9 @@ def given_model(job: Job, run: RunSettings, given: GivenModel, dataset: Dataset)
     else:
         raise ShiftproofError(
             f"{dataset.entry.name} no longer holds the images that model {given.id} was trained "
-            "on, so its splits would mix training images into the figures. Restore the data, or "
-            "download the model and add it as an upload, to score it on whole domains."
+            "on, or a plug-in that made it has changed, so its splits could mix training images "
+            "into the figures. Restore them, or download the model and add it as an upload, to "
+            "score it on whole domains."
         )
     model = Model(given.id, run.model, checkpoint, weights, choose_device())
     samples = [split.sample(run.sample_size(split.domain.name)) for split in scored]

@@ -12,9 +12,9 @@ from shiftproof.api.pages.findings import tables
 from shiftproof.api.pages.pager import PageNumber
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import Cursor
-from shiftproof.api.reports.tables.naming import epsilon_text
 from shiftproof.api.services import Shared
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.store import browsing, results
 from shiftproof.store.database import Database
 from shiftproof.store.results import METRICS, MODEL_METRICS, Filters
@@ -97,7 +97,7 @@ def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, lis
 
 def _label(name: str, value: Any) -> str:
     if name.endswith("epsilon"):
-        return epsilon_text(value)
+        return as_typed(value)
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from shiftproof.api.reports.tables.naming import epsilon_text
 from shiftproof.api.views import Cell
+from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.store.fields import as_list
 from shiftproof.store.tables import now
 
@@ -63,7 +63,7 @@ def measures(run: Cell) -> str:
     if run.sigma is not None:
         return f"certificates at {run.smoothing} σ {run.sigma:g}"
     if run.evaluate and run.evaluate["attacks"] and run.epsilon is not None:
-        return f"attacks at ε {epsilon_text(run.epsilon)}"
+        return f"attacks at ε {as_typed(run.epsilon)}"
     return "clean accuracy"
 
 
@@ -74,7 +74,7 @@ def as_json(value: object) -> str:
 FILTERS: dict[str, Callable[..., object]] = {
     **{each.__name__: each for each in (ago, as_json, counted, duration, few, measures, prose)},
     "methods": methods,
-    "epsilon": epsilon_text,
+    "epsilon": as_typed,
     "grouped": "{:,}".format,
     "percent": lambda share: f"{100 * share:z.1f}",
     "spec_title": title,

@@ -20,7 +20,8 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.errors import InputError
 from shiftproof.store.outcomes import read_outcomes
 from shiftproof.store.results import IMPORTED, UPLOADED, Filters
-from shiftproof.store.series import Measured, Series, Subject, data_fingerprints, domains_of, gather
+from shiftproof.store.series.gathering import data_fingerprints, gather
+from shiftproof.store.series.shapes import Measured, Series, Subject, domains_of
 
 METRICS = ("clean", *ATTACKS.names, "certified")
 MAX_PAIRINGS = 20_000

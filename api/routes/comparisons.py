@@ -1,19 +1,24 @@
-"""Paired comparisons of two algorithms."""
+"""Paired comparisons of two algorithms, or of two uploaded models."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.reports.comparison import Comparison, compare
 from shiftproof.api.services import Shared
-from shiftproof.store.results import Filters
+from shiftproof.store.fields import Text
+from shiftproof.store.results import Algorithms, Filters
 
 router = APIRouter(tags=["results"])
 
 
 class ComparisonsQuery(Paging, Filters):
-    pass
+    algorithm: Algorithms = Field([], description="Give it twice: the first, then the second")
+    model_id: list[Text] = Field(
+        [], description="Without `algorithm`, give it twice: the ids of two uploaded models"
+    )
 
 
 @router.get("/comparisons")

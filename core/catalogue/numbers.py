@@ -26,6 +26,12 @@ def real(value: object) -> float:
     return number + 0.0  # minus zero would hash as another setting
 
 
+def as_typed(number: float) -> str:
+    """0.1, but 4/255. `real` reads it back exactly, so two radii never look the same."""
+    short = (f"{number:g}", f"{number * 255:g}/255")
+    return min((text for text in short if real(text) == number), key=len, default=repr(number))
+
+
 def real_between(value: object, low: float, high: float) -> float:
     number = real(value)
     if not low <= number <= high:

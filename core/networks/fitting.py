@@ -60,10 +60,19 @@ def fitted(saved: SavedWeights, card: Card) -> Classifier:
             _require_equal(group[prefix + name], other[start + name])
 
     heads = []
-    for each in (each for each in renamed if any(each is other for other, _ in copies)):
+    for each in renamed:
         taken = {start + name for other, start in copies if other is each for name in places}
         rest = (name for name in each if name not in taken and not _UNUSED.search(name))
-        heads += _heads({name: each[name] for name in rest}, card)
+        left = {name: each[name] for name in rest}
+        # A dictionary with no backbone may hold scores, or else a layer that was saved apart.
+        apart = any(name.endswith(".weight") and left[name].tensor.ndim > 1 for name in left)
+        if left and (taken or apart):
+            heads += _heads(left, card)
+    if not heads:
+        raise InputError(
+            "the file lacks the head's tensors, such as 'fc.weight' and 'fc.bias'. Save the whole "
+            "classifier, and not only its features."
+        )
     for place, (first, *twins) in zip(
         (network.head.weight, network.head.bias), zip(*heads, strict=True), strict=True
     ):
@@ -143,11 +152,6 @@ def _heads(rest: _Group, card: Card) -> list[tuple[_Saved, _Saved]]:
             f"{card.backbone} with one linear head has no place for the tensor "
             f"{quoted(extra[0])}{more}. Check the backbone. If the model predicts without it, "
             "give the start of its name as ignore."
-        )
-    if not layers:
-        raise InputError(
-            "the file lacks the head's tensors, such as 'fc.weight' and 'fc.bias'. Save the whole "
-            "classifier, and not only its features."
         )
     for layer in layers:
         if layer + "bias" not in rest:

@@ -19,6 +19,7 @@ from shiftproof.api.reports.figures.evidence import Scope, gather
 from shiftproof.api.reports.figures.examples import coloured
 from shiftproof.api.reports.figures.kinds import FIGURES
 from shiftproof.api.reports.figures.labels import number
+from shiftproof.core.catalogue.numbers import real
 from shiftproof.core.hashing import derive_seed
 from support.needs import one_database
 from support.samples import quick_spec
@@ -237,4 +238,5 @@ def test_the_interval_of_a_gap_covers_it(truth):
 @given(st.floats(0, 1), st.floats(0, 1))
 def test_different_radii_never_share_a_label(first, second):
     assert (number(first) == number(second)) == (first == second)
+    assert real(number(first)) == first
     assert number(4 / 255) == "4/255"

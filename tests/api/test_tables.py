@@ -18,7 +18,7 @@ from sqlalchemy import update
 from shiftproof.api.exports import csv_text
 from shiftproof.api.reports.tables import markdown, published
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.store import series
+from shiftproof.store.series import bounds
 from shiftproof.store.tables import results
 from support.needs import lacking, one_database
 from support.recorded import record
@@ -86,6 +86,20 @@ def test_cells_equal_those_of_pandas_and_a_repeat_counts_once(api, database):
     labels = [line["label"] for line in attacked["lines"]]
     assert labels == ["erm (steps 5001)", "erm (steps 7)", "at"]
     assert clean["lines"][1]["label"] == "at (trained at ε 4/255)"
+
+
+@one_database
+def test_a_shortcut_is_named_even_in_a_table_of_one_line(api, database):
+    plain = {"dataset": "pacs", "held_out": "sketch", "algorithm": "fgsm_at"}
+    shortcuts = {
+        "halving": {"search": {"draws": 3, "halving": True}},
+        "validation_examples 9": {"search": {"max_examples": 9}},
+        "max_source_examples 7": {"evaluate": {"max_source_examples": 7}},
+        "precision float32": {"train": {"precision": "float32"}},
+    }
+    for expected, asked in {"": {}, **shortcuts}.items():
+        (table,) = tables(api, experiment_id=record(database, plain | asked, noise, ["clean"]))
+        assert "".join(words for words in shortcuts if words in table["notes"][0]) == expected
 
 
 @one_database
@@ -319,7 +333,7 @@ def test_filters_pages_and_limits(api, database, monkeypatch):
     assert api.get("/results?metric=R-FID").json()["items"] == []
     assert tables(api, limit=1) + tables(api, cursor="1") == tables(api)
     assert api.get("/tables?format=csv&limit=1").headers["X-Next-Cursor"] == "1"
-    monkeypatch.setattr(series, "MAX_ROWS", 31)
+    monkeypatch.setattr(bounds, "MAX_ROWS", 31)
     for query, message in (
         ("algoritm=erm", "Did you mean 'algorithm'"),
         ("format=tex", "json, csv, markdown, latex"),

@@ -87,7 +87,7 @@ def test_a_model_whose_every_domain_is_a_target(api, upload, complete, capsys, m
         f"/ui/runs/{rows[0]['run_id']}",
     ):
         assert not re.search(r"\bNone\b(?! of)", text := api.get(page).text), page
-        assert "mine" in text or page == "/", page
+        assert "mine" in text, page
 
     print_results([row for row in rows if row["sigma"] is None and row["epsilon"] != 0.05])
     printed = capsys.readouterr().out

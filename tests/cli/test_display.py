@@ -4,6 +4,7 @@ import pytest
 from rich.console import Console
 
 from shiftproof.cli import tables, watch
+from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.worker.gpus import devices
 from support.needs import one_database
 from support.samples import quick_spec
@@ -11,10 +12,18 @@ from support.samples import quick_spec
 
 @pytest.mark.parametrize(
     ("epsilon", "text"),
-    [(0.1, "0.1"), (4 / 255, "4/255"), (0.5 / 255, "0.5/255"), (0.031, "0.031")],
+    [
+        (0.1, "0.1"),
+        (0.2, "0.2"),
+        (1, "1"),
+        (4 / 255, "4/255"),
+        (0.125 / 255, "0.125/255"),
+        (0.5 / 255, "0.5/255"),
+        (0.031, "0.031"),
+    ],
 )
 def test_a_radius_is_shown_as_it_would_be_typed(epsilon, text):
-    assert tables.radius_text(epsilon) == text
+    assert as_typed(epsilon) == text
 
 
 @one_database

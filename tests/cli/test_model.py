@@ -45,16 +45,19 @@ def test_add_list_download_and_remove(model, theirs, tmp_path, monkeypatch):
     (tmp_path / "page.pt").write_text("<html>")
     with pytest.raises(InputError, match=r"page\.pt: the file holds a web page"):
         model("add", "page.pt", *DESCRIBED, "--classes", "a,b")
+    with pytest.raises(InputError, match="classes: their names do not fit"):
+        model("add", "best.pt", *DESCRIBED, "--classes", ",".join(map(str, range(20_000))))
     assert json.loads(model("list", "--json")) == []
 
     (tmp_path / "names.txt").write_bytes("\ufeffZebra, plains\r\n\r\ncafé\r\n".encode())
+    (tmp_path / "wide.txt").write_text("Zebra, plains\ncafé", "utf-16")
     for name in ("café", "Zebra, plains"):
         (tmp_path / "photos" / name).mkdir(parents=True)
-    first, second = (
+    first, second, third = (
         model("add", "best.pt", *DESCRIBED, "--classes-from", source).strip()
-        for source in ("names.txt", "photos")
+        for source in ("names.txt", "wide.txt", "photos")
     )
-    assert first == second
+    assert first == second == third
     assert first in model("list")
 
     downloaded = model("download", "best").strip()

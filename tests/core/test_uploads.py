@@ -109,6 +109,11 @@ LAYOUTS = {
         "rng": torch.get_rng_state(),
         "history": defaultdict(list, loss=[np.float32(0.5), np.ones(2)]),
     },
+    "the head under a key of its own": lambda weights: {
+        "encoder": without(weights, "fc."),
+        "head": {kind: weights[f"fc.{kind}"] for kind in ("weight", "bias")},
+        "class_weight": torch.ones(3),
+    },
     "dropout before the head": lambda weights: {
         name.replace("fc.", "fc.1."): each for name, each in weights.items()
     },
@@ -209,6 +214,14 @@ FAULTS = {
     "two models: the tensors 'fc.bias' and 'aux.bias'": lambda w: (
         w | {"aux.weight": w["fc.weight"], "aux.bias": w["fc.bias"] + 1}
     ),
+    "two models: the tensors 'encoder.fc.bias' and 'probe.bias'": lambda w: {
+        "encoder": w,
+        "probe": {"weight": w["fc.weight"], "bias": w["fc.bias"] + 1},
+    },
+    "no place for the tensor 'neck.weight'": lambda w: {
+        "encoder": w,
+        "neck": {"weight": torch.ones(96, 96, 1, 1)},
+    },
     "holds no tensors by name": lambda w: list(w.values()),
 }
 

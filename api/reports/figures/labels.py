@@ -3,20 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from shiftproof.api.reports.figures.evidence import Reading, Run
+from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.catalogue.search import ORACLE
-from shiftproof.store.series import upload_of
+from shiftproof.store.series.shapes import upload_of
 
 _ATTACKS = {"fgsm": "FGSM", "pgd": "PGD", "autoattack": "AutoAttack"}
 
 
 def number(value: float | None) -> str:
-    """As it was probably typed: 4/255, and not 0.0156863."""
     assert value is not None
-    short, steps = f"{value:g}", round(value * 255, 2)
-    if float(short) == value:
-        return short
-    return f"{steps:g}/255" if steps / 255 == value else repr(value)
+    return as_typed(value)
 
 
 def attack_name(metric: str | None) -> str:

@@ -11,7 +11,8 @@ from shiftproof.api.reports.tables.published import published
 from shiftproof.api.reports.tables.shapes import Entry, Line, Missing, Summary, Table
 from shiftproof.store.database import Database
 from shiftproof.store.results import Filters
-from shiftproof.store.series import Series, Subject, Trial, domains_of, gather
+from shiftproof.store.series.gathering import gather
+from shiftproof.store.series.shapes import Series, Subject, Trial, domains_of
 
 
 class _Figure(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 from shiftproof.api.exports import csv_text
 from shiftproof.api.reports.tables.notes import missing_warning
 from shiftproof.api.reports.tables.shapes import Line, Table
-from shiftproof.store.series import Subject
+from shiftproof.store.series.shapes import Subject
 
 _COLUMNS = (
     *(name for name in Subject._fields if name != "origin"),

@@ -7,10 +7,11 @@ from typing import Any
 from shiftproof.api.reports.tables.shapes import About, Setting
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.store.results import IMPORTED
-from shiftproof.store.series import Series, Subject
+from shiftproof.store.series.shapes import Series, Subject
 
 _NORMS = {"linf": "ℓ∞", "l2": "ℓ2"}
 _PLAIN = {
@@ -23,16 +24,11 @@ _UNSET = {"weights": "random"}
 _MAX_NAMED = 3
 
 
-def epsilon_text(epsilon: float) -> str:
-    """As it would be typed: 0.1, but 4/255. Radii that are close must not look the same."""
-    return min(f"{epsilon:.12g}", f"{epsilon * 255:.12g}/255", key=len)
-
-
 def about(subject: Subject, sample: Series) -> About:
     what = _PLAIN.get(subject.metric, "")
     if subject.epsilon is not None:
         attack = subject.metric + " (variant)" * bool(sample.details.get("variant"))
-        threat = f"{_NORMS[str(subject.norm)]} ε {epsilon_text(subject.epsilon)}"
+        threat = f"{_NORMS[str(subject.norm)]} ε {as_typed(subject.epsilon)}"
         what = f"accuracy under {attack} at {threat} (%, an upper bound on robustness)"
     if subject.radius is not None:
         what = f"certified accuracy at radius {subject.radius:.6g} (%, a lower bound)"
@@ -105,7 +101,8 @@ def _training(subject: Subject, series: Series) -> dict[str, Any]:
         "image_size": recipe.image_size,
         "weights": series.details.get("weights", recipe.weights),
         "checkpoint_every": recipe.checkpoint_every,
-        "draws": run.draws,
+        # A stored model may have won a search, whose size it does not record.
+        **({"draw": recipe.draw} if run.given and recipe.draw else {"draws": run.draws}),
         "selection_metric": recipe.selection_metric,
         "validation_examples": recipe.validation_examples,
         "precision": recipe.precision,
@@ -136,7 +133,7 @@ def _marks(subject: Subject, settings: Sequence[dict[str, Any]]) -> list[list[st
 
 def setting_text(name: str, value: object) -> str:
     if name == "train_epsilon" and isinstance(value, float):
-        return f"trained at ε {epsilon_text(value)}"
+        return f"trained at ε {as_typed(value)}"
     if name == "train_noise":
         return f"trained with {value or 'no noise'}"
     if value is None:

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from shiftproof.api.reports.tables.naming import setting_text
 from shiftproof.api.reports.tables.shapes import Line, Missing
+from shiftproof.core.catalogue.recipes import AUTO
 from shiftproof.store.results import IMPORTED, UPLOADED
 
 _BUDGET = (
-    *("steps", "batch_size", "image_size", "weights", "draws", "method", "samples", "alpha"),
-    *("holdout_fraction", "sources"),
+    *("steps", "batch_size", "image_size", "weights", "draws", "draw", "halving"),
+    *("method", "samples", "alpha", "holdout_fraction", "sources", "max_source_examples"),
 )
+# Named only where they are not as usual.
+_USUAL = {"validation_examples": None, "precision": AUTO}
 _MAX_LISTED = 8
 _MAX_QUOTED = 400
 _ORIGINS = {
@@ -74,7 +77,9 @@ def _listed(items: Iterable[object], separator: str = ", ") -> str:
 
 def _budget(line: Line) -> str:
     known = line.settings
-    return ", ".join(setting_text(name, known[name]) for name in _BUDGET if name in known)
+    unusual = [name for name, usual in _USUAL.items() if known.get(name, usual) != usual]
+    named = [name for name in _BUDGET if name in known] + unusual
+    return ", ".join(setting_text(name, known[name]) for name in named)
 
 
 def _lack(line: Line, columns: Sequence[str]) -> str:

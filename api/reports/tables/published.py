@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.store.results import TRAINED
-from shiftproof.store.series import Series, Subject
+from shiftproof.store.series.shapes import Series, Subject
 
 _AVERAGE = ""
 # A row with one of these warnings was not measured on the published images.

@@ -1,0 +1,1 @@
+"""Result rows gathered by setting, with each figure counted once."""
