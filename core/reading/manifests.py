@@ -2,11 +2,12 @@
 
 import csv
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TextIO
 
 from shiftproof.core.catalogue.names import fold, quoted
 from shiftproof.core.reading.finding import Finder
@@ -33,9 +34,14 @@ class Header(NamedTuple):
     cells: list[str]
 
 
+def _opened(manifest: Path, errors: str) -> TextIO:
+    with manifest.open("rb") as file:
+        return manifest.open(encoding=json.detect_encoding(file.read(4)), errors=errors)
+
+
 def find_header(manifest: Path) -> Header | None:
     # Leniently, so that a manifest in another encoding is refused and never passed over.
-    with manifest.open(encoding="utf-8-sig", errors="replace") as file:
+    with _opened(manifest, "replace") as file:
         for number, line in enumerate(islice(_lines(file), _LINES_ABOVE_HEADER), 1):
             for delimiter in ",;\t|":
                 text = line.replace("\0", "").lstrip("#\ufffd")
@@ -156,7 +162,7 @@ def _column(gathering: Gathering, header: Header, name: str) -> int:
 def _records(
     gathering: Gathering, manifest: Path, header: Header
 ) -> Iterator[tuple[int, list[str]]]:
-    with manifest.open(encoding="utf-8-sig") as file:
+    with _opened(manifest, "strict") as file:
         below = islice(_lines(file), header.line, None)
         lines = (line.replace("\0", "").rstrip(" \n") + "\n" for line in below)
         # Strictly, or a quote that is never closed would swallow the rows after it.

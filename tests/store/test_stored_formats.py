@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 from sqlalchemy import select
 
 from shiftproof.api.app import create_app
+from shiftproof.core.catalogue.recipes import TRAINING_VERSION
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store import schema, tables
 from shiftproof.store.artifacts import Artifacts
@@ -64,4 +65,12 @@ def test_a_stored_service_answers_as_it_did_and_goes_on(stored, settings, tmp_pa
         (run,) = api.get("/experiments").json()["items"][0]["runs"]
         assert run["status"] == "succeeded"
         training = api.get(f"/runs/{run['id']}").json()["attempts"][-1]["provenance"]["stages"][1]
-        assert training["resumed"]["step"] > 0
+        if expected.get("training_version", 1) == TRAINING_VERSION:
+            assert training["resumed"]["step"] > 0
+        else:  # no model may be half of one method and half of another
+            assert not training.get("resumed")
+        if "/datasets/mine" in expected["answers"]:
+            spec = {"dataset": "mine", "model": "net", "evaluate": {"attacks": []}}
+            again = api.post("/experiments", json=spec).headers["Location"]
+            work(settings, database)
+            assert api.get(again).json()["status"] == "succeeded"

@@ -8,9 +8,13 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import safetensors.torch
+import torch
 from fastapi.testclient import TestClient
 
 from shiftproof.api.app import create_app
+from shiftproof.core.catalogue.recipes import TRAINING_VERSION
+from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.store import runs, schema, tokens
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
@@ -18,13 +22,33 @@ from shiftproof.store.queue import claim_next
 from shiftproof.store.settings import Settings
 from shiftproof.worker.attempt import attempt
 from shiftproof.worker.job import Job
+from support.own_data import CLASSES, tree, zipped
 from support.processes import ROOT
 from support.samples import quick_spec
 from support.servers import create_database, postgres_programs, postgres_server
+from support.sweep_records import point, send
 from support.working import work
 
 STORED = ROOT / "tests/store/stored"
 _TRAINING = {"steps": 6, "checkpoint_every": 3, "batch_size": 4, "image_size": 8}
+
+
+def _bring_own_work(api):
+    """A dataset, a model that is measured on it, and an imported sweep. Returns their paths."""
+    send(api, point(0, 0.25, 0.5), point(10, 0.75, 0.625))
+    binary = {"Content-Type": "application/octet-stream"}
+    api.post("/datasets?name=mine", content=zipped(tree()), headers=binary).raise_for_status()
+    weights = safetensors.torch.save(
+        Classifier(Blueprint("small_cnn", 3, 8, len(CLASSES)))
+        .to(memory_format=torch.contiguous_format)
+        .state_dict()
+    )
+    card = {"name": "net", "backbone": "small_cnn", "classes": CLASSES, "image_size": 8}
+    card["normalisation"] = "none"
+    api.post("/models", content=weights, params=card, headers=binary).raise_for_status()
+    spec = {"dataset": "mine", "model": "net", "held_out": "field", "evaluate": {"attacks": "fgsm"}}
+    api.post("/experiments", json=spec).raise_for_status()
+    return ["/datasets/mine"]
 
 
 def _live_a_little(settings):
@@ -41,6 +65,7 @@ def _live_a_little(settings):
             posted = api.post("/experiments", json=quick_spec(train=_TRAINING, **changes))
             return posted.headers["Location"]
 
+        own = _bring_own_work(api)
         finished = post(sigma=0.25, name="finished é", tags=["kept"])
         work(settings, database)
         post(seed=1)
@@ -53,10 +78,11 @@ def _live_a_little(settings):
         runs.hand_back(database, job.claim, "its worker was told to stop")
 
         listed = api.get("/experiments").json()["items"]
-        paths = ["/experiments", "/results?limit=1000", "/models"]
+        paths = ["/experiments", "/results?limit=1000", "/models", *own]
         paths += [f"{finished}/curves", f"{finished}/certificates"]
         paths += [f"/runs/{run['id']}" for each in listed for run in each["runs"]]
-        return {"token": token, "answers": {path: api.get(path).json() for path in paths}}
+        answers = {path: api.get(path).json() for path in paths}
+        return {"token": token, "answers": answers, "training_version": TRAINING_VERSION}
 
 
 def main():
@@ -71,7 +97,9 @@ def main():
         subprocess.run([*dump, f"--file={home / 'shiftproof.dump'}"], check=True)
 
         def anonymous(member):
-            wanted = not Path(member.name).name.startswith(("broker", "shiftproof.db-reserve"))
+            wanted = not Path(member.name).name.startswith(
+                ("broker", "cache", "shiftproof.db-reserve")
+            )
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
             return member if wanted else None
 

@@ -15,6 +15,7 @@ from support.own_data import CLASSES, clean, picture, rows, table, tree, write_m
 PLAIN = table(rows())
 FRAME = pd.DataFrame(rows(), columns=["path", "label", "domain"])
 SAVED = {
+    "as Unicode text": PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "plain": PLAIN,
     "a BOM and CRLF": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "CR alone": PLAIN.replace("\n", "\r"),
@@ -123,11 +124,10 @@ def test_a_file_listed_in_two_domains_is_a_leak(read):
         (PLAIN.replace(",cat,", ",A,").replace(",dog,", ",a,"), "'A', 'a' .line 5., which may be"),
         (table(rows(lambda *which: f"x/{clean(*which)}")), "27 listed but not found: x/clinic"),
         (PLAIN.replace(",dog,", ",é,").encode("cp1252"), "not in UTF-8"),
-        (PLAIN.encode("utf-16"), "not in UTF-8"),
         (picture(1), "no header"),
         (PLAIN + "x" * 5000 + ".png,cat,\n", "no domain on line 29"),
     ],
-    ids=range(18),
+    ids=range(17),
 )
 def test_faults_are_named(read, text, message):
     with pytest.raises(InputError, match=f"^list.csv .*{message}"):
