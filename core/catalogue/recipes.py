@@ -12,8 +12,8 @@ TRAINING_VERSION = 2
 MEASURING_VERSION = 2
 DISTANCE_VERSION = 1
 
-# What a GPU may train in: whichever is fastest, or only full precision.
-AUTO, FLOAT32 = PRECISIONS = ("auto", "float32")
+# What to train in. The first is whichever is fastest on a GPU, and float32 on a CPU.
+AUTO, FLOAT32, BFLOAT16 = PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from shiftproof.core.catalogue.recipes import FLOAT32
+from shiftproof.core.catalogue.recipes import BFLOAT16, FLOAT32
 from shiftproof.core.speed.layers import replaced
 from shiftproof.core.subject import float32_arithmetic
 
 log = logging.getLogger(__name__)
 
-TF32, BFLOAT16 = "tf32", "bfloat16"
+TF32 = "tf32"
 # Each way to compile, and torch's name for it.
 COMPILED = {"torch.compile": "default", "torch.compile and CUDA graphs": "reduce-overhead"}
 # Even, since some algorithms have two kinds of step. Graphs are recorded in the first few.

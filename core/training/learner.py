@@ -12,7 +12,7 @@ from shiftproof.core.algorithms.base import Algorithm, Batch
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import FLOAT32, Recipe
+from shiftproof.core.catalogue.recipes import BFLOAT16, FLOAT32, Recipe
 from shiftproof.core.certification.noise import draw_or_none, make_noise
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.networks.classifier import Blueprint, Classifier
@@ -40,7 +40,8 @@ class Learner:
         )
         self.steps = Steps(material.training, recipe.batch_size, recipe.steps, self._seed)
         self.network = initial_network(recipe, material.classes, self._seed).to(device)
-        self.drive = gears.Drive(self.network.featurizer, gears.Gear())
+        gear = gears.Gear(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
+        self.drive = gears.Drive(self.network.featurizer, gear)
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -54,7 +55,7 @@ class Learner:
             stack.enter_context(recycled())
             # Not on a CPU, where a choice by the clock would cost the same bits from the same seed.
             long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * gears.TRIAL_STEPS
-            if self._device.type == "cuda" and long_enough:
+            if self._device.type == "cuda" and long_enough and self._recipe.precision != BFLOAT16:
                 self.choose_gear(self.precisions())
                 stack.callback(gears.forget_compiled)
             yield
@@ -97,7 +98,7 @@ class Learner:
         threat = self.threat if ALGORITHMS[self._recipe.algorithm].adversarial else None
         coarse = threat is None or (threat.norm == "linf" and threat.epsilon >= _FINEST_IN_BFLOAT16)
         coarse &= "prior_radius" not in self._recipe.hparams  # an ℓ2 length over the whole image
-        return [each for each in gears.precisions(self._device) if coarse or each != gears.BFLOAT16]
+        return [each for each in gears.precisions(self._device) if coarse or each != BFLOAT16]
 
 
 def initial_network(recipe: Recipe, classes: int, seed: int) -> Classifier:

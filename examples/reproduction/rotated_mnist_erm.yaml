@@ -3,8 +3,9 @@ dataset: rotated_mnist
 held_out: [0, 30, 75]
 algorithm: erm
 train:
-  steps: 1001
+  steps: 2001
   batch_size: 8
   checkpoint_every: 250
+  precision: bfloat16
 search: {max_examples: 80}
 evaluate: {attacks: [fgsm, pgd], max_examples: 1000, max_source_examples: 40}

@@ -176,6 +176,34 @@ def test_no_step_reads_a_value_back(learner_of, name):
     assert waits.found == set()
 
 
+class Convolved(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.types = set()
+
+    def __torch_dispatch__(self, operation, types, given=(), named=None):
+        if operation is torch.ops.aten.convolution.default:
+            self.types.add(given[0].dtype)
+        return operation(*given, **(named or {}))
+
+
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.names))
+def test_bfloat16_is_used_when_asked_for_and_only_in_steps(learner_of, name):
+    losses = {}
+    for precision in ("float32", "bfloat16"):
+        learner = learner_of(algorithm=name, train={"precision": precision})
+        with learner.tuned():
+            algorithm, examples = learner.new_algorithm(), learner.steps[0]
+            with Convolved() as stepping:
+                losses[precision] = [learner.step(algorithm, at, *examples) for at in range(2)]
+            with Convolved() as scoring:
+                learner.network(examples[0])
+        assert stepping.types == {getattr(torch, precision)}
+        assert scoring.types == {each.dtype for each in learner.network.parameters()}
+        assert scoring.types == {torch.float32}
+    assert_close(*losses.values(), rtol=0.1, atol=0.05)
+
+
 def test_trying_gears_leaves_the_training_as_it_was(learner_of, monkeypatch):
     monkeypatch.setattr(gears, "_LEAST_GAIN", float("inf"))
     weights = []

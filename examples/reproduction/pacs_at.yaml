@@ -1,0 +1,15 @@
+# The whole of PACS, on a schedule for a CPU. docs/reproduction.md has the figures.
+dataset: pacs
+held_out: photo
+algorithm: at
+backbone: resnet18
+train:
+  weights: a1_in1k
+  image_size: 112
+  steps: 1801
+  batch_size: 8
+  checkpoint_every: 450
+  precision: bfloat16
+  hparams: {lr: 3e-4, attack_steps: 1, attack_step_size: 1.25}
+search: {max_examples: 60}
+evaluate: {attacks: [fgsm, pgd], max_examples: 300, max_source_examples: 30}
