@@ -2,7 +2,7 @@
 dataset: rotated_mnist
 held_out: 30
 algorithm: [erm, mldg, dann, cdann, vrex, rsc, mat, ldat, coral, group_dro, irm, mixup,
-            at, rdann, pgd_aug, trades]
+            at, fgsm_at, rdann, pgd_aug, trades]
 backbone: small_cnn
 train:
   steps: 800

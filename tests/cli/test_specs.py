@@ -87,7 +87,7 @@ def test_what_could_mean_two_things_is_refused(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "examples").glob("*.[jy]*")), ids=lambda path: path.name
+    "path", sorted((ROOT / "examples").rglob("*.[jy]*")), ids=lambda path: path.name
 )
 def test_the_examples_are_valid(path):
     assert planned(read_spec(path)).runs

@@ -139,7 +139,8 @@ def test_loader_processes_do_not_change_the_batches(tmp_path, monkeypatch):
     steps = batches.Steps([dataset.splits("SUN09")[0]], 4, 5, 0)
     monkeypatch.setattr("os.cpu_count", lambda: 3)
     loaded = [tuple(batch) for batch in batches.load_steps(steps, CPU)]
-    torch.testing.assert_close(loaded, [steps[step] for step in range(5)], rtol=0, atol=0)
+    direct = [steps.finished(step, steps[step], CPU) for step in range(5)]
+    torch.testing.assert_close(loaded, direct, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS.names)

@@ -62,6 +62,7 @@ def test_the_published_defaults_are_filled_in():
             "image_size": 224,
             "weights": "tv_in1k",
             "checkpoint_every": 300,
+            "precision": "auto",
             "hparams": {
                 "lr": 5e-5,
                 "weight_decay": 0,
@@ -71,11 +72,18 @@ def test_the_published_defaults_are_filled_in():
                 "frobenius": 0,
             },
         },
-        "search": {"draws": 1, "selection": "source_validation", "metric": "robust"},
+        "search": {
+            "draws": 1,
+            "selection": "source_validation",
+            "metric": "robust",
+            "max_examples": None,
+            "halving": False,
+        },
         "evaluate": {
             "attacks": ["fgsm", "pgd", "autoattack"],
             "epsilons": [],
             "max_examples": None,
+            "max_source_examples": None,
         },
         "certify": {
             "samples": 100_000,

@@ -7,6 +7,7 @@ import torch
 from sqlalchemy import insert, select, update
 
 from shiftproof.core.analysis.figures import attack_figures, certificate_figures
+from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.recipes import DistanceSettings
 from shiftproof.core.hashing import digest
@@ -50,7 +51,7 @@ def stage(settings, database, spec, reach, classes="0123456789", warnings=(), er
                 model = {"recipe": {}, "classes": list(classes), "curve": CURVE}
                 add(tables.models, id=model_id, selected_step=10, **model)
                 found = list(_evaluations(add, run, model_id, reach, len(classes), warnings))
-                checkpoint = SimpleNamespace(step=10, updates=10)
+                checkpoint = Checkpoint(**CURVE[1], updates=10)
                 chosen = SimpleNamespace(id=model_id, recipe=run.model, checkpoint=checkpoint)
                 choice = SimpleNamespace(model=chosen, failures={}, lost=[])
                 dataset = SimpleNamespace(fingerprint=str, warnings=list)
