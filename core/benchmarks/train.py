@@ -4,12 +4,14 @@ import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from math import inf
 from statistics import fmean, geometric_mean, stdev
 from time import perf_counter
 from typing import NamedTuple
 
 import torch
+from torch.nn.functional import conv2d
 
 from shiftproof.core.benchmarks import zoo
 from shiftproof.core.benchmarks.bench import Bench, Entry, finish
@@ -120,13 +122,16 @@ def _about(setup: Setup, bench: Bench) -> str:
 
 
 def _peak(device: torch.device) -> float:
-    """Operations a second in a large matrix product, in the fastest type that training may use."""
+    """Operations a second in a large matrix product, in the fastest type that `auto` may use."""
     on_gpu, best = device.type == "cuda", inf
     side = 8192 if on_gpu else 2048
     matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16 if on_gpu else None)
-    for _ in range(10):
+    # The same product again, since the convolutions' library is the faster on some processors.
+    pixels = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2)
+    kernels = matrix.view(side, side, 1, 1)
+    for product in (partial(matrix.mm, matrix), partial(conv2d, pixels, kernels)) * 10:
         start = perf_counter()
-        matrix.mm(matrix)
+        product()
         finish()
         best = min(best, perf_counter() - start)
     return 2 * side**3 / best
