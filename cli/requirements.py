@@ -13,7 +13,7 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.names import match, quoted
 from shiftproof.core.catalogue.numbers import as_typed, real
 from shiftproof.core.catalogue.smoothings import FIXED
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, code_of
 from shiftproof.store.results import MODEL_METRICS
 
 _FORM = re.compile(r"(\w+)\.(\w+) ?(?:@([^<>=]+))?(>=|<=|>|<)([^<>=]+)")
@@ -77,7 +77,7 @@ class Requirement:
             return Finding(False, [f"Not met: {self.text}", *(f"  {each}" for each in details)])
         count = f"{len(matching):,} figure{'s' * (len(matching) > 1)}"
         lines = [f"Met by {count}: {self.text}", f"  closest: {_described(matching[0])}"]
-        if codes := {text.partition(":")[0] for row in matching for text in row["warnings"]}:
+        if codes := {code_of(text) for row in matching for text in row["warnings"]}:
             lines.append(f"  with warnings: {', '.join(sorted(codes))}")
         return Finding(True, lines)
 

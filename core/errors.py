@@ -39,3 +39,8 @@ def require_numeric_stack() -> None:
             "Install shiftproof again with its worker extra: pip install '.[worker]' in a "
             "checkout, 'WHEEL[worker]' for a wheel, or 'shiftproof[worker] @ git+URL'."
         )
+
+
+def code_of(warning: str) -> str:
+    """A warning reads `code: what it means`."""
+    return warning.partition(":")[0]

@@ -1,13 +1,12 @@
 """An experiment's certified runs, gathered into families that differ only in σ."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
 from shiftproof.core.analysis.envelope import Certificates
 from shiftproof.core.catalogue.recipes import CertificateSettings, RunSettings
-from shiftproof.core.hashing import digest
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import RUN_SETTINGS, find
 from shiftproof.store.tables import Status, evaluations, results, runs
@@ -39,10 +38,7 @@ def families(
         for row in connection.execute(cells.order_by(runs.c.serial)):
             run = RUN_SETTINGS.validate_python(row.settings)
             if isinstance(run.measure, CertificateSettings):
-                # A model that is certified as it is may have been trained with another noise.
-                shared = replace(run.model, sigma=None, smoothing=run.measure.smoothing)
-                family = digest(shared.identifying())
-                grouped[family].append(Member(row.id, run, row.status))
+                grouped[run.measure.family(run.model)].append(Member(row.id, run, row.status))
         page = list(grouped.values())[first : first + limit]
         for member in (member for family in page for member in family):
             measured = (

@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.distances import (
     DISTANCES,
 )
+from shiftproof.core.errors import code_of
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import find
 from shiftproof.store.tables import results
@@ -109,5 +110,5 @@ def _warnings(connection: Connection, shown: Where) -> dict[str, list[str]]:
     query = select(results.c.setting_id, results.c.warnings).where(shown).distinct()
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for setting_id, listed in connection.execute(query):
-        found[setting_id] |= {text.partition(":")[0]: text for text in listed}
+        found[setting_id] |= {code_of(text): text for text in listed}
     return {setting_id: sorted(kinds.values()) for setting_id, kinds in found.items()}

@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.recipes import (
     Recipe,
     RunSettings,
 )
-from shiftproof.core.catalogue.search import BATCH_SIZE, LEAVE_ONE_OUT, searchable
+from shiftproof.core.catalogue.search import BATCH_SIZE, LEAVE_ONE_OUT, hyperparameters, searchable
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError, about
 from shiftproof.store import choices
@@ -50,11 +50,11 @@ class Grid:
             self._further = self._further_epsilons()
         given = choices.given_hparams(spec)
         self._hparams = {
-            name: {
+            (name, backbone): {
                 each.name: given.get(each.name, each.default)
-                for each in ALGORITHMS[name].hparams(dataset.digits)
+                for each in hyperparameters(name, dataset, backbone)
             }
-            for name in spec.algorithm
+            for name, backbone in product(spec.algorithm, self.backbones)
         }
         self._fixed = {*given, *([BATCH_SIZE] if spec.train.batch_size else [])}
         self.defaults = cache(partial(choices.defaults, dataset))
@@ -92,7 +92,9 @@ class Grid:
     def run(self, cell: Cell, weights: Mapping[str, str | None]) -> RunSettings:
         spec, recipe = self.spec, self._recipe(cell, weights[cell.backbone])
         choices.require_trainable(recipe, self.dataset)
-        free = searchable(cell.algorithm, cell.dataset) if spec.search.draws > 1 else ()
+        free = (
+            searchable(cell.algorithm, cell.dataset, cell.backbone) if spec.search.draws > 1 else ()
+        )
         searched = tuple(each.name for each in free if each.name not in self._fixed)
         search = {"draws": spec.search.draws, "searched": searched, "halving": spec.search.halving}
         return self._asking(cell, recipe, **search)
@@ -123,7 +125,7 @@ class Grid:
             batch_size=train.batch_size or usual.batch_size,
             image_size=choices.image_size(train.image_size, usual, cell.backbone),
             checkpoint_every=train.checkpoint_every or usual.checkpoint_every,
-            hparams=self._hparams[cell.algorithm],
+            hparams=self._hparams[cell.algorithm, cell.backbone],
             selection=self.spec.search.selection,
             selection_metric=self._metric(cell.algorithm),
             epsilon=cell.epsilon if uses_epsilon else None,

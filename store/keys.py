@@ -5,6 +5,7 @@ They order the queue and answer dry runs. Only a worker, which reads the images,
 
 from functools import cache, lru_cache
 
+from shiftproof.core.catalogue.dataset_entry import smaller_split
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.recipes import (
     DISTANCE_VERSION,
@@ -56,7 +57,7 @@ class Overview:
 
     def evaluation(self, model_id: str, run: RunSettings, domain: str, question: Question) -> str:
         size = self.sizes[domain]
-        scored = size - size // 5 if domain == run.model.held_out else size // 5
+        scored = size - smaller_split(size) if domain == run.model.held_out else smaller_split(size)
         seed = []
         if run.given and run.given.uploaded:  # a trained model's id fixes these
             scored, seed = size, [run.model.dataset, run.model.seed]

@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 
 MAX_RUNS = 50_000
 # Over all runs. Each run stores its own list, and gives rows for each entry.
-MAX_RADII = 1_000_000
+MAX_GRID_RADII = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,10 @@ def _require_small_enough(grids: Sequence[Grid]) -> None:
         )
     spec = grids[0].spec
     radii = runs * max(len(spec.evaluate.epsilons), len(spec.certify.radii or ()))
-    if radii > MAX_RADII:
+    if radii > MAX_GRID_RADII:
         raise InputError(
             f"the grid's {runs:,} runs have {radii:,} radii in all, and the limit is "
-            f"{MAX_RADII:,}. Ask for fewer, or split it into several experiments."
+            f"{MAX_GRID_RADII:,}. Ask for fewer, or split it into several experiments."
         )
 
 

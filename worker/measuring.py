@@ -19,6 +19,7 @@ from shiftproof.core.catalogue.recipes import (
 )
 from shiftproof.core.certification.certifier import certificate_cost, certify_examples
 from shiftproof.core.datasets.base import Split
+from shiftproof.core.errors import code_of
 from shiftproof.core.hashing import derive_seed, digest
 from shiftproof.core.progress import Progress, divide
 from shiftproof.core.resuming import Bookmark
@@ -79,8 +80,11 @@ class Examiner:
             part(1.0)
 
             basis, earlier, kept = identity, safetensors.torch.load(stored.content), stored.row
-            codes = {_code(text) for text in kept["warnings"]}
-            warnings = [*kept["warnings"], *(text for text in warnings if _code(text) not in codes)]
+            codes = {code_of(text) for text in kept["warnings"]}
+            warnings = [
+                *kept["warnings"],
+                *(text for text in warnings if code_of(text) not in codes),
+            ]
             if isinstance(question, AttackSettings):
                 figures = attack_figures(earlier, question, kept["details"])
             else:
@@ -148,7 +152,3 @@ class Examiner:
         # The API draws curves from these, without opening the artifact.
         radii = sorted(certified.radius[certified.radius >= 0].tolist())
         return outcomes, {"warnings": certified.warnings, "details": {"radii": radii}}
-
-
-def _code(warning: str) -> str:
-    return warning.partition(":")[0]

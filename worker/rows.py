@@ -17,6 +17,10 @@ from shiftproof.core.hashing import digest
 from shiftproof.worker.choosing import Choice, selection_details, selection_warnings
 from shiftproof.worker.measuring import Evaluation
 
+_NO_SOURCE = (
+    "no_source: every domain counts as a target, even one that this model was trained on. Name "
+    "those that it never saw in held_out."
+)
 _WHOLE_SOURCE = (
     "whole_source: an uploaded model is scored on all of a source domain, so any of these images "
     "that it was trained on raise the figure"
@@ -61,6 +65,7 @@ def result_rows(
         ]
     )
     shared_warnings = [*warnings, *selection_warnings(run, choice), *dataset.warnings()]
+    shared_warnings += [_NO_SOURCE] * (upload is not None and not upload.sources)
 
     for evaluation in evaluations:
         environment = evaluation.environment

@@ -126,7 +126,7 @@ def _matches(found: Mapping[Subject, list[Series]], rivals: list[str]) -> Iterat
     """Each setting of the first with each of the second."""
     pairings = 0
     for subject, members in found.items():
-        lines, what = named(subject, members), about(subject, members[0])
+        lines, what = named(subject, members), about(subject, members)
         sides = [[each for each in lines if _rival(each[0]) == name] for name in rivals]
         pairings += len(sides[0]) * len(sides[1])
         if pairings > MAX_PAIRINGS:

@@ -14,7 +14,7 @@ from shiftproof.core.benchmarks import zoo
 from shiftproof.core.benchmarks.bench import Bench, Entry, compared, metered, overall
 from shiftproof.core.benchmarks.zoo import Specimen
 from shiftproof.core.chunks import Chunker
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, code_of
 from shiftproof.core.library import evaluate
 from shiftproof.core.subject import float32_arithmetic
 
@@ -88,7 +88,7 @@ def _contest(specimen: Specimen, device: torch.device) -> Entry:
         "points_above_peer": 100 * (int(robust.sum()) - int(peer_robust.sum())) / len(labels),
         "only_peer_broke": int((robust & ~peer_robust).sum()),
         "only_we_broke": int((~robust & peer_robust).sum()),
-        "warnings": [warning.partition(":")[0] for warning in report.warnings],
+        "warnings": [code_of(warning) for warning in report.warnings],
     }
 
 

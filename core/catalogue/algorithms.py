@@ -15,6 +15,7 @@ _DROPOUT_RATES = Choice((0, 0.1, 0.5))
 _LR = _real(
     "lr", "Adam's learning rate", 1e-12, 100, 5e-5, _tens(-5, -3.5), (1e-3, _tens(-4.5, -2.5))
 )
+_RATES = ("lr", "lr_d")
 _COMMON = (
     _LR,
     _real("weight_decay", "Coupled decay of every parameter", 0, 1, 0, _tens(-6, -2), (0, None)),
@@ -40,12 +41,20 @@ class AlgorithmEntry:
     steps: int = 5001
     # It trains at the spec's ε, and its checkpoint is chosen on robust accuracy by default.
     adversarial: bool = False
+    # It adds perturbations of its own, whose length is over the whole image.
+    perturbs_in_l2: bool = False
     min_sources: int = 1
     min_batch_size: int = 1
 
-    def hparams(self, digits: bool) -> list[Hyperparameter]:
-        """All of them, with the defaults and searches for this kind of dataset."""
-        return [each.on(digits) for each in (*_COMMON, *self.hyperparameters)]
+    def hparams(self, digits: bool, from_scratch: bool = False) -> list[Hyperparameter]:
+        """All of them, with the defaults and searches for this kind of dataset.
+
+        The photographs' learning rates are for fine-tuning, so `from_scratch` takes the digits'.
+        """
+        return [
+            each.on(digits or (from_scratch and each.name in _RATES))
+            for each in (*_COMMON, *self.hyperparameters)
+        ]
 
 
 _ATTACK = (
@@ -143,6 +152,7 @@ ALGORITHMS = Registry(
                 *(0, 1000, 0.01, Choice((0.01, 0.001)), (1e-3, _tens(-3, -2))),
             ),
         ),
+        perturbs_in_l2=True,
         steps=8000,
     ),
     AlgorithmEntry(
@@ -157,6 +167,7 @@ ALGORITHMS = Registry(
             _real("ldat_lr_a", "The right factor's step, as a share of prior_lr", *_FACTOR_RATES),
             _real("ldat_lr_b", "The left factor's step, as a share of prior_lr", *_FACTOR_RATES),
         ),
+        perturbs_in_l2=True,
         steps=8000,
     ),
     AlgorithmEntry(

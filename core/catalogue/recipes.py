@@ -5,6 +5,7 @@ from typing import Any
 
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.smoothings import FIXED
+from shiftproof.core.hashing import digest
 
 # Part of every stored identity. Raise one when a change to the code alters the weights or the
 # figures that the same settings give, so that older work is not reused in place of new.
@@ -114,6 +115,11 @@ class CertificateSettings:
     def identifying(self) -> dict[str, Any]:
         """A fixed number of samples gives each image's radius, whichever radii are read off."""
         return vars(self) | ({"radii": None} if self.method == FIXED else {})
+
+    def family(self, model: Recipe) -> str:
+        """Shared by the certified runs that differ only in σ."""
+        # A model that is certified as it is may have been trained with another noise.
+        return digest(replace(model, sigma=None, smoothing=self.smoothing).identifying())
 
     def settles(self, radius: float) -> bool:
         """Whether sampling goes on until the answer at this radius is known."""

@@ -6,6 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.hyperparameters import Hyperparameter, LogUniform
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
@@ -38,10 +39,16 @@ def batch_size(dataset: DatasetEntry) -> Hyperparameter:
     )
 
 
+def hyperparameters(algorithm: str, dataset: DatasetEntry, backbone: str) -> list[Hyperparameter]:
+    """A published dataset keeps its published values on any backbone."""
+    from_scratch = dataset.registered and not find_backbone(backbone).weights
+    return ALGORITHMS[algorithm].hparams(dataset.digits, from_scratch)
+
+
 @cache
-def searchable(algorithm: str, dataset: str) -> tuple[Hyperparameter, ...]:
+def searchable(algorithm: str, dataset: str, backbone: str) -> tuple[Hyperparameter, ...]:
     entry = DATASETS[dataset]
-    hparams = (batch_size(entry), *ALGORITHMS[algorithm].hparams(entry.digits))
+    hparams = (batch_size(entry), *hyperparameters(algorithm, entry, backbone))
     return tuple(each for each in hparams if each.search)
 
 
@@ -81,7 +88,7 @@ def drawn(run: RunSettings, draw: int) -> Recipe:
     stream = derive_seed(draw, base.seed)
     values = {
         each.name: each.drawn(derive_seed(stream, each.name) / SEEDS)
-        for each in searchable(base.algorithm, base.dataset)
+        for each in searchable(base.algorithm, base.dataset, base.backbone)
         if each.name in run.searched
     }
     size = int(values.pop(BATCH_SIZE, base.batch_size))

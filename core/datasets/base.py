@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shiftproof.core.catalogue.dataset_entry import smaller_split
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, survey
 from shiftproof.core.hashing import derive_seed
@@ -91,7 +92,7 @@ class Dataset(ABC):
         position = list(self.entry.domains).index(name)
         shuffler = np.random.RandomState(derive_seed(self.seed, position))
         order = torch.from_numpy(shuffler.permutation(len(domain.labels)))
-        cut = len(order) // 5
+        cut = smaller_split(len(order))
         return Split(domain, order[cut:]), Split(domain, order[:cut])
 
     @property

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.distances.features import Pool, features_of
+from shiftproof.core.errors import code_of
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.progress import Progress, divide
 
@@ -64,7 +65,7 @@ def discrepancy(
             stream = derive_seed(seed, name)
             outcome = attack_examples(model, side, side.labels, attack, stream, next(stretches))
             lost.append(int((~outcome.robust[ATTACK]).sum()) / attacked)
-            warnings |= {text.partition(":")[0]: text for text in outcome.warnings}
+            warnings |= {code_of(text): text for text in outcome.warnings}
         errors[name] = (lost[0], lost[1])
     warnings.pop("one_class", None)  # a head that is meant to be wrong may well collapse
     return Discrepancy(errors, fitted, attacked, list(warnings.values()))

@@ -25,6 +25,10 @@ from shiftproof.core.training.material import Material
 
 # bfloat16 rounds a bright pixel by up to 1/512, which would drown a finer attack.
 _FINEST_IN_BFLOAT16 = 2 / 255
+_COARSE = (
+    "coarse_rounding: bfloat16 may have drowned this training's small perturbations, and left a "
+    "weaker model. Leave train.precision out."
+)
 # The trials are to be a small part of the training.
 _STEPS_PER_TRIAL_STEP = 20
 
@@ -95,10 +99,18 @@ class Learner:
     def precisions(self) -> list[str]:
         if self._recipe.precision == FLOAT32:
             return []
-        threat = self.threat if ALGORITHMS[self._recipe.algorithm].adversarial else None
-        coarse = threat is None or (threat.norm == "linf" and threat.epsilon >= _FINEST_IN_BFLOAT16)
-        coarse &= "prior_radius" not in self._recipe.hparams  # an ℓ2 length over the whole image
-        return [each for each in gears.precisions(self._device) if coarse or each != BFLOAT16]
+        offered = gears.precisions(self._device)
+        return [each for each in offered if each != BFLOAT16 or not self._perturbs_finely]
+
+    def warnings(self) -> list[str]:
+        return [_COARSE] * (self._recipe.precision == BFLOAT16 and self._perturbs_finely)
+
+    @property
+    def _perturbs_finely(self) -> bool:
+        entry, threat = ALGORITHMS[self._recipe.algorithm], self.threat
+        if entry.adversarial and threat:
+            return threat.norm != "linf" or threat.epsilon < _FINEST_IN_BFLOAT16
+        return entry.perturbs_in_l2
 
 
 def initial_network(recipe: Recipe, classes: int, seed: int) -> Classifier:

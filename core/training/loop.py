@@ -82,7 +82,7 @@ def _add_checkpoint(
         for splits in scored
     )
     loss = fmean(place.losses) if place.losses else None
-    notes = list(algorithm.warnings), str(learner.drive.gear)
+    notes = [*algorithm.warnings, *learner.warnings()], str(learner.drive.gear)
     place.curve.append(Checkpoint(step, loss, validation, unseen, algorithm.updates, *notes))
     if kept(recipe.selection, place.curve) is place.curve[-1]:
         place.kept_weights = copy.deepcopy(network.state_dict())

@@ -3,7 +3,7 @@ dataset: rotated_mnist
 held_out: 75
 backbone: small_cnn
 sigma: [0.25, 0.5]
-train: {steps: 2001, batch_size: 16, checkpoint_every: 500}
+train: {steps: 1501, batch_size: 16, checkpoint_every: 500}
 search: {max_examples: 500}
 evaluate: {attacks: []}
-certify: {samples: 10000, max_examples: 200}
+certify: {samples: 10000, max_examples: 150}

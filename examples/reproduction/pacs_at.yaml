@@ -6,9 +6,9 @@ backbone: resnet18
 train:
   weights: a1_in1k
   image_size: 112
-  steps: 1801
+  steps: 1201
   batch_size: 8
-  checkpoint_every: 450
+  checkpoint_every: 400
   precision: bfloat16
   hparams: {lr: 3e-4, attack_steps: 1, attack_step_size: 1.25}
 search: {max_examples: 60}

@@ -3,7 +3,7 @@ dataset: rotated_mnist
 held_out: [0, 30, 75]
 algorithm: erm
 train:
-  steps: 2001
+  steps: 1001
   batch_size: 8
   checkpoint_every: 250
   precision: bfloat16

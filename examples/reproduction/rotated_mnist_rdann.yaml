@@ -3,9 +3,9 @@ dataset: rotated_mnist
 held_out: [0, 30, 75]
 algorithm: rdann
 train:
-  steps: 5000
+  steps: 3601
   batch_size: 8
-  checkpoint_every: 500
+  checkpoint_every: 600
   precision: bfloat16
   hparams: {attack_steps: 1, attack_step_size: 1.25}
 search: {max_examples: 80}

@@ -12,6 +12,7 @@ from fastapi.testclient import TestClient
 from shiftproof.api.app import create_app
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.search import trainings
 from shiftproof.core.errors import InputError
 from shiftproof.store import workers
 from shiftproof.store.artifacts import Artifacts
@@ -213,6 +214,19 @@ def test_a_removed_name_is_not_offered(api):
     assert all("camelyon17, mine." in text for text in refusals())
     api.delete("/datasets/mine")
     assert all("camelyon17." in text and "mine" not in text for text in refusals())
+
+
+@one_database
+def test_only_a_pretrained_backbone_gets_the_rates_of_fine_tuning(api, database):
+    add(api)
+    spec = {"dataset": "mine", "held_out": "field", "algorithm": "dann", "search": {"draws": 20}}
+    with known(database):
+        first = plan(Spec.model_validate(spec | {"backbone": ["small_cnn", "resnet18"]}))
+        assert plan(Spec.model_validate(first.spec)).runs == first.runs
+        small, large = ([each.hparams for each in trainings(run)] for run in first.runs)
+    for rate in ("lr", "lr_d"):
+        assert (small[0][rate], large[0][rate]) == (1e-3, 5e-5)
+        assert all(mine[rate] > tuned[rate] for mine, tuned in zip(small, large, strict=True))
 
 
 @one_database

@@ -299,3 +299,6 @@ def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
 def test_rounding_may_not_drown_the_attack(learner_of, monkeypatch, changes, expected):
     monkeypatch.setattr(gears, "precisions", lambda _: [gears.TF32, gears.BFLOAT16])
     assert learner_of(**changes).precisions() == expected
+    assert learner_of(**changes).warnings() == []
+    insisted = learner_of(**changes | {"train": {"precision": "bfloat16"}})
+    assert bool(insisted.warnings()) == (expected == ["tf32"])

@@ -150,6 +150,14 @@ def test_each_image_fares_as_in_the_models_own_script(folders, add, complete, ar
 
 
 @one_database
+def test_an_upload_with_no_source_may_have_seen_its_targets(folders, add, complete):
+    add(saved(network()))
+    _, rows = complete(CLEAN | ONE_IMAGE)
+    assert {row["role"] for row in rows} == {"target"}
+    assert all(any(text.startswith("no_source:") for text in row["warnings"]) for row in rows)
+
+
+@one_database
 def test_an_upload_has_the_roles_that_are_asked_and_is_measured_once(api, folders, add, complete):
     model = add(saved(network()))
     spec = {
@@ -180,6 +188,7 @@ def test_an_upload_has_the_roles_that_are_asked_and_is_measured_once(api, folder
         codes = {text.partition(":")[0] for text in row["warnings"]}
         assert ("whole_source" in codes) == (row["role"] == "source")
         assert ("other_noise" in codes) == (row["metric"] == "certified")
+        assert "no_source" not in codes
         assert (row["model_id"], row["details"]["model"]) == (model["id"], "mine")
     families = api.get(f"/experiments/{experiment['id']}/certificates").json()["items"]
     assert [(each["model"], len(each["target"]["curves"])) for each in families] == [

@@ -1,7 +1,6 @@
 """Figures of lines: certified accuracy, accuracy against ε, and training."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import ceil
 from statistics import fmean
 from typing import Any
@@ -15,7 +14,6 @@ from shiftproof.api.reports.figures.labels import Names, attack_of, norm_name, n
 from shiftproof.core.analysis.envelope import Certificates, curve, envelope
 from shiftproof.core.catalogue.recipes import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED
-from shiftproof.core.hashing import digest
 from shiftproof.store.tables import evaluations, models
 
 _MOST_COLOURS, _MOST_SEEDS, _MOST_POINTS = 7, 3, 200
@@ -53,7 +51,7 @@ def _asked(run: Run) -> CertificateSettings:
 
 
 def _family(run: Run) -> str:
-    return digest(replace(run.recipe, sigma=None, smoothing=_asked(run).smoothing).identifying())
+    return _asked(run).family(run.recipe)
 
 
 def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Trace]:

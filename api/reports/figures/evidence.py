@@ -21,6 +21,7 @@ from shiftproof.core.catalogue.recipes import (
     Recipe,
     RunSettings,
 )
+from shiftproof.core.errors import code_of
 from shiftproof.store.experiments import RUN_SETTINGS, find
 from shiftproof.store.fields import Real, Section, Text, choice, parsed
 from shiftproof.store.results import IMPORTED, Filters
@@ -280,7 +281,7 @@ def _readings(connection: Connection, evidence: Evidence) -> Iterator[Reading]:
 
 
 def codes(warnings: Iterable[list[str]]) -> frozenset[str]:
-    return frozenset(text.partition(":")[0] for own in warnings for text in own)
+    return frozenset(code_of(text) for own in warnings for text in own)
 
 
 def _once(readings: list[Reading]) -> list[Reading]:

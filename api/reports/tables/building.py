@@ -60,7 +60,7 @@ def _table(subject: Subject, members: Sequence[Series]) -> Table:
         if (seeds := series.missing.get(name))
     ]
     return Table(
-        **vars(about(subject, members[0])),
+        **vars(about(subject, members)),
         held_out=columns,
         lines=lines,
         missing=missing,

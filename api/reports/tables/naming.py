@@ -24,10 +24,12 @@ _UNSET = {"weights": "random"}
 _MAX_NAMED = 3
 
 
-def about(subject: Subject, sample: Series) -> About:
-    what = _PLAIN.get(subject.metric, "")
+def about(subject: Subject, members: Sequence[Series]) -> About:
+    what, sample = _PLAIN.get(subject.metric, ""), members[0]
     if subject.epsilon is not None:
-        attack = subject.metric + " (variant)" * bool(sample.details.get("variant"))
+        attack = subject.metric + " (variant)" * any(
+            each.details.get("variant") for each in members
+        )
         threat = f"{_NORMS[str(subject.norm)]} ε {as_typed(subject.epsilon)}"
         what = f"accuracy under {attack} at {threat} (%, an upper bound on robustness)"
     if subject.radius is not None:

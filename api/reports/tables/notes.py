@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from shiftproof.api.reports.tables.naming import setting_text
 from shiftproof.api.reports.tables.shapes import Line, Missing
 from shiftproof.core.catalogue.recipes import AUTO
+from shiftproof.core.errors import code_of
 from shiftproof.store.results import IMPORTED, UPLOADED
 
 _BUDGET = (
@@ -99,7 +100,7 @@ def _warnings(lines: Sequence[Line]) -> Iterator[str]:
     for line in lines:
         for held_out, cell in line.cells.items():
             for warning in cell.warnings:
-                code = warning.partition(":")[0]
+                code = code_of(warning)
                 places[code].append(f"{line.label} on {held_out}")
                 texts[code].append(warning)
     cells = sum(len(line.cells) for line in lines)
