@@ -1,6 +1,7 @@
 import gc
 import os
 import secrets
+import shutil
 from pathlib import Path
 
 # Before torch loads: test processes share the cores, and one thread each is quickest.
@@ -84,8 +85,22 @@ def settings(request, tmp_path):
     return Settings(home=tmp_path / "home", database_url=request.getfixturevalue("postgres_url"))
 
 
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """A file to copy, since migrating SQLite takes longer than most tests."""
+    file = tmp_path_factory.mktemp("migrated") / "shiftproof.db"
+    opened = Database(f"sqlite:///{file}")
+    migrate(opened)
+    opened.close()
+    return file
+
+
 @pytest.fixture
-def database(settings):
+def database(settings, migrated_sqlite):
+    file = settings.home / migrated_sqlite.name
+    if settings.database_url == f"sqlite:///{file}" and not file.exists():
+        settings.home.mkdir(parents=True, exist_ok=True)
+        shutil.copy(migrated_sqlite, file)
     opened = Database(settings.database_url)
     migrate(opened)
     yield opened

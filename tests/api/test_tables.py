@@ -290,6 +290,19 @@ def test_published_figures_stand_beside_their_setting(api, database):
 
 
 @one_database
+def test_a_shortcut_is_named_beside_the_published_figure(api, database):
+    spec = {"dataset": "pacs", "held_out": "photo"}
+    for changes, words in (
+        ({"train": {"precision": "bfloat16"}}, "training in bfloat16"),
+        ({"search": {"draws": 3, "halving": True}}, "a search by successive halving"),
+        ({"search": {"max_examples": 40}}, "checkpoints chosen on at most 40 images"),
+    ):
+        assert words not in text(api, "markdown")
+        record(database, spec | changes, noise)
+        assert words in text(api, "markdown")
+
+
+@one_database
 def test_no_published_figure_stands_beside_another_setting(api, database):
     spec = {"dataset": "pacs", "held_out": "photo", "algorithm": "at"}
     metrics = ["clean", "pgd"]

@@ -99,6 +99,7 @@ def test_an_installed_wheel_does_the_main_job(commands, source, environment):
     assert list(packages.glob("shiftproof/*/py.typed"))
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_an_api_host_installed_from_git_works_without_torch(commands, source, environment):
     # uv is much quicker. pip then adds whatever else the package's metadata asks for.

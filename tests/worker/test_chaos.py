@@ -4,7 +4,9 @@ from support.chaos import PROCESS_FAULTS, SERVER_FAULTS, wreak
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("embedded", [False, True], ids=["deployed", "embedded"])
+@pytest.mark.parametrize(
+    "embedded", [False, pytest.param(True, marks=pytest.mark.long)], ids=["deployed", "embedded"]
+)
 def test_every_run_gives_its_one_set_of_results_whatever_breaks(tmp_path, embedded):
     kinds = PROCESS_FAULTS + (() if embedded else SERVER_FAULTS)
     report = wreak(tmp_path, len(kinds), seed=0, embedded=embedded)
