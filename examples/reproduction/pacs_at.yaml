@@ -9,7 +9,6 @@ train:
   steps: 1201
   batch_size: 8
   checkpoint_every: 400
-  precision: bfloat16
   hparams: {lr: 3e-4, attack_steps: 1, attack_step_size: 1.25}
 search: {max_examples: 60}
 evaluate: {attacks: [fgsm, pgd], max_examples: 300, max_source_examples: 30}

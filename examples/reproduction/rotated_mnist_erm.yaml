@@ -6,6 +6,5 @@ train:
   steps: 1001
   batch_size: 8
   checkpoint_every: 250
-  precision: bfloat16
 search: {max_examples: 80}
 evaluate: {attacks: [fgsm, pgd], max_examples: 1000, max_source_examples: 40}

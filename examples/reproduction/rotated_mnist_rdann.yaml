@@ -1,12 +1,12 @@
-# Zou and Liu's network, on a schedule for a CPU. docs/reproduction.md has the figures.
+# On a schedule for a CPU. docs/reproduction.md has the figures.
 dataset: rotated_mnist
 held_out: [0, 30, 75]
 algorithm: rdann
+backbone: small_cnn
 train:
-  steps: 3601
-  batch_size: 8
-  checkpoint_every: 600
-  precision: bfloat16
-  hparams: {attack_steps: 1, attack_step_size: 1.25}
-search: {max_examples: 80}
+  steps: 4001
+  batch_size: 16
+  checkpoint_every: 500
+  hparams: {attack_steps: 3, attack_step_size: 0.5}
+search: {max_examples: 200}
 evaluate: {attacks: [fgsm, pgd], max_examples: 1000, max_source_examples: 40}
