@@ -5,10 +5,10 @@ algorithm: at
 backbone: resnet18
 train:
   weights: a1_in1k
-  image_size: 112
-  steps: 1201
+  image_size: 64
+  steps: 1001
   batch_size: 8
-  checkpoint_every: 400
+  checkpoint_every: 250
   hparams: {lr: 3e-4, attack_steps: 1, attack_step_size: 1.25}
 search: {max_examples: 60}
 evaluate: {attacks: [fgsm, pgd], max_examples: 300, max_source_examples: 30}
