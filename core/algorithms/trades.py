@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div
 
-from shiftproof.core.algorithms.base import Algorithm, Batch
+from shiftproof.core.algorithms.base import Batch
+from shiftproof.core.algorithms.parts.attacking import Attacking
 from shiftproof.core.speed.layers import held_still
 
 # At the image itself the divergence has no gradient.
 _START = 0.001
 
 
-class Trades(Algorithm):
+class Trades(Attacking):
     def loss(self, batch: Batch) -> Tensor:
         with held_still(self.network):
             adversarial = self._most_divergent(batch)
@@ -20,15 +21,15 @@ class Trades(Algorithm):
         return cross_entropy(clean, batch.labels) + self.hparams["trades_beta"] * divergence
 
     def _most_divergent(self, batch: Batch) -> Tensor:
-        assert self.threat is not None
+        threat = self.threat_at(batch)
         with torch.no_grad():
             clean = self.network(batch.inputs)
         current = batch.images + _START * torch.randn_like(batch.images)
         for _ in range(int(self.hparams["attack_steps"])):
             moved = self.network(batch.noisy(current.requires_grad_()))
             (gradient,) = torch.autograd.grad(_divergence(clean, moved), current)
-            step = self.threat.step(gradient, self.hparams["attack_step_size"])
-            current = self.threat.project(current.detach() + step, batch.images)
+            step = threat.step(gradient, self.hparams["attack_step_size"])
+            current = threat.project(current.detach() + step, batch.images)
         return current
 
 

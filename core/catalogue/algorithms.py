@@ -60,6 +60,7 @@ class AlgorithmEntry:
 _ATTACK = (
     _whole("attack_steps", "PGD steps for each batch", 1, 1000, 10),
     _real("attack_step_size", "PGD step, as a share of ε", 1e-3, 2, 0.25),
+    _whole("epsilon_warmup", "Steps over which the training's ε rises from 0", 0, 10**7, 0),
 )
 _FROBENIUS = _real("frobenius", "Weight of the parameters' unsquared norm", 0, 100, 0)
 _ALTERNATION = (

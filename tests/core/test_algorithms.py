@@ -239,6 +239,15 @@ def test_at_minimises_the_worst_case_loss_under_this_steps_noise(linear, frobeni
     assert_minimises(linear.algorithm("at", frobenius=frobenius), linear.batch(), expected)
 
 
+@pytest.mark.parametrize("name", ["at", "fgsm_at", "pgd_aug", "rdann", "trades"])
+@pytest.mark.parametrize(("step", "share"), [(0, 0.25), (2, 0.75), (3, 1), (9, 1)])
+def test_the_radius_rises_evenly_during_the_warm_up(linear, name, step, share):
+    shown = linear.watch()
+    linear.algorithm(name, epsilon_warmup=4).loss(linear.batch(step))
+    moved = max((images - linear.inputs).abs().max().item() for images, _ in shown)
+    assert moved == pytest.approx(share * EPSILON)
+
+
 def test_pgd_augmentations_weight_is_on_the_clean_term(linear):
     clean, worst = sum(linear.risks()) / 3, linear.worst_errors(linear.network.head).mean()
     algorithm = linear.algorithm("pgd_aug", pgd_aug_lambda=0.8)

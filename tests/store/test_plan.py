@@ -69,6 +69,7 @@ def test_the_published_defaults_are_filled_in():
                 "dropout": 0,
                 "attack_steps": 10,
                 "attack_step_size": 0.25,
+                "epsilon_warmup": 0,
                 "frobenius": 0,
             },
         },

@@ -1,11 +1,14 @@
 """The training attack of the adversarial algorithms."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from shiftproof.core.algorithms.base import Algorithm, Batch
 from shiftproof.core.attacks.gradient import Forward
 from shiftproof.core.attacks.pgd import ascend
+from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.speed.layers import held_still
 
 
@@ -16,13 +19,19 @@ class Attacking(Algorithm):
         return self.ascended(batch, forward, steps, share)
 
     def ascended(self, batch: Batch, forward: Forward, steps: int, step_share: float) -> Tensor:
-        assert self.threat is not None
         with held_still(self.network):
             adversarial = ascend(
                 lambda images: forward(batch.noisy(images)),
-                *(batch.images, batch.labels, self.threat, steps, step_share),
+                *(batch.images, batch.labels, self.threat_at(batch), steps, step_share),
             )
         return batch.noisy(adversarial)
+
+    def threat_at(self, batch: Batch) -> Threat:
+        assert self.threat is not None
+        warmup = self.hparams.get("epsilon_warmup", 0)  # a stored recipe may lack it
+        if batch.step >= warmup:
+            return self.threat
+        return replace(self.threat, epsilon=self.threat.epsilon * (batch.step + 1) / warmup)
 
     def frobenius_term(self) -> Tensor | float:
         if not (weight := self.hparams["frobenius"]):
