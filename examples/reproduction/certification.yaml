@@ -6,4 +6,4 @@ sigma: [0.25, 0.5]
 train: {steps: 1501, batch_size: 16, checkpoint_every: 500}
 search: {max_examples: 500}
 evaluate: {attacks: []}
-certify: {samples: 10000, max_examples: 150}
+certify: {samples: 2000, max_examples: 100}

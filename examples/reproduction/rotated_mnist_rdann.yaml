@@ -4,9 +4,9 @@ held_out: [0, 30, 75]
 algorithm: rdann
 backbone: small_cnn
 train:
-  steps: 4001
+  steps: 2001
   batch_size: 16
   checkpoint_every: 500
-  hparams: {attack_steps: 3, attack_step_size: 0.5}
+  hparams: {attack_steps: 2, attack_step_size: 0.75}
 search: {max_examples: 200}
 evaluate: {attacks: [fgsm, pgd], max_examples: 1000, max_source_examples: 40}
