@@ -4,9 +4,9 @@ held_out: [0, 30, 75]
 algorithm: rdann
 backbone: small_cnn
 train:
-  steps: 2001
+  steps: 6001
   batch_size: 16
-  checkpoint_every: 500
-  hparams: {attack_steps: 2, attack_step_size: 0.75}
+  checkpoint_every: 1000
+  hparams: {attack_steps: 2, attack_step_size: 0.75, epsilon_warmup: 500}
 search: {max_examples: 200}
 evaluate: {attacks: [fgsm, pgd], max_examples: 1000, max_source_examples: 40}
