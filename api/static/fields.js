@@ -34,6 +34,9 @@ function read(field) {
   return numbers.length === 1 ? numbers[0] : numbers;
 }
 
+export const isFilled = (field) =>
+  field.dataset.kind === "choices" ? boxes(field).some((box) => box.checked) : control(field).value !== "";
+
 /** Change only this field's part of the spec, so that what was typed as JSON stays. */
 export function store(field, spec) {
   const [first, second] = field.dataset.path.split(".");

@@ -1,5 +1,5 @@
 // The form. The JSON text is what gets sent; the fields are a view of it.
-import { DISTANCES, chip, isAmong, isObject, listOf, show, store } from "./fields.js";
+import { DISTANCES, chip, isAmong, isFilled, isObject, listOf, show, store } from "./fields.js";
 import { ask, element, problemOf, prose, sleep } from "./service.js";
 
 const form = document.querySelector("#builder");
@@ -81,13 +81,17 @@ function changed() {
 
 const remember = () => history.replaceState({ draft: json.value }, "");
 
-function fromText() {
+function parseText() {
   try {
     const parsed = JSON.parse(json.value);
     if (isObject(parsed)) spec = parsed;
   } catch {
     // The dry run says where the text is broken.
   }
+}
+
+function fromText() {
+  parseText();
   offerDomains();
   for (const field of fields) show(field, spec);
 }
@@ -137,7 +141,17 @@ send.addEventListener("click", async () => {
   if (!answer) sizing ??= measure(); // which clears the banner once the service is back
 });
 
+/** The fields arrive empty, so whatever they hold was entered while this script was on its way. */
+function keepEarlyInput() {
+  const filled = fields.filter(isFilled);
+  if (json.value !== json.defaultValue && !filled.length) return;
+  parseText();
+  for (const field of filled) store(field, spec);
+  json.value = format(spec);
+}
+
 addEventListener("pageshow", (event) => event.persisted && location.reload());
-json.value = history.state?.draft ?? format(JSON.parse(json.defaultValue));
+if (history.state?.draft === undefined) keepEarlyInput();
+else json.value = history.state.draft;
 fromText();
 changed();

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,33 @@ def test_from_the_form_to_the_latex(page, seen, site, api, settings, database):
     assert seen.errors == []
     assert all(request.url.startswith(f"{site.url}/") for request in seen.requests)
     assert any(request.url.endswith("/events") for request in seen.requests)
+
+
+@contextmanager
+def before_its_script(page, url, script):
+    held = []
+    page.route(f"**/{script}", lambda route: held.append(route), times=1)
+    with page.expect_request(f"**/{script}"):
+        page.goto(url, wait_until="commit")
+    yield
+    held[0].continue_()
+    page.wait_for_load_state()
+
+
+def test_what_is_entered_before_the_scripts_arrive_counts(page, site, complete):
+    complete(quick_spec())
+    with before_its_script(page, f"{site.url}/ui/results", "explorer.js"):
+        page.get_by_label("target").check()
+    assert page.url == f"{site.url}/ui/results?role=target"
+    expect(page.locator(".filtered strong")).to_have_text("target")
+
+    with before_its_script(page, f"{site.url}/ui/new", "form.js"):
+        page.get_by_label("Spec as JSON").fill('{"dataset": "rotated_digits", "seed": 7}')
+        page.get_by_label("Name", exact=True).fill("Early")
+        page.get_by_label("mixup", exact=True).check()
+    entered = {"dataset": "rotated_digits", "seed": 7, "name": "Early", "algorithm": "mixup"}
+    assert spec_in(page) == entered
+    expect(page.get_by_label("Seeds")).to_have_value("7")
 
 
 def test_the_fields_follow_the_json_and_show_the_apis_errors(page, seen, site, api):
