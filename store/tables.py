@@ -268,7 +268,7 @@ tokens = Table(
 _FILTERED = (
     *("experiment_id", "run_id", "model_id", "evaluation_id", "origin", "dataset", "algorithm"),
     *("backbone", "held_out", "seed", "selection", "train_epsilon", "setting_id", "environment"),
-    *("epsilon", "norm", "sigma", "smoothing", "radius", "metric"),
+    *("epsilon", "norm", "sigma", "smoothing", "radius", "metric", "protocol"),
 )
 
 # One flat row for each figure, so that a query needs no join.
@@ -305,6 +305,11 @@ results = Table(
     Column("ci_high", Double),
     _required("warnings", Json),
     _required("details", Json),
+    _required("protocol", Text, server_default=""),
+    # Null for what is no accuracy, and where the outcome of each example was not at hand.
+    Column("balanced", Double),
+    Column("balanced_ci_low", Double),
+    Column("balanced_ci_high", Double),
     *(Index(None, column, "serial") for column in _FILTERED),
     Index("ix_results_figure", "metric", "role", "dataset", "algorithm", "held_out", "serial"),
     sqlite_autoincrement=True,
