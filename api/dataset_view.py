@@ -26,6 +26,14 @@ class Registration(BaseModel):
     shared: int = Field(description="Pictures that are in more than one domain")
     skipped: list[Skipped]
     notes: list[str] = Field(description="How its layout was read")
+    copies: list[list[str]] | None = Field(
+        None,
+        description="The files of each picture that has copies, for the first 1,000; null if "
+        "only exact ones were looked for when it was added",
+    )
+    groups: dict[str, int] = Field({}, description="By domain, where images have groups")
+    splits: dict[str, dict[str, int]] = Field({}, description="By domain, where they are assigned")
+    white_level: int | None = Field(None, description="The level that is white in 16-bit files")
 
 
 class Defaults(BaseModel):

@@ -33,6 +33,7 @@ class Cell(BaseModel):
     backbone: str
     held_out: str
     seed: int
+    protocol: str = Field(description="Empty where no model is selected")
     epsilon: float | None
     sigma: float | None
     smoothing: str | None
@@ -210,11 +211,12 @@ def _cell(run: RunSettings) -> Fields:
     return _pick(model, "dataset algorithm backbone seed") | {
         "model": run.given and run.given.name,
         "held_out": model["held_out"] if run.trains or run.given else "",
+        "protocol": run.model.row_protocol,
         "sigma": measure.get("sigma"),
         "smoothing": measure.get("smoothing"),
         "epsilon": measure.get("epsilon", model["epsilon"]),
         "train": _pick(
-            model, "steps batch_size image_size weights checkpoint_every precision hparams"
+            model, "steps batch_size image_size weights checkpoint_every precision augment hparams"
         ),
         "search": {
             "draws": run.draws,

@@ -48,6 +48,10 @@ _BENCHMARKS = {
         "100,000 images beside ten times 10,000",
         _COST_IN_TIME | {"growth": "{:.1f}×"} | _of_both(megabytes="{:,.0f}"),
     ),
+    "copies": (
+        "The search for copies; for growth, beside ten times a tenth of the images",
+        _COST_IN_TIME | {"growth": "{:.1f}×", "found": "{:.1%}", "called_copies": "{:,}"},
+    ),
     "service": (
         "The service beside plainer designs",
         _COST_IN_TIME
@@ -81,6 +85,10 @@ def bench(
         from shiftproof.cli.benchmarks import data
 
         entries, place = list(data.run(cases or (), say)), "this machine"
+    elif name == "copies":
+        from shiftproof.cli.benchmarks import copies
+
+        entries, place = list(copies.run(settings.data, cases or (), say)), "this machine"
     else:
         require_numeric_stack()
         # By name, so that the other commands need no torch.

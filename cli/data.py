@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,10 @@ from shiftproof.store.settings import load_settings
 app = typer.Typer(no_args_is_help=True, help="List, fetch, add, verify and remove datasets.")
 
 Name = Annotated[str, typer.Argument(help=f"One of: {', '.join(DATASETS.built_in)}.")]
+
+
+def _column(what: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"The manifest's column for an image's {what}.")
 
 
 @app.command("list")
@@ -66,16 +70,21 @@ def add(
     path: Annotated[
         Path,
         typer.Argument(
-            help="Folders laid out as domain/class/image, a CSV manifest with the columns path, "
-            "label and domain, or a zip or tar file of either."
+            help="Folders laid out as domain/class/image, a CSV or .xlsx manifest with the columns "
+            "path, label and domain, or a zip or tar file of either."
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the dataset as JSON.")] = False,
+    label_column: Annotated[str | None, _column("class")] = None,
+    domain_column: Annotated[str | None, _column("domain")] = None,
+    group_column: Annotated[str | None, _column("group, such as its patient")] = None,
 ) -> None:
     """Register your own images. The service keeps a copy of them."""
     from shiftproof.cli.own_data import described, next_steps, register
+    from shiftproof.core.reading.columns import ColumnChoice
 
-    dataset = register(load_settings(), name, path)
+    columns = ColumnChoice(label_column, domain_column, group_column)
+    dataset = register(load_settings(), name, path, columns)
     if as_json:
         print(json.dumps(dataset, indent=1))
     else:

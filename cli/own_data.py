@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -14,7 +13,9 @@ from shiftproof.cli.embedded import connect, own_database
 from shiftproof.cli.terminal import err
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.connection import Document
+from shiftproof.core.catalogue.names import first_of
 from shiftproof.core.reading.archives import is_archive
+from shiftproof.core.reading.columns import ColumnChoice
 from shiftproof.core.reading.gathering import Skipped
 from shiftproof.core.reading.sources import gather
 from shiftproof.store.artifacts import Artifacts
@@ -23,10 +24,10 @@ from shiftproof.store.registration import Registrar, checked_name
 from shiftproof.store.scratch import scratch
 from shiftproof.store.settings import Settings
 
-_CLASSES_SHOWN, _DOMAINS_SHOWN = 40, 8
+_CLASSES_SHOWN, _DOMAINS_SHOWN, _COPIES_SHOWN = 40, 8, 10
 
 
-def register(settings: Settings, name: str, path: Path) -> Document:
+def register(settings: Settings, name: str, path: Path, columns: ColumnChoice) -> Document:
     name, packed = checked_name(name), path.is_file() and is_archive(path)
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
         if settings.url is not None:
@@ -34,8 +35,9 @@ def register(settings: Settings, name: str, path: Path) -> Document:
             with connect(settings) as client:
                 try:
                     if packed:
-                        return client.add_dataset(name, path)
-                    return _upload_packed(client, settings, name, path)
+                        chosen = {f"{kind}_column": each for kind, each in columns.given.items()}
+                        return client.add_dataset(name, path, **chosen)
+                    return _upload_packed(client, settings, name, path, columns)
                 except ServiceError as error:  # the service never learns the path
                     message = str(error).replace("the upload", str(path), 1)
                     message = message.replace("This upload", f"The upload of {path}", 1)
@@ -48,22 +50,20 @@ def register(settings: Settings, name: str, path: Path) -> Document:
             row, _ = Registrar(settings, database, Artifacts(settings.artifacts_url)).add(
                 *(name, path, str(path)),
                 packed=packed,
+                columns=columns,
                 progress=lambda done, total: bar.update(task, completed=done, total=total),
             )
         return Dataset.of_row(row).model_dump(mode="json")
 
 
-def _upload_packed(client: Client, settings: Settings, name: str, path: Path) -> Document:
-    """Only the images leave this machine, so only it knows what else was there."""
-    gathering = gather(path, str(path))
+def _upload_packed(
+    client: Client, settings: Settings, name: str, path: Path, columns: ColumnChoice
+) -> Document:
+    """Send only the images, with what was found beside them."""
+    gathering = gather(path, str(path), columns=columns)
     contents = gathering.contents()
     with scratch(settings) as folder:
-        dataset = client.add_dataset(name, pack(contents, folder, with_warnings=False))
-    registered = dataset["registered"]
-    registered["notes"] = gathering.notes
-    registered["skipped"][:0] = map(asdict, gathering.skipped.values())
-    dataset["warnings"] += [each for each in contents.warnings if each not in dataset["warnings"]]
-    return dataset
+        return client.add_dataset(name, pack(contents, folder, gathering.findings()))
 
 
 def described(dataset: Document) -> Iterator[str]:
@@ -81,9 +81,25 @@ def described(dataset: Document) -> Iterator[str]:
         yield f"Skipped {Skipped(**each)}"
     if not registered["skipped"]:
         yield "Nothing was skipped."
-    if not registered["shared"]:
-        yield "No image is in more than one domain."
+    yield from _relations(registered)
     yield from (f"Warning: {warning}" for warning in dataset["warnings"])
+
+
+def _relations(registered: Document) -> Iterator[str]:
+    """Its scale, groups, splits and copies."""
+    if white := registered["white_level"]:
+        yield f"In its 16-bit files, the level {white:,} is white."
+    if groups := registered["groups"]:
+        listed = first_of([f"{count:,} in {domain}" for domain, count in groups.items()])
+        yield f"Groups, each kept on one side of every split: {listed}."
+    for domain, splits in registered["splits"].items():
+        yield f"The split of {domain}: {', '.join(f'{n:,} {name}' for name, n in splits.items())}."
+    if (copies := registered["copies"]) == []:
+        yield "No copy of an image was found, whether exact, resized or re-encoded."
+    for files in (copies or [])[:_COPIES_SHOWN]:
+        yield f"Copies: {' = '.join(files)}"
+    if len(copies or []) > _COPIES_SHOWN:
+        yield "--json names more of them."
 
 
 def _counts(

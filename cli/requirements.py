@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import isclose
 from typing import NamedTuple
@@ -13,12 +13,16 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.names import match, quoted
 from shiftproof.core.catalogue.numbers import as_typed, real
 from shiftproof.core.catalogue.smoothings import FIXED
+from shiftproof.core.doubts import COPIES, DOUBTS, doubts, has_one_answer
 from shiftproof.core.errors import InputError, code_of
 from shiftproof.store.results import MODEL_METRICS
 
-_FORM = re.compile(r"(\w+)\.(\w+) ?(?:@([^<>=]+))?(>=|<=|>|<)([^<>=]+)")
+_FORM = re.compile(
+    r"(\w+)\.(\w+)(\.\w+)? ?(?:@([^<>=]+?)(\.[a-z]+ ?)?)?(>=|<=|>|<)([^<>=]+)", re.IGNORECASE
+)
 _OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _MAX_LINES = 10
+_BALANCED = "balanced"
 
 
 class Finding(NamedTuple):
@@ -35,6 +39,8 @@ class Requirement:
     at: float | None
     sign: str
     threshold: float
+    # The column that is judged: `value` or `balanced`.
+    column: str = "value"
 
     def require_measured_by(self, runs: Sequence[Document]) -> None:
         """Raises `InputError` unless some run would give a figure to judge."""
@@ -54,8 +60,13 @@ class Requirement:
             "of those, or add this one to the spec."
         )
 
-    def judge(self, runs: Sequence[Document], rows: Sequence[Document]) -> Finding:
-        """Met only if every run that owes the figure has given it, and every such row passes."""
+    def judge(
+        self, runs: Sequence[Document], rows: Sequence[Document], accepted: Collection[str] = ()
+    ) -> Finding:
+        """Met only if every run that owes the figure has given it, and every such row passes.
+
+        A row that is in doubt meets no lower bound, unless its doubts are among those `accepted`.
+        """
         matching = [
             row
             for row in rows
@@ -69,17 +80,45 @@ class Requirement:
             if any((run["id"], radius) not in given for radius in self._radii_owed(run))
         ]
         # The one that is furthest from passing comes first.
-        matching.sort(key=lambda row: row["value"], reverse=self.sign.startswith("<"))
-        faults += [_described(row) for row in matching if not self._passes(row["value"])]
+        matching.sort(key=lambda row: row[self.column], reverse=self.sign.startswith("<"))
+        for row in matching:
+            if not self._passes(row[self.column]):
+                faults.append(self._described(row))
+            elif objection := self._objection(row, accepted):
+                faults.append(f"{self._described(row)}, but {objection}")
         if faults or not matching:
             more = [f"and {len(faults) - _MAX_LINES:,} more"] * (len(faults) > _MAX_LINES)
             details = [*faults[:_MAX_LINES], *more] or ["no figure"]
             return Finding(False, [f"Not met: {self.text}", *(f"  {each}" for each in details)])
         count = f"{len(matching):,} figure{'s' * (len(matching) > 1)}"
-        lines = [f"Met by {count}: {self.text}", f"  closest: {_described(matching[0])}"]
+        lines = [f"Met by {count}: {self.text}", f"  closest: {self._described(matching[0])}"]
         if codes := {code_of(text) for row in matching for text in row["warnings"]}:
             lines.append(f"  with warnings: {', '.join(sorted(codes))}")
         return Finding(True, lines)
+
+    def _objection(self, row: Document, accepted: Collection[str]) -> str | None:
+        """Why a figure that is high enough does not count."""
+        if self.sign.startswith("<") or self.metric in ("majority", "abstained"):
+            return None
+        if has_one_answer(row["warnings"]):
+            return "the model gives one answer to every image (one_class)"
+        found = doubts(row["warnings"], row["role"], row["metric"])
+        copies = row["details"].get("copies", 0)
+        if copies and not self._passes(row[self.column] - copies / row["n"]):
+            found.append(f"{COPIES}: {copies:,} of its images are copies, enough to decide this")
+        if not (found := [each for each in found if code_of(each) not in accepted]):
+            return None
+        options = " ".join(f"--accept {code}" for code in dict.fromkeys(map(code_of, found)))
+        return f"it is in doubt ({'; '.join(found)}). To let it pass, add {options}"
+
+    def _described(self, row: Document) -> str:
+        radius = "" if row["radius"] is None else f", radius {row['radius']:.6g}"
+        prefix, name = ("balanced_", "balanced ") if self.column == _BALANCED else ("", "")
+        low, high = row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]
+        return (
+            f"{row['dataset']}, {label(row)}{radius}, on {row['environment']}: {name}"
+            f"{row[self.column]:.4f} (n {row['n']:,}, 95 % interval {low:.3f} to {high:.3f})"
+        )
 
     def _passes(self, value: float) -> bool:
         return bool(_OPERATORS[self.sign](value, self.threshold))
@@ -90,6 +129,13 @@ class Requirement:
 
     def _radii_owed(self, run: Document) -> list[float | None]:
         return [radius for radius in _offered(run).get(self.metric, []) if self._covers(radius)]
+
+
+def parse_accepted(codes: Sequence[str]) -> list[str]:
+    try:
+        return [match("doubt", code, DOUBTS) for code in codes]
+    except InputError as error:
+        raise InputError(f"--accept: {error}") from None
 
 
 def parse(text: str) -> Requirement:
@@ -103,16 +149,23 @@ def _parse(text: str) -> Requirement:
     if not (found := _FORM.fullmatch(text)):
         raise InputError(
             "write ROLE.METRIC, one of >=, >, <= and <, and a number, in quotes for the shell: "
-            '"target.autoattack>=0.4", or at one radius "target.certified@0.5>=0.3".'
+            '"target.autoattack>=0.4", at one radius "target.certified@0.5>=0.3", or over the '
+            'classes "target.pgd.balanced>=0.4".'
         )
-    role, metric, at, sign, number = found.groups()
+    role, metric, before, at, after, sign, number = found.groups()
     role, metric = match("role", role, ["target", "source"]), match("metric", metric, MODEL_METRICS)
     if at is not None and metric not in (*ATTACKS.names, "certified"):
         raise InputError(f"{metric} has no radius. Leave out the @ and its number.")
+    column = "value"
+    for ending in filter(None, (before, after)):
+        column = match("figure", ending.strip(". "), [_BALANCED])
+    if column == _BALANCED and metric in ("abstained", "acr"):
+        raise InputError(f"{metric} is no accuracy. Leave out .{_BALANCED}.")
     threshold = real(number)
     if threshold < 0 or (threshold > 1 and metric != "acr"):
         raise InputError("accuracies run from 0 to 1. For 40 %, write 0.4.")
-    return Requirement(text, role, metric, None if at is None else real(at), sign, threshold)
+    radius = None if at is None else real(at)
+    return Requirement(text, role, metric, radius, sign, threshold, column)
 
 
 def _offered(run: Document) -> dict[str, list[float | None]]:
@@ -129,11 +182,3 @@ def _offered(run: Document) -> dict[str, list[float | None]]:
 def _radius(row: Document) -> float | None:
     radius: float | None = row["radius"] if row["epsilon"] is None else row["epsilon"]
     return radius
-
-
-def _described(row: Document) -> str:
-    radius = "" if row["radius"] is None else f", radius {row['radius']:.6g}"
-    return (
-        f"{row['dataset']}, {label(row)}{radius}, on {row['environment']}: {row['value']:.4f} "
-        f"(n {row['n']:,}, 95 % interval {row['ci_low']:.3f} to {row['ci_high']:.3f})"
-    )

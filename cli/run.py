@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from shiftproof.cli.requirements import parse
+from shiftproof.cli.requirements import parse, parse_accepted
 from shiftproof.cli.specs import read_spec
 from shiftproof.cli.sweeps import choices, forecast
 from shiftproof.cli.tables import print_envelopes, print_results
 from shiftproof.cli.terminal import say
 from shiftproof.cli.watch import label, watch
 from shiftproof.client import ServiceError
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.settings import load_settings
 
 NOT_MET = 3
@@ -33,7 +33,14 @@ def run(
         typer.Option(
             metavar="CONDITION",
             help='Exit with 3 unless every such figure passes: "target.autoattack>=0.4", or '
-            '"target.certified@0.5>=0.3" at one radius. Repeat it for several.',
+            '"target.certified@0.5>=0.3" at one radius, or "target.pgd.balanced>=0.4" over the '
+            "classes. Repeat it for several.",
+        ),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CODE", help="Let a figure pass --require though this warning puts it in doubt."
         ),
     ] = None,
 ) -> None:
@@ -46,6 +53,8 @@ def run(
 
     settings, document = load_settings(), read_spec(spec)
     requirements = list(map(parse, require or []))
+    if (accepted := parse_accepted(accept or [])) and not requirements:
+        raise InputError("--accept has no effect without --require. Add that, or leave it out.")
     if dry_run or requirements:
         with connect(settings) as client:
             planned = client.dry_run(document)
@@ -92,7 +101,7 @@ def run(
             say(
                 f"{label(each)} {each['status']}" + (f": {each['error']}" if each["error"] else ".")
             )
-    findings = [requirement.judge(experiment["runs"], rows) for requirement in requirements]
+    findings = [each.judge(experiment["runs"], rows, accepted) for each in requirements]
     for finding in findings:
         say("\n".join(finding.lines))
     if experiment["status"] != "succeeded":

@@ -20,6 +20,7 @@ _UNSETTLED = (
     "Each σ was sampled for its own radii, and may fall short between them. For a tight envelope, "
     "give certify.radii, or certify.method: fixed."
 )
+_LEGEND = "Under each target figure: its 95 % interval, and its mean over the classes."
 _ENVELOPE = "Envelope of certified accuracy, %: the best smoothed classifier at each radius"
 _CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
 
@@ -34,7 +35,7 @@ def print_results(rows: list[Document]) -> None:
     for title, comparable in sorted(_grouped(runs, _title).items()):
         print_table(title, _table(comparable))
     if accuracies:
-        out.print("Under each target figure: its 95 % interval over the n examples.", style="dim")
+        out.print(_LEGEND, style="dim")
     _print_distances([row for row in rows if row["metric"] in DISTANCES])
     _print_warnings(rows)
 
@@ -136,6 +137,7 @@ def _table(runs: list[list[Document]]) -> Table:
             table.add_row(*cells, *map(_value, rows), style="bold" if target else None)
             if target:
                 table.add_row("", "", "", *map(_interval, rows), style="dim")
+                table.add_row("", "balanced", "", *map(_balanced, rows), style="dim")
             name = ""
         table.add_section()
     return table
@@ -149,6 +151,10 @@ def _heading(row: Document) -> str:
 
 def _value(row: Document) -> str:
     return f"{row['value']:.3f}" if row["metric"] == "acr" else f"{100 * row['value']:.1f}"
+
+
+def _balanced(row: Document) -> str:
+    return "" if row["balanced"] is None else f"{100 * row['balanced']:.1f}"
 
 
 def _interval(row: Document) -> str:

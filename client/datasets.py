@@ -14,15 +14,25 @@ class DatasetCalls(Connection):
     def dataset(self, name: str) -> Document:
         return self._call("GET", _path(name))
 
-    def add_dataset(self, name: str, archive: str | PathLike[str]) -> Document:
+    def add_dataset(
+        self,
+        name: str,
+        archive: str | PathLike[str],
+        *,
+        label_column: str | None = None,
+        domain_column: str | None = None,
+        group_column: str | None = None,
+    ) -> Document:
         """Register a zip or tar file of domain/class/image folders, or of a manifest and images."""
+        chosen = {"label": label_column, "domain": domain_column, "group": group_column}
+        columns = {f"{kind}_column": each for kind, each in chosen.items() if each is not None}
         if Path(archive).is_dir():
             raise ValueError(
                 f"{archive} is a folder. Pack it first, as with shutil.make_archive, or run "
                 "`shiftproof data add`, which does."
             )
         with Path(archive).open("rb") as file:
-            return self._upload("/datasets", file, {"name": name})
+            return self._upload("/datasets", file, {"name": name, **columns})
 
     def verify_dataset(self, name: str) -> Document:
         """A registered dataset, which is `available` if the service's copy has its checksum."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS, OTHER_NAMES
+from shiftproof.core.catalogue.augmentations import NEEDING_COLOUR
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.names import fold, match
@@ -74,6 +75,19 @@ def image_size(asked: int | None, dataset: DatasetEntry, backbone: str) -> int:
             field="train.image_size",
         )
     return fitting
+
+
+def augment(asked: str | list[str] | None, dataset: DatasetEntry) -> tuple[str, ...] | None:
+    """A recipe's `augment`. Any change can erase some label, so a user's images get none."""
+    if not isinstance(asked, list):
+        return () if asked is None and dataset.registered else None
+    if dataset.channels != 3 and (unfit := [name for name in asked if name in NEEDING_COLOUR]):
+        raise InputError(
+            f"{unfit[0]} needs images in RGB, and those of {dataset.name} are not. Leave it out.",
+            field="train.augment",
+        )
+    # The digits are published with none, and the same training is not made twice.
+    return None if dataset.digits and not asked else tuple(asked)
 
 
 def require_trainable(recipe: Recipe, dataset: DatasetEntry) -> None:

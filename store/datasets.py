@@ -28,6 +28,8 @@ datasets = Table(
     # Null once it is removed. The row stays, since results may name it.
     Column("artifact", Text),
     Column("created_at", Moment, nullable=False, default=now),
+    # The identity of its groups and assigned splits. Empty without them.
+    Column("split_fingerprint", Text, nullable=False, server_default=""),
 )
 PRESENT = datasets.c.artifact.is_not(None)
 
@@ -59,7 +61,7 @@ def known(database: Database) -> AbstractContextManager[None]:
 
 def entries(database: Database) -> list[DatasetEntry]:
     """Those that were removed too, for the sake of their results."""
-    query = select(*datasets.c["name", "fingerprint", "domains", "classes", "artifact"])
+    query = select(*(column for column in datasets.c if column.name != "findings"))
     with database.read() as connection:
         rows = connection.execute(query.order_by(datasets.c.created_at)).mappings().all()
     return list(map(entry_of, rows))
@@ -89,7 +91,8 @@ def contents_of(row: RowMapping) -> Contents:
 
 def _identity(row: RowMapping) -> str:
     """The same whichever form the images came in, so that adding them again disturbs no run."""
-    return digest([row["fingerprint"], list(row["domains"]), row["classes"]])
+    assigned = filter(None, [row["split_fingerprint"]])
+    return digest([row["fingerprint"], list(row["domains"]), row["classes"], *assigned])
 
 
 def find(connection: Connection, name: str) -> RowMapping | None:

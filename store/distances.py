@@ -9,7 +9,6 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.distances import (
     DISTANCES,
 )
-from shiftproof.core.errors import code_of
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import find
 from shiftproof.store.tables import results
@@ -106,9 +105,9 @@ def _robustness(connection: Connection, shown: Where) -> dict[str, dict[str, Rob
 
 
 def _warnings(connection: Connection, shown: Where) -> dict[str, list[str]]:
-    """For each setting, one of each kind: many quote a count that differs from row to row."""
+    """For each setting, every warning of its rows."""
     query = select(results.c.setting_id, results.c.warnings).where(shown).distinct()
-    found: dict[str, dict[str, str]] = defaultdict(dict)
+    found: dict[str, set[str]] = defaultdict(set)
     for setting_id, listed in connection.execute(query):
-        found[setting_id] |= {code_of(text): text for text in listed}
-    return {setting_id: sorted(kinds.values()) for setting_id, kinds in found.items()}
+        found[setting_id].update(listed)
+    return {setting_id: sorted(texts) for setting_id, texts in found.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from shiftproof.core.catalogue.cards import match_classes, require_channels
 from shiftproof.core.catalogue.datasets import DatasetEntry
-from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.layout import Contents, only_training_images
 from shiftproof.core.catalogue.recipes import GivenModel, Recipe, RunSettings
 from shiftproof.core.errors import InputError
 from shiftproof.store.descriptions import CARDS
@@ -36,12 +36,16 @@ def with_own_roles(spec: Spec, model: StoredModel) -> Spec:
     return spec.model_copy(update={name: [model["recipe"][name]] for name in ("held_out", "seed")})
 
 
-def require_fitting(model: StoredModel, dataset: DatasetEntry, contents: Contents) -> None:
+def require_fitting(
+    model: StoredModel, dataset: DatasetEntry, contents: Contents, held_out: str
+) -> None:
     """Refuse at submission what the worker would refuse later."""
     if model["name"] is not None:
         card = CARDS.validate_python(model["recipe"])
         require_channels(card, dataset.name, dataset.channels)
         match_classes(card.classes, contents.classes)
+        if list(contents.splits.get(held_out, ())) == ["train"]:
+            raise only_training_images(held_out)
 
 
 class GivenGrid(Grid):

@@ -134,6 +134,8 @@ class Grid:
             smoothing=cell.smoothing,
             validation_examples=self.spec.search.max_examples,
             precision=train.precision,
+            protocol=self.spec.protocol,
+            augment=choices.augment(train.augment, self.dataset),
         )
 
     def _metric(self, algorithm: str) -> str:

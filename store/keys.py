@@ -6,7 +6,9 @@ They order the queue and answer dry runs. Only a worker, which reads the images,
 from functools import cache, lru_cache
 
 from shiftproof.core.catalogue.dataset_entry import smaller_split
+from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import (
     DISTANCE_VERSION,
     MEASURING_VERSION,
@@ -43,6 +45,11 @@ def _question_key(question: Question | DistanceSettings) -> str:
     return digest(question.identifying())
 
 
+def _is_divided_by_count(dataset: str) -> bool:
+    """Whether its splits' sizes follow from its domains', with no groups or copies to move them."""
+    return not (DATASETS[dataset].registered or DATASETS[dataset].grouped)
+
+
 class Overview:
     """A dataset's file names and sizes, and the `lookup` of stored work on it."""
 
@@ -59,6 +66,10 @@ class Overview:
         size = self.sizes[domain]
         scored = size - smaller_split(size) if domain == run.model.held_out else smaller_split(size)
         seed = []
+        if run.model.protocol != PUBLISHED and not _is_divided_by_count(run.model.dataset):
+            scored = size  # only a worker can tell
+        elif run.model.protocol != PUBLISHED and domain != run.model.held_out:
+            scored -= scored // 2
         if run.given and run.given.uploaded:  # a trained model's id fixes these
             scored, seed = size, [run.model.dataset, run.model.seed]
         sample = [

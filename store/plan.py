@@ -13,6 +13,7 @@ from shiftproof.store import choices
 from shiftproof.store.given import GivenGrid, StoredModel, with_own_roles
 from shiftproof.store.grid import Cell, Grid
 from shiftproof.store.spec import OF_TRAINING, PUBLISHED, Exclusion, Spec
+from shiftproof.store.unused_settings import require_used
 from shiftproof.store.yardsticks import distance_runs, filled_features
 
 Value = TypeVar("Value")
@@ -56,9 +57,11 @@ def plan(spec: Spec, model: StoredModel | None = None) -> Plan:
         del filled["model"]
     if spec.distances is None:
         del filled["distances"]
+        require_used(spec, runs)
         return Plan(filled, runs)
     filled["distances"]["features"] = filled_features(spec.distances, grids.values())
     added = distance_runs(spec.distances, grids, cells, weights, MAX_RUNS - len(runs))
+    require_used(spec, [*runs, *added])
     # Those that train nothing go first, so that missing weights show at once.
     return Plan(
         filled, [*(r for r in added if not r.trains), *runs, *(r for r in added if r.trains)]
@@ -118,6 +121,8 @@ def _filled(
     for name in ("steps", BATCH_SIZE, "image_size", "checkpoint_every"):
         train[name] = None if name in searched else _shared(getattr(r, name) for r in recipes)
     train["weights"] = _shared_tag(weights)
+    augments = (PUBLISHED if each.augment is None else tuple(each.augment) for each in recipes)
+    train["augment"] = list(same) if isinstance(same := _shared(augments), tuple) else same
     values: dict[str, set[float]] = {}
     for recipe in recipes:
         for name, value in recipe.hparams.items():

@@ -18,19 +18,21 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.names import fold, quoted
 from shiftproof.core.errors import InputError
 from shiftproof.core.reading import archives
+from shiftproof.core.reading.columns import USUAL_COLUMNS, ColumnChoice
 from shiftproof.core.reading.inventory import Inventory, take_inventory
 from shiftproof.core.reading.sources import gather
 from shiftproof.core.reading.spellings import tidy
 from shiftproof.store.artifacts import Artifacts, ArtifactsError, LostError
 from shiftproof.store.database import Database
 from shiftproof.store.datasets import ConflictError, datasets, find, present
-from shiftproof.store.packs import pack
+from shiftproof.store.packs import pack, take_findings
 from shiftproof.store.scratch import scratch
 from shiftproof.store.settings import Settings
 from shiftproof.store.tables import UNFINISHED, Status, models, now, results, runs
 
 _NAME = re.compile(r"[^\W_][\w .-]{0,63}")
 _UNPACKED_PER_UPLOAD = 5
+_OWN_COLUMNS = ("fingerprint", "split_fingerprint", "domains", "classes")
 _LOCK = 0x4441_5441
 
 
@@ -71,6 +73,7 @@ class Registrar:
         *,
         packed: bool,
         progress: Callable[[int, int], None] | None = None,
+        columns: ColumnChoice = USUAL_COLUMNS,
     ) -> tuple[RowMapping, bool]:
         """Its row, and whether it is new. Messages call the path `shown`."""
         self.require_free(name := checked_name(name))
@@ -79,11 +82,22 @@ class Registrar:
                 size = _UNPACKED_PER_UPLOAD * self.settings.max_upload
                 limits = replace(archives.LIMITS, size=size)
                 archives.unpack(path, path := folder / "unpacked", limits, shown)
-            found = take_inventory(path, confined=packed, name=shown, progress=progress)
+            findings = take_findings(path, shown) if packed else None
+            found = take_inventory(
+                path,
+                confined=packed,
+                name=shown,
+                progress=progress,
+                columns=columns,
+                findings=findings,
+            )
             with self.database.read() as connection:
                 _require_bindable(connection, name, found)
-            contents = gather(path, shown, confined=packed).contents()
-            archive = pack(contents, folder, with_warnings=True)
+            gathering = gather(path, shown, confined=packed, columns=columns)
+            if findings:
+                gathering.adopt(findings)
+            contents = gathering.contents()
+            archive = pack(contents, folder)
             _require_unchanged(found, contents, shown)
             # A folder of its own, so that a removal that is under way cannot take this file.
             prefix = f"datasets/{secrets.token_hex(8)}/"
@@ -100,7 +114,7 @@ class Registrar:
         findings = asdict(found)
         del findings["outlines"]
         values: dict[str, Any] = {
-            **{each: findings.pop(each) for each in ("fingerprint", "domains", "classes")},
+            **{each: findings.pop(each) for each in _OWN_COLUMNS},
             **{"folded": fold(name), "findings": findings, "artifact": artifact},
         }
         with self.database.write_in_turn(_LOCK) as connection:
@@ -178,7 +192,11 @@ def _difference(row: RowMapping, found: Inventory) -> str | None:
     for domain, size in row["domains"].items():
         if size != found.domains[domain]:
             return f"it has {size:,} images in {domain}, not {found.domains[domain]:,}"
-    return None if row["fingerprint"] == found.fingerprint else "some images or labels differ"
+    if row["fingerprint"] != found.fingerprint:
+        return "some images or labels differ"
+    # A dataset that has neither may gain them. Its earlier results keep settings of their own.
+    earlier = row["split_fingerprint"] or found.split_fingerprint
+    return None if earlier == found.split_fingerprint else "its groups or splits differ"
 
 
 def _is_referred_to(connection: Connection, name: str) -> bool:

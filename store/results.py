@@ -15,6 +15,7 @@ from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.core.catalogue.names import fold
+from shiftproof.core.catalogue.protocols import PROTOCOLS
 from shiftproof.core.catalogue.search import SELECTIONS
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError
@@ -60,6 +61,12 @@ class Result(BaseModel):
     ci_high: float | None
     warnings: list[str]
     details: dict[str, Any]
+    protocol: str = Field(
+        description=f"One of: {', '.join(PROTOCOLS)}; empty where no model was selected"
+    )
+    balanced: float | None = Field(description="An accuracy's mean over the classes")
+    balanced_ci_low: float | None
+    balanced_ci_high: float | None
 
 
 def _spelled_as(names: Sequence[str]) -> AfterValidator:
@@ -121,6 +128,7 @@ class Filters(Section):
     held_out: Annotated[list[Text], AfterValidator(_domains)] = []
     seed: list[Annotated[int, parsed(numbers.seed)]] = []
     selection: Annotated[list[Text], _spelled_as(SELECTIONS)] = []
+    protocol: Annotated[list[Text], _spelled_as(PROTOCOLS)] = []
     train_epsilon: list[Real] = []
     setting_id: list[Text] = []
     environment: Annotated[list[Text], AfterValidator(_domains)] = []

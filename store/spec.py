@@ -16,6 +16,7 @@ from pydantic import (
 from shiftproof.core.catalogue import numbers, smoothings
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, in_order
+from shiftproof.core.catalogue.augmentations import AUGMENTATIONS
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.distances import (
@@ -25,6 +26,7 @@ from shiftproof.core.catalogue.distances import (
     find_features,
 )
 from shiftproof.core.catalogue.names import fold, match, unknown
+from shiftproof.core.catalogue.protocols import PROTOCOLS, SEPARATE
 from shiftproof.core.catalogue.recipes import AUTO, PRECISIONS
 from shiftproof.core.catalogue.search import (
     HALVING_RATIO,
@@ -42,6 +44,7 @@ from shiftproof.store.fields import (
     Real,
     SpecSection,
     Text,
+    as_list,
     as_name,
     choice,
     parsed,
@@ -49,9 +52,9 @@ from shiftproof.store.fields import (
 )
 
 ALL = "all"
-PUBLISHED = "published"
+PUBLISHED, _NONE = "published", "none"
 # What a spec with `model` has no use for.
-OF_TRAINING = ("algorithm", "backbone", "train", "search")
+OF_TRAINING = ("algorithm", "backbone", "train", "search", "protocol")
 ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
 
 Steps = Annotated[int, whole(1, 10_000_000)]
@@ -66,6 +69,16 @@ Backbone = Annotated[
 ]
 
 
+def _augmentation(given: object) -> object:
+    if given is None:
+        return None
+    known = dict.fromkeys([*AUGMENTATIONS, PUBLISHED, _NONE], ()) | {"greyscale": ("grayscale",)}
+    names = {match("augmentation", as_name(name), known) for name in as_list(given)}
+    if len(names) > 1 and (whole := names & {PUBLISHED, _NONE}):
+        raise InputError(f"{min(whole)} cannot be listed with others. Give it alone, or only them.")
+    return PUBLISHED if names == {PUBLISHED} else [name for name in AUGMENTATIONS if name in names]
+
+
 class Train(SpecSection):
     """A field left out takes the published value, or in a search the published distribution."""
 
@@ -77,6 +90,11 @@ class Train(SpecSection):
     weights: Name | None = Field(PUBLISHED, description="A timm tag, or null for random weights")
     checkpoint_every: Steps | None = None
     precision: Annotated[str, choice("precision", PRECISIONS)] = AUTO
+    augment: Annotated[str | list[str] | None, BeforeValidator(_augmentation)] = Field(
+        None,
+        description=f"{PUBLISHED}, {_NONE}, or any of: {', '.join(AUGMENTATIONS)}. By default "
+        f"{_NONE} on a registered dataset, else {PUBLISHED}.",
+    )
     hparams: dict[str, Any] = Field({}, description="Listed by GET /algorithms")
 
 
@@ -200,6 +218,9 @@ class Spec(SpecSection):
     smoothing: Axis[Smoothing] = ["pixel"]
     backbone: Axis[Backbone] | None = None
     seed: Axis[Annotated[int, parsed(numbers.seed)]] = [0]
+    protocol: Annotated[str, choice("protocol", PROTOCOLS)] = Field(
+        SEPARATE, description="published scores each source on the images that chose the model"
+    )
     model: Text | None = Field(
         None, description="A stored model's id, or an upload's name: it is measured as it is"
     )

@@ -45,7 +45,7 @@ class Draft:
             earlier = connection.execute(
                 select(experiments).where(experiments.c.idempotency_key == idempotency_key)
             ).one()
-        if earlier.spec != self.plan.spec:
+        if not _is_same_spec(earlier.spec, self.plan.spec):
             raise InputError(
                 f"this key was used for another spec, in experiment {earlier.id}. Use a new key.",
                 field="Idempotency-Key",
@@ -78,6 +78,16 @@ def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
     for recipe in trainings(run) if is_sweep(run) else ():
         child = {"id": _new_id(), "parent_id": run_id, "settings": recipe, "model_id": None}
         yield own | child | {"training_key": keys.training_key(recipe), "measuring_key": None}
+
+
+def _is_same_spec(stored: dict[str, Any], posted: dict[str, Any]) -> bool:
+    """A spec that was stored before `protocol` and `train.augment` existed has neither."""
+    if "protocol" not in stored:
+        posted = {name: value for name, value in posted.items() if name != "protocol"}
+        posted["train"] = posted["train"] and {
+            name: value for name, value in posted["train"].items() if name != "augment"
+        }
+    return stored == posted
 
 
 def _new_id() -> str:

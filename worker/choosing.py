@@ -6,8 +6,9 @@ from typing import Any
 
 from shiftproof.core.analysis.halving import Standings, narrowed
 from shiftproof.core.analysis.selection import Curve, ranked
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import Recipe, RunSettings
-from shiftproof.core.catalogue.search import ORACLE, is_sweep, rounds
+from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION, is_sweep, rounds
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store import sweeps
@@ -130,11 +131,21 @@ def selection_warnings(run: RunSettings, choice: Choice) -> list[str]:
             "oracle: selection may look at 20 % of the held-out domain, so the target's figures "
             "are not those of an unseen domain"
         )
+    if (run.model.protocol, run.model.selection) == (PUBLISHED, SOURCE_VALIDATION):
+        warnings.append(
+            "published_protocol: each source is scored on the images that chose the checkpoint, "
+            "so the sources' figures flatter"
+        )
     if failed := sorted(choice.failures):
         cure = "; post the spec again to try those that did not diverge" if choice.lost else ""
         warnings.append(
             f"failed_draws: {len(failed)} of {run.draws} draws failed and could not be chosen "
             f"(draw {', '.join(map(str, failed))}){cure}"
+        )
+    if choice.model.checkpoint and choice.model.checkpoint.step == 0 and run.model.steps > 1:
+        warnings.append(
+            "first_checkpoint: training never beat its first checkpoint in validation, so this is "
+            "the network after one step; change train.steps or train.hparams.lr, or add images"
         )
     warnings += choice.model.checkpoint.warnings if choice.model.checkpoint else []
     if choice.model.checkpoint and choice.model.checkpoint.updates == 0:

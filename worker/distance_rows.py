@@ -46,6 +46,7 @@ def measured_rows(
             "algorithm": recipe.algorithm,
             "backbone": recipe.backbone,
             "selection": recipe.selection,
+            "protocol": recipe.row_protocol,
             "train_epsilon": recipe.epsilon,
             "value": figure["value"],
             "n": figure["n"],
@@ -58,7 +59,15 @@ def defined_rows(run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
     """`d_avg`, which follows from the domains' names and reads no image."""
     dataset = run.model.dataset
     scale = SCALES[dataset]
-    unused = ("model_id", "evaluation_id", "origin", "algorithm", "backbone", "selection")
+    unused = (
+        "model_id",
+        "evaluation_id",
+        "origin",
+        "algorithm",
+        "backbone",
+        "selection",
+        "protocol",
+    )
     for target in asked.targets:
         yield _row(run, asked, target, []) | {
             **dict.fromkeys(unused, ""),

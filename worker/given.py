@@ -7,8 +7,9 @@ from sqlalchemy import RowMapping
 
 from shiftproof.core.catalogue.cards import match_classes, require_channels
 from shiftproof.core.catalogue.recipes import CertificateSettings, GivenModel, RunSettings
-from shiftproof.core.datasets.base import Dataset, Split
-from shiftproof.core.datasets.framed import whole_domain
+from shiftproof.core.datasets.base import Dataset
+from shiftproof.core.datasets.framed import framed
+from shiftproof.core.datasets.scoring import Scoring, for_trained_model, for_uploaded_model
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store import shelf
 from shiftproof.store.descriptions import CARDS
@@ -22,33 +23,34 @@ from shiftproof.worker.patience import patiently
 
 class Sitting(NamedTuple):
     model: Model
-    # The target's first.
-    scored: list[Split]
+    scoring: Scoring
     warnings: list[str]
 
 
 def given_model(job: Job, run: RunSettings, given: GivenModel, dataset: Dataset) -> Sitting:
     job.begin("loading the model")
     row, weights = _stored(job, given.id)
-    names, warnings = (dataset.held_out, *given.sources), _noise_warnings(run, given)
+    warnings = _noise_warnings(run, given)
     if given.uploaded:
         card = CARDS.validate_python(row["recipe"])
         require_channels(card, dataset.entry.name, dataset.entry.channels)
         match = match_classes(card.classes, dataset.contents.classes)
-        scored = [whole_domain(dataset, name, card, match.outputs) for name in names]
+        scoring = for_uploaded_model(dataset, given.sources, run.sample_size)
+        scoring.samples = [framed(split, card, match.outputs) for split in scoring.samples]
         checkpoint, warnings = None, [*warnings, *match.warnings]
     elif Trainer(job, dataset).would_give(given.id, run.model):
-        scored, checkpoint = list(map(dataset.scored, names)), selected_checkpoint(row)
+        scoring = for_trained_model(dataset, run.model.protocol, run.sample_size)
+        checkpoint = selected_checkpoint(row)
     else:
         raise ShiftproofError(
             f"{dataset.entry.name} no longer holds the images that model {given.id} was trained "
-            "on, or a plug-in that made it has changed, so its splits could mix training images "
-            "into the figures. Restore them, or download the model and add it as an upload, to "
+            "on, as they were grouped and scaled, or a plug-in that made it has changed, so its "
+            "splits could mix training images into the figures. "
+            "Restore them, or download the model and add it as an upload, to "
             "score it on whole domains."
         )
     model = Model(given.id, run.model, checkpoint, weights, choose_device())
-    samples = [split.sample(run.sample_size(split.domain.name)) for split in scored]
-    return Sitting(model, samples, warnings)
+    return Sitting(model, scoring, warnings)
 
 
 def _stored(job: Job, model_id: str) -> tuple[RowMapping, bytes]:

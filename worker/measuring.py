@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from shiftproof.core.analysis.figures import Figure, attack_figures, certificate_figures
@@ -18,9 +21,9 @@ from shiftproof.core.catalogue.recipes import (
     RunSettings,
 )
 from shiftproof.core.certification.certifier import certificate_cost, certify_examples
-from shiftproof.core.datasets.base import Split
+from shiftproof.core.datasets.base import Dataset, Split
 from shiftproof.core.errors import code_of
-from shiftproof.core.hashing import derive_seed, digest
+from shiftproof.core.hashing import derive_seed, digest, digest_bytes
 from shiftproof.core.progress import Progress, divide
 from shiftproof.core.resuming import Bookmark
 from shiftproof.core.subject import GRADIENT_COST
@@ -53,12 +56,23 @@ def measuring_cost(run: RunSettings, classes: int) -> float:
     return each * len(run.questions)
 
 
+def _examples(split: Split) -> Outcomes:
+    examples = {"index": split.indices.clone(), "label": split.labels}
+    if split.groups is not None:
+        examples["group"] = torch.from_numpy(np.unique(split.groups, return_inverse=True)[1])
+    return examples
+
+
 @dataclass(frozen=True)
 class Examiner:
     job: Job
     run: RunSettings
     model: Model
-    overview: Overview
+    dataset: Dataset
+
+    @cached_property
+    def overview(self) -> Overview:
+        return Overview(self.dataset.contents)
 
     def measure_all(self, splits: Sequence[Split], progress: Progress) -> list[Evaluation]:
         parts = zip(splits, divide(progress, list(map(len, splits))), strict=True)
@@ -68,7 +82,7 @@ class Examiner:
         """One evaluation for each radius of attack, the smallest first, or one of certificates."""
         job, domain, questions = self.job, split.domain, self.run.questions
         # What it rests on: the sample and, from the second radius, the evaluation before.
-        basis: object = [domain.name, domain.fingerprint, len(split), *self._beyond_model()]
+        basis: object = [domain.name, domain.fingerprint, len(split), *self._beyond_size(split)]
         earlier = None
         # A doubt at one radius holds at the larger ones, which inherit its verdicts.
         warnings: list[str] = []
@@ -90,6 +104,18 @@ class Examiner:
             else:
                 figures = certificate_figures(earlier, question)
             yield Evaluation(identity, domain.name, question, figures, warnings, kept["device"])
+
+    def _beyond_size(self, split: Split) -> list[object]:
+        """What else fixes the sample. Nothing does if it is the start of DomainBed's, ungrouped."""
+        name, given = split.domain.name, self.run.given
+        parts = (
+            self.dataset.splits(name) if given and given.uploaded else [self.dataset.scored(name)]
+        )
+        usual = torch.cat([part.indices for part in parts])[: len(split)]
+        if split.groups is None and torch.equal(usual, split.indices):
+            return self._beyond_model()
+        examples = digest_bytes(safetensors.torch.save(_examples(split)))
+        return [*self._beyond_model(), examples]
 
     def _beyond_model(self) -> list[object]:
         """What a trained model's id fixes, and an uploaded one's does not."""
@@ -114,10 +140,9 @@ class Examiner:
             "lookup": self.overview.evaluation(self.model.id, self.run, environment, question),
             "device": self.model.device.type,
         }
-        examples = {"index": split.indices.clone(), "label": split.labels}
         with self.job.resumable(identity) as bookmark:
             outcomes, found = self._ask(question, split, earlier, progress, bookmark)
-            content = safetensors.torch.save(examples | outcomes)
+            content = safetensors.torch.save(_examples(split) | outcomes)
             return self.job.keep(evaluations, row | found, content)
 
     def _ask(

@@ -151,7 +151,10 @@ class Trainer:
         return Material.of(recipe, self._dataset)
 
     def _identity(self, recipe: Recipe, version: int = TRAINING_VERSION) -> str:
-        data = [self._dataset.contents.classes, self._material(recipe).fingerprints]
+        data = [
+            self._dataset.contents.classes,
+            self._material(recipe).fingerprints(recipe.protocol),
+        ]
         return digest([version, pinned(recipe).identifying(), *data])
 
     def _find(self, table: Table, identity: str) -> RowMapping | None:

@@ -9,10 +9,10 @@ from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.catalogue.recipes import DistanceSettings, GivenModel, Recipe, RunSettings
 from shiftproof.core.datasets.base import Dataset, open_dataset
+from shiftproof.core.datasets.scoring import for_trained_model
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store import runs, sweeps
-from shiftproof.store.keys import Overview
 from shiftproof.worker import yardsticks
 from shiftproof.worker.choosing import Choice, Chooser
 from shiftproof.worker.devices import describe_device
@@ -66,16 +66,14 @@ def _measure(job: Job, run: RunSettings) -> Iterator[Row]:
 
 def _choose_and_measure(job: Job, run: RunSettings) -> Iterator[Row]:
     dataset = _read(job, run.model)
-    scored = [
-        dataset.scored(name).sample(run.sample_size(name))
-        for name in (dataset.held_out, *dataset.sources)
-    ]
+    scoring = for_trained_model(dataset, run.model.protocol, run.sample_size)
+    scored = scoring.samples
     chooser = Chooser(job, run, Trainer(job, dataset))
     image_cost = measuring_cost(run, len(dataset.contents.classes))
     training, measuring = divide(job.advance, [chooser.cost(), sum(map(len, scored)) * image_cost])
     choice = chooser.choose(training)
-    examiner = Examiner(job, run, choice.model, Overview(dataset.contents))
-    return result_rows(run, dataset, choice, examiner.measure_all(scored, measuring))
+    examiner = Examiner(job, run, choice.model, dataset)
+    return result_rows(run, dataset, choice, scoring, examiner.measure_all(scored, measuring))
 
 
 def _measure_given(job: Job, run: RunSettings, given: GivenModel) -> Iterator[Row]:
@@ -84,10 +82,10 @@ def _measure_given(job: Job, run: RunSettings, given: GivenModel) -> Iterator[Ro
     from shiftproof.worker.given import given_model
 
     dataset = _read(job, run.model, open_unframed if given.uploaded else open_dataset)
-    model, scored, warnings = given_model(job, run, given, dataset)
-    examiner = Examiner(job, run, model, Overview(dataset.contents))
-    evaluations = examiner.measure_all(scored, job.advance)
-    return result_rows(run, dataset, Choice(model, {}, []), evaluations, warnings)
+    model, scoring, warnings = given_model(job, run, given, dataset)
+    examiner = Examiner(job, run, model, dataset)
+    evaluations = examiner.measure_all(scoring.samples, job.advance)
+    return result_rows(run, dataset, Choice(model, {}, []), scoring, evaluations, warnings)
 
 
 def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from shiftproof.core import doubts
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.recipes import (
     MEASURING_VERSION,
@@ -12,7 +15,10 @@ from shiftproof.core.catalogue.recipes import (
     Question,
     RunSettings,
 )
-from shiftproof.core.datasets.base import Dataset
+from shiftproof.core.datasets.base import Dataset, Split
+from shiftproof.core.datasets.copies import COPIES_VERSION
+from shiftproof.core.datasets.partition import split_fingerprint
+from shiftproof.core.datasets.scoring import Scoring
 from shiftproof.core.hashing import digest
 from shiftproof.worker.choosing import Choice, selection_details, selection_warnings
 from shiftproof.worker.measuring import Evaluation
@@ -21,16 +27,13 @@ _NO_SOURCE = (
     "no_source: every domain counts as a target, even one that this model was trained on. Name "
     "those that it never saw in held_out."
 )
-_WHOLE_SOURCE = (
-    "whole_source: an uploaded model is scored on all of a source domain, so any of these images "
-    "that it was trained on raise the figure"
-)
 
 
 def result_rows(
     run: RunSettings,
     dataset: Dataset,
     choice: Choice,
+    scoring: Scoring,
     evaluations: Sequence[Evaluation],
     warnings: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
@@ -44,6 +47,7 @@ def result_rows(
         "held_out": recipe.held_out,
         "seed": recipe.seed,
         "selection": recipe.selection,
+        "protocol": recipe.row_protocol,
         "train_epsilon": recipe.epsilon,
     }
     selection: dict[str, Any] = {"model": upload.name} if upload else selection_details(run, choice)
@@ -62,15 +66,27 @@ def result_rows(
             *search,
             *run.shortcuts.items(),
             *([upload.id] if upload else []),
+            *_scoring_identity(dataset),
         ]
     )
     shared_warnings = [*warnings, *selection_warnings(run, choice), *dataset.warnings()]
     shared_warnings += [_NO_SOURCE] * (upload is not None and not upload.sources)
+    shared_warnings += [
+        f"unscored_source: {name} has no figure, as {why}" for name, why in scoring.unscored.items()
+    ]
+    facts = {"unscored": list(scoring.unscored), "white_level": dataset.white_level()}
+    samples = {split.domain.name: split for split in scoring.samples}
+    telling = [each for each in evaluations if not _is_single_class(samples[each.environment])]
+    has_one_answer = bool(telling) and all(doubts.has_one_answer(e.warnings) for e in telling)
 
     for evaluation in evaluations:
         environment = evaluation.environment
         role = "target" if environment == recipe.held_out else "source"
-        seen = [_WHOLE_SOURCE] * (upload is not None and role == "source")
+        sample = samples[environment]
+        own_warnings = [*scoring.warnings[environment], *_single_class(sample, has_one_answer)]
+        groups = None if sample.groups is None else len(np.unique(sample.groups))
+        facts |= {"groups": groups, "copies": scoring.copies[environment]}
+        known = selection | {name: value for name, value in facts.items() if value}
         for figure in evaluation.figures:
             question = _bearing(evaluation.question, figure.metric)
             yield {
@@ -81,9 +97,32 @@ def result_rows(
                 "setting_id": digest([setting, question, figure.metric, figure.radius]),
                 "environment": environment,
                 "role": role,
-                "warnings": [*evaluation.warnings, *shared_warnings, *seen],
-                "details": figure.details | selection | {"device": evaluation.device},
+                "warnings": [*evaluation.warnings, *shared_warnings, *own_warnings],
+                "details": figure.details | known | {"device": evaluation.device},
             }
+
+
+def _scoring_identity(dataset: Dataset) -> list[object]:
+    """What decides, on a user's dataset, which examples are left out of the figures."""
+    if not dataset.entry.registered:
+        return []
+    domains = map(dataset.domain, dataset.entry.domains)
+    return [COPIES_VERSION, *(split_fingerprint(each.groups, each.roles) for each in domains)]
+
+
+def _is_single_class(sample: Split) -> bool:
+    return len(sample.labels.unique()) == 1
+
+
+def _single_class(sample: Split, has_one_answer: bool) -> list[str]:
+    """The check for one answer cannot fire on such a sample, so the other domains' stands in."""
+    if not _is_single_class(sample):
+        return []
+    return [
+        f"single_class: all {len(sample):,} images scored in {sample.domain.name} are of one "
+        "class, so a model with one answer could score 100 %",
+        *[f"{doubts.ONE_CLASS}: in each other domain, every answer is one class"] * has_one_answer,
+    ]
 
 
 def _bearing(question: Question, metric: str) -> dict[str, Any]:

@@ -16,7 +16,9 @@ from shiftproof.api.reports.tables.naming import about, named
 from shiftproof.api.reports.tables.notes import missing_warning
 from shiftproof.api.reports.tables.shapes import About, Setting
 from shiftproof.api.services import Services
+from shiftproof.core.analysis.intervals import mean_interval
 from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.doubts import has_one_answer
 from shiftproof.core.errors import InputError
 from shiftproof.store.outcomes import read_outcomes
 from shiftproof.store.results import IMPORTED, UPLOADED, Filters
@@ -53,7 +55,9 @@ class Comparison(About):
     second: Setting
     seeds: list[Paired] = Field(description="Those that both have")
     difference: float | None = Field(None, description="First minus second: the seeds' mean")
-    ci_low: float | None = Field(None, description="95 %, over examples and not over seeds")
+    ci_low: float | None = Field(
+        None, description="95 %, over examples or groups and not over seeds"
+    )
     ci_high: float | None = None
     verdict: Verdict = Field(description="`first` or `second` names the one that is ahead")
     summary: str
@@ -165,8 +169,7 @@ def _comparison(services: Services, match: _Match, data: Mapping[str, str | None
     try:
         if not match.rows:
             raise _NotComparableError("no seed has a successful run of both")
-        seeds = [_paired(services, match, pair, data) for pair in match.rows]
-        outcome = _judged(seeds, match.first.label, match.second.label)
+        outcome = _judged([_paired(services, match, pair, data) for pair in match.rows], match)
     except _NotComparableError as cause:
         outcome = {"seeds": [], "verdict": "not_comparable", "summary": f"Not comparable: {cause}."}
     if match.rows and match.missing:
@@ -193,7 +196,8 @@ def _paired(
     match: _Match,
     pair: tuple[Measured, Measured],
     data: Mapping[str, str | None],
-) -> Paired:
+) -> tuple[Paired, tuple[float, float]]:
+    """One seed's comparison, and its interval at that seed's share of α."""
     one, other = pair
     if match.subject.origin == IMPORTED or one.n is None or other.n is None:
         raise _NotComparableError(
@@ -212,12 +216,21 @@ def _paired(
             f"one was measured on {one.n:,} examples and the other on {other.n:,}; give both "
             "the same max_examples"
         )
-    (examples, first), (others, second) = (_right(services, match.subject, row) for row in pair)
+    (examples, first, groups), (others, second, _) = (
+        _right(services, match.subject, row) for row in pair
+    )
     if not np.array_equal(examples, others):
         raise _NotComparableError("the two were measured on different examples")
     wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
-    low, high = paired_interval(wins, losses, one.n, _ALPHA)
-    return Paired(
+
+    def interval(alpha: float) -> tuple[float, float]:
+        if groups is None:
+            return paired_interval(wins, losses, len(first), alpha)
+        low, high = mean_interval((1 + first.astype(int) - second) / 2, groups, alpha=alpha)
+        return 2 * low - 1, 2 * high - 1
+
+    low, high = interval(_ALPHA)
+    paired = Paired(
         seed=one.seed,
         n=one.n,
         first=float(first.mean()),
@@ -227,29 +240,28 @@ def _paired(
         ci_low=low,
         ci_high=high,
     )
+    return paired, interval(_ALPHA / len(match.rows))
 
 
 def _right(
     services: Services, subject: Subject, row: Measured
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Each example's index and label, and whether it counts towards the row's figure."""
+) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[Any] | None]:
+    """Each example's index and label, whether it counts towards the figure, and any group."""
     found = read_outcomes(services.database, services.artifacts, row.evaluation_id)
     if found is None:
         raise _NotComparableError("the outcomes of a run are lost; post its spec again")
     right = found[subject.metric] if subject.radius is None else found["radius"] >= subject.radius
     # Each uploaded model numbers the classes in its own order.
     identifying = ["index"] if subject.origin == UPLOADED else ["index", "label"]
-    return np.stack([found[name] for name in identifying]), right
+    identifying += ["group"] * ("group" in found)
+    return np.stack([found[name] for name in identifying]), right, found.get("group")
 
 
-def _judged(seeds: list[Paired], first: str, second: str) -> dict[str, Any]:
+def _judged(found: list[tuple[Paired, tuple[float, float]]], match: _Match) -> dict[str, Any]:
+    first, second, seeds = match.first.label, match.second.label, [each for each, _ in found]
     # The seeds' samples overlap, so their examples cannot be pooled as if independent. Intervals
     # that share α between them hold together under any dependence, and so does their mean.
-    bounds = [
-        paired_interval(each.only_first, each.only_second, each.n, _ALPHA / len(seeds))
-        for each in seeds
-    ]
-    lows, highs = zip(*bounds, strict=True)
+    lows, highs = zip(*(bounds for _, bounds in found), strict=True)
     low, high = fmean(lows), fmean(highs)
     difference = fmean((each.only_first - each.only_second) / each.n for each in seeds)
     verdict, words = "within_noise", f"The gap between {first} and {second} is within noise"
@@ -259,6 +271,11 @@ def _judged(seeds: list[Paired], first: str, second: str) -> dict[str, Any]:
         verdict, words = "first", f"{first} is ahead of {second}"
     elif high < 0:
         verdict, words = "second", f"{first} is behind {second}"
+    for side, (name, ahead) in enumerate([(first, max(lows) > 0), (second, min(highs) < 0)]):
+        leads = ahead and verdict != "within_noise"
+        if leads and any(has_one_answer(pair[side].warnings) for pair in match.rows):
+            verdict = "not_comparable"
+            words = f"Not comparable: {name} gives one answer to every image, so its lead is void"
     models = "one seed's models" if len(seeds) == 1 else f"these {len(seeds)} seeds' models"
     summary = (
         f"{words}: {100 * difference:+z.1f} points (95 % interval {100 * low:+.1f} to "

@@ -10,6 +10,7 @@ from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
 from shiftproof.core.analysis.envelope import curve, envelope
 from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
+from shiftproof.core.doubts import has_one_answer
 from shiftproof.store.certificates import Member, families
 
 router = APIRouter(tags=["results"])
@@ -47,7 +48,8 @@ class Side(BaseModel):
             for member in members
             if (found := member.environments.get(role))
         ]
-        best, sigmas = envelope({each.sigma: each.accuracy for each in curves})
+        useless = [each.certificate.sigma for each in members if has_one_answer(each.warnings)]
+        best, sigmas = envelope({each.sigma: each.accuracy for each in curves}, useless)
         return cls(curves=curves, envelope=best, envelope_sigma=sigmas)
 
 

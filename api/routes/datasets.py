@@ -15,9 +15,10 @@ from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import InputError
 from shiftproof.core.reading.archives import TooLargeError
+from shiftproof.core.reading.columns import ColumnChoice
 from shiftproof.store.datasets import ConflictError, RemovedError
 from shiftproof.store.experiments import NotFoundError
-from shiftproof.store.fields import Section
+from shiftproof.store.fields import Section, Text
 from shiftproof.store.registration import Registrar, checked_name
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
@@ -27,6 +28,9 @@ _ARCHIVES = (*uploads.BINARY, *(f"application/{kind}" for kind in ("zip", "x-tar
 
 class Naming(Section):
     name: Annotated[str, AfterValidator(checked_name), Field(examples=["my_hospitals"])]
+    label_column: Text | None = Field(None, description="Of the manifest, by its heading")
+    domain_column: Text | None = None
+    group_column: Text | None = None
 
 
 @router.get("")
@@ -49,7 +53,10 @@ async def add_dataset(
     registrar = await to_thread.run_sync(_registrar, services)
     await to_thread.run_sync(registrar.require_free, query.name)
     async with uploads.uploaded(request, services.settings, _ARCHIVES) as path:
-        adding = partial(registrar.add, query.name, path, "the upload", packed=True)
+        columns = ColumnChoice(query.label_column, query.domain_column, query.group_column)
+        adding = partial(
+            registrar.add, query.name, path, "the upload", packed=True, columns=columns
+        )
         try:
             row, is_new = await to_thread.run_sync(adding, limiter=services.unpacking)
         except TooLargeError as error:

@@ -13,7 +13,8 @@ from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import DryRun, Experiment
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
-from shiftproof.core.errors import about
+from shiftproof.core.catalogue.protocols import PUBLISHED
+from shiftproof.core.errors import InputError, about
 from shiftproof.store import experiments, models, workers
 from shiftproof.store.availability import anywhere
 from shiftproof.store.fields import Section, Text
@@ -89,9 +90,16 @@ def _surveyed(planned: Plan, model: StoredModel | None, services: Services) -> d
             for name in dict(targets.keys())
         }
     if model:
-        for name, each in contents.items():
-            require_fitting(model, DATASETS[name], each)
+        for name, held_out in targets:
+            require_fitting(model, DATASETS[name], contents[name], held_out)
         return contents
+    for name, each in contents.items():
+        if planned.spec["protocol"] == PUBLISHED and (each.groups or each.splits):
+            raise InputError(
+                f"the published protocol would break up the groups or the split of {name}, and "
+                "so train on what is scored. Leave the field out.",
+                field="protocol",
+            )
     with about("held_out"):
         for name, held_out in targets:
             contents[name].holding_out(held_out)

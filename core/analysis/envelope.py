@@ -1,7 +1,7 @@
 """Certified-accuracy curves and their envelope. Needs only the standard library."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -25,8 +25,13 @@ def curve(environments: Sequence[Certificates], radii: Sequence[float]) -> list[
     return [fmean(each.accuracy(radius) for each in environments) for radius in radii]
 
 
-def envelope(curves: Mapping[float, Sequence[float]]) -> tuple[list[float], list[float]]:
-    """At each radius, the best accuracy of any σ, and the smallest σ that has it."""
-    sigmas = sorted(curves)
+def envelope(
+    curves: Mapping[float, Sequence[float]], useless: Collection[float] = ()
+) -> tuple[list[float], list[float]]:
+    """At each radius, the best accuracy of any σ, and the smallest σ that has it.
+
+    A `useless` σ gives one answer to every image, and counts only if there is no other.
+    """
+    sigmas = sorted(curves.keys() - set(useless) or curves)
     columns = list(zip(*(curves[sigma] for sigma in sigmas), strict=True))
     return list(map(max, columns)), [sigmas[column.index(max(column))] for column in columns]

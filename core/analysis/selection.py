@@ -15,7 +15,7 @@ class Checkpoint:
     step: int
     # The network's mean training loss since the checkpoint before, if it has had a step since.
     loss: float | None
-    # Accuracy on the 20 % split of each domain that is trained on.
+    # Accuracy on the validation split of each domain that is trained on, and has one.
     validation: dict[str, float]
     # Accuracy on domains that are not: a fold's two, or under `oracle` the target.
     unseen: dict[str, float] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Candidate:
 
 def kept(selection: str, curve: Curve) -> Checkpoint:
     """The one checkpoint of a training that selection can choose. The earliest wins a tie."""
-    if selection == SOURCE_VALIDATION:
+    if selection == SOURCE_VALIDATION and curve[0].validation:
         return max(curve, key=lambda checkpoint: fmean(checkpoint.validation.values()))
     return curve[-1]
 
@@ -65,7 +65,7 @@ def _best(parts: list[tuple[Recipe, Curve]]) -> Candidate:
     if recipe.left_out is None:
         point = kept(recipe.selection, curve)
         scores = point.unseen if recipe.selection == ORACLE else point.validation
-        return Candidate(recipe, point.step, fmean(scores.values()))
+        return Candidate(recipe, point.step, fmean(scores.values() or [0]))
 
     def score(position: int) -> float:
         return fmean(points[position].unseen[str(fold.left_out)] for fold, points in parts)

@@ -33,6 +33,8 @@ class DatasetEntry:
     # How the downloads become the folder: by unpacking, as they are, or by their annotations.
     assembly: Literal["unpacked", "copied", "annotated"] = "unpacked"
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Its images belong to patients or the like, which no split may cut.
+    grouped: bool = False
     # Added by a user, so that its images are in the artifact store and nothing is published.
     registered: bool = False
     # Its images are gone, and it is known only for the sake of its results.

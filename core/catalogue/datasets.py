@@ -137,6 +137,7 @@ DATASETS = Registry(
         audit=f"{_SURVEYS}.camelyon:audit",
         implementation="shiftproof.core.datasets.camelyon:Camelyon",
         folder="camelyon17_v1.0",
+        grouped=True,
         downloads=downloads.CAMELYON17,
         checkpoint_every=100,
     ),

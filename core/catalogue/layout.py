@@ -43,6 +43,9 @@ class Contents:
     class_counts: Mapping[str, Counter[str]] = field(default_factory=dict)
     # Each domain's `outline`, where the survey gives it or the files are on another host.
     outlines: Mapping[str, str] = field(default_factory=dict)
+    # Of a registered dataset's domains that have any: their groups, and their assigned splits.
+    groups: Mapping[str, int] = field(default_factory=dict)
+    splits: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -66,6 +69,8 @@ class Contents:
             warnings=tuple(summary["warnings"]),
             class_counts={name: Counter(each) for name, each in summary["class_counts"].items()},
             outlines=summary["outlines"],
+            groups=summary.get("groups", {}),
+            splits=summary.get("splits", {}),
         )
 
     def outline(self, domain: str) -> str:
@@ -82,6 +87,12 @@ class Contents:
         """
         if not self.class_counts:
             return self
+        trainable = (name for name in self.domains if "train" in self.splits.get(name, ["train"]))
+        if not set(trainable) - {target}:
+            raise InputError(
+                f"with {target} held out, no other domain has images in the split train. Hold out "
+                "another domain, or add the dataset with another split."
+            )
         sources = [counts for domain, counts in self.class_counts.items() if domain != target]
         taught = [name for name in self.classes if any(counts[name] for counts in sources)]
         if len(taught) < 2:
@@ -98,6 +109,14 @@ class Contents:
         files = {name: listed.relabelled(labels) for name, listed in self.files.items()}
         warning = f"unseen_class: no source has {first_of(unseen)}, so those images count as errors"
         return replace(self, classes=tuple(taught), files=files, warnings=(*self.warnings, warning))
+
+
+def only_training_images(domain: str) -> InputError:
+    return InputError(
+        f"every image of {domain} is in the split train, so an uploaded model cannot be scored on "
+        "it. Name only other domains in held_out.",
+        field="held_out",
+    )
 
 
 def size_of(path: str | Path) -> int:

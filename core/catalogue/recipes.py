@@ -4,6 +4,7 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 from shiftproof.core.catalogue import plugins
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.smoothings import FIXED
 from shiftproof.core.hashing import digest
 
@@ -46,6 +47,9 @@ class Recipe:
     # The most examples of each domain on which a checkpoint is scored.
     validation_examples: int | None = None
     precision: str = AUTO
+    protocol: str = PUBLISHED
+    # None for the dataset's published augmentation.
+    augment: tuple[str, ...] | None = None
 
     @classmethod
     def reading(
@@ -71,6 +75,11 @@ class Recipe:
             sigma=None,
             smoothing=None,
         )
+
+    @property
+    def row_protocol(self) -> str:
+        """The protocol as rows give it: empty where no model is selected here."""
+        return self.protocol if self.selection else ""
 
     def identifying(self) -> dict[str, Any]:
         """A field at its default is left out, so that adding one changes no stored identity."""

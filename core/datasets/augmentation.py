@@ -1,8 +1,9 @@
-"""DomainBed's augmentation, on a whole batch and on its device.
+"""DomainBed's augmentation or any part of it, on a whole batch and on its device.
 
 The draws are made on the host, so they are the same on every device and wait for none.
 """
 
+from collections.abc import Collection
 from math import log
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
+from shiftproof.core.catalogue.augmentations import AUGMENTATIONS
+
+_COLOUR_CHANGES = ("brightness", "contrast", "saturation", "hue")
 _LEAST_AREA, _WIDEST, _TRIES = 0.7, 4 / 3, 10
 _JITTER, _GREY_CHANCE = 0.3, 0.1
 # On a CPU, this many values at a time stay in its cache through the thirty or so passes.
@@ -22,13 +26,15 @@ class Draws(NamedTuple):
 
     # The crop and the flip, as `affine_grid` takes them.
     views: Tensor
-    # Of brightness, contrast, saturation and hue: how much each changes, and their order.
+    # Of brightness, contrast, saturation and hue: how much each changes, and their order,
+    # in which -1 stands for one that is not made.
     amounts: Tensor
     order: Tensor
     grey: Tensor
 
 
-def draw(count: int, seed: int) -> Draws:
+def draw(count: int, seed: int, chosen: Collection[str] = AUGMENTATIONS) -> Draws:
+    """Draw the `chosen` changes for each image. Each is the same whichever others are chosen."""
     generator = torch.Generator().manual_seed(seed)
 
     def uniform(low: float, high: float, *shape: int) -> Tensor:
@@ -38,18 +44,21 @@ def draw(count: int, seed: int) -> Draws:
     tried = torch.stack([areas * aspects.exp(), areas / aspects.exp()], dim=2).sqrt()
     tried = torch.cat([tried, torch.ones(count, 1, 2)], dim=1)  # or else, the whole image
     sides = tried[torch.arange(count), (tried <= 1).all(dim=2).int().argmax(dim=1)]
+    if "crop" not in chosen:
+        sides.fill_(1)
     centres = uniform(-1, 1, 2) * (1 - sides)
-    sides[:, 0] *= torch.where(uniform(0, 1) < 0.5, -1, 1)
+    sides[:, 0] *= torch.where(uniform(0, 1) < 0.5 * ("flip" in chosen), -1, 1)
+    made = torch.tensor([at if name in chosen else -1 for at, name in enumerate(_COLOUR_CHANGES)])
     return Draws(
         torch.cat([sides.diag_embed(), centres[:, :, None]], dim=2),
         uniform(-_JITTER, _JITTER, 4),
-        uniform(0, 1, 4).argsort(dim=1),
-        uniform(0, 1) < _GREY_CHANCE,
+        made[uniform(0, 1, 4).argsort(dim=1)],
+        uniform(0, 1) < _GREY_CHANCE * ("greyscale" in chosen),
     )
 
 
 def augment(images: Tensor, draws: Draws) -> Tensor:
-    """Of RGB images in [0, 1]."""
+    """Apply the draws to images in [0, 1], which must be RGB for any change of colour."""
     size = max(1, _CPU_VALUES // images[0].numel()) if images.is_cpu else len(images)
     chunks = zip(*(part.split(size) for part in (images, *draws)), strict=True)
     return torch.cat([_augmented(chunk, Draws(*own)) for chunk, *own in chunks])
@@ -66,8 +75,8 @@ def _augmented(images: Tensor, draws: Draws) -> Tensor:
             if len(chosen := (turn == kind).nonzero()[:, 0]):
                 amounts, places = sent(draws.amounts[chosen, kind]), sent(chosen)
                 images[places] = change(images[places], amounts.view(-1, 1, 1, 1)).clamp_(0, 1)
-    places = sent(draws.grey.nonzero()[:, 0])
-    images[places] = rgb_to_grayscale(images[places])
+    if len(places := sent(draws.grey.nonzero()[:, 0])):
+        images[places] = rgb_to_grayscale(images[places])
     return images
 
 

@@ -1,19 +1,31 @@
-"""What every dataset offers, and DomainBed's split of a domain."""
+"""What every dataset offers, and the splits of its domains."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from shiftproof.core.catalogue.dataset_entry import smaller_split
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.catalogue.protocols import PUBLISHED
+from shiftproof.core.datasets.partition import (
+    Groups,
+    Indices,
+    Partition,
+    published_partition,
+    separate_partition,
+)
 from shiftproof.core.hashing import derive_seed
+
+if TYPE_CHECKING:
+    from shiftproof.core.datasets.copies import Copies
 
 
 class Domain(ABC):
@@ -23,6 +35,10 @@ class Domain(ABC):
     labels: Tensor
     # Changes when any image or label does.
     fingerprint: str
+    # A number for each example, which is equal for related ones in any domain.
+    groups: Groups | None = None
+    # The `Role` that the user has assigned to each example.
+    roles: NDArray[np.uint8] | None = None
     warnings: tuple[str, ...] = ()
     # Whether reading is slow enough to be worth subprocesses.
     decodes_files = False
@@ -50,6 +66,10 @@ class Split:
     @property
     def labels(self) -> Tensor:
         return self.domain.labels[self.indices]
+
+    @property
+    def groups(self) -> Groups | None:
+        return None if self.domain.groups is None else self.domain.groups[self.indices.numpy()]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -86,23 +106,48 @@ class Dataset(ABC):
     def fingerprint(self) -> str:
         """The identity of the whole dataset, the same under every seed."""
 
-    def splits(self, name: str) -> tuple[Split, Split]:
-        """The domain's 80 % and its 20 %."""
+    def partition(self, name: str, protocol: str) -> Partition:
         domain = self.domain(name)
         position = list(self.entry.domains).index(name)
         shuffler = np.random.RandomState(derive_seed(self.seed, position))
-        order = torch.from_numpy(shuffler.permutation(len(domain.labels)))
-        cut = smaller_split(len(order))
-        return Split(domain, order[cut:]), Split(domain, order[:cut])
+        order = shuffler.permutation(len(domain.labels))
+        if protocol == PUBLISHED:
+            return published_partition(order)
+        return separate_partition(order, domain.groups, domain.roles, self.seed)
+
+    def split(self, name: str, indices: Indices) -> Split:
+        return Split(self.domain(name), torch.from_numpy(indices))
+
+    def splits(self, name: str) -> tuple[Split, Split]:
+        """DomainBed's 80 % and 20 % of the domain."""
+        parts = self.partition(name, PUBLISHED)
+        return self.split(name, parts.training), self.split(name, parts.test)
 
     @property
     def sources(self) -> list[str]:
         return [name for name in self.entry.domains if name != self.held_out]
 
     def scored(self, name: str) -> Split:
-        """What is reported: the target's 80 %, and the 20 % of a source that it did not fit."""
+        """What the published protocol scores: the target's 80 %, and a source's 20 %."""
         larger, smaller = self.splits(name)
         return larger if name == self.held_out else smaller
+
+    def share_a_group(
+        self, name: str, indices: Indices, others: Mapping[str, Indices]
+    ) -> NDArray[np.bool_]:
+        """For each of these examples, whether one of the `others`, by domain, is in its group."""
+        if (own := self.split(name, indices).groups) is None:
+            return np.zeros(len(indices), bool)
+        theirs = (self.split(*each).groups for each in others.items())
+        return np.isin(own, np.concatenate([own[:0], *(g for g in theirs if g is not None)]))
+
+    def copies(self) -> "Copies | None":
+        """Which images are copies of each other, where that is looked for."""
+        return None
+
+    def white_level(self) -> int | None:
+        """The level that is white in its 16-bit files, if it has any."""
+        return None
 
     def warnings(self) -> list[str]:
         """What a reader of the figures should know about the data."""

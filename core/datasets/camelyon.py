@@ -1,4 +1,4 @@
-"""Camelyon17: a hospital's examples are its rows of metadata.csv, in their order."""
+"""Camelyon17: a hospital's examples are its rows of metadata.csv, in their order, by patient."""
 
 from functools import cached_property
 
@@ -13,8 +13,8 @@ class Camelyon(FolderDataset):
         (metadata,) = self.contents.shared_files
         location = str(metadata.parent)
         listed = {name: Listing() for name in self.entry.domains}
-        for hospital, folder, name, label in patches(metadata):
-            listed[hospital].add(f"{location}/{folder}/{name}", label)
+        for hospital, folder, name, label, patient in patches(metadata):
+            listed[hospital].add(f"{location}/{folder}/{name}", label, patient)
         return listed
 
     def _files(self, name: str) -> Listing:

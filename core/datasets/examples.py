@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.datasets.images import MAX_PIXELS
@@ -15,10 +17,11 @@ from shiftproof.core.datasets.index import State, Verdicts
 from shiftproof.core.hashing import digest
 
 _FILES_NAMED = 10
+# An image that leaves so many of its dataset's bits unused has at most 16 of the 256 levels.
+_DIM_BITS = 4
 _FATES = {
     State.TRUNCATED: "kept",
     State.MULTI_FRAME: "read as their first frame",
-    State.DIM: "nearly black until you rescale them, as they use at most 12 of their 16 bits",
     State.UNREADABLE: "left out",
     State.OVERSIZED: f"left out for having over {MAX_PIXELS:,} pixels",
 }
@@ -38,16 +41,25 @@ class Examples:
         self._verdicts = verdicts
         labels = np.asarray(files.labels)
         kept = np.flatnonzero(verdicts["state"] < State.UNREADABLE)
+        roles, groups = np.asarray(files.roles), _groups(files, verdicts)
         if own_folder:
-            kept = kept[np.lexsort((verdicts["content"][kept].view("S16"), labels[kept]))]
+            ties = (roles[kept], *([] if groups is None else [groups[kept]]))
+            kept = kept[np.lexsort((*ties, verdicts["content"][kept].view("S16"), labels[kept]))]
         self._kept = kept
         self.labels = labels[kept]
-        # Equal for files that decode to the same pixels.
-        self.pictures = verdicts["picture"][kept]
+        # As in `Domain`.
+        self.groups = None if groups is None else groups[kept]
+        self.roles = roles[kept] if roles[kept].any() else None
+        # The most that any of its 16-bit files uses; 0 if it has none.
+        self.bits = int(self.column("bits").max(initial=0))
         self.warnings = tuple(self._warnings())
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    def column(self, name: str) -> NDArray[Any]:
+        """One field of each example's `Verdict`."""
+        return np.asarray(self._verdicts[name][self._kept])
 
     def content_hash(self, at: int) -> bytes:
         return bytes(self._verdicts["content"][self._kept[at]])
@@ -72,6 +84,16 @@ class Examples:
         hashed.update(b"]")
         return hashed.hexdigest()[:32]
 
+    def dim_warnings(self, bits: int) -> Iterator[str]:
+        """Name the 16-bit files that come out nearly black when they are scaled from `bits`."""
+        used = self.column("bits")
+        if len(dim := np.flatnonzero((used > 0) & (used <= bits - _DIM_BITS))):
+            names = ", ".join(repr(self.shown(at)) for at in dim[:_FILES_NAMED])
+            yield (
+                f"dim_images: {len(dim)} in {self.name}, nearly black, as other images use {bits} "
+                f"bits and all share one scale: {names}{', …' * (len(dim) > _FILES_NAMED)}"
+            )
+
     def _warnings(self) -> Iterator[str]:
         for state, fate in _FATES.items():
             if count := np.count_nonzero(self._verdicts["state"] == state):
@@ -83,6 +105,16 @@ class Examples:
         if self._own_folder:
             return path.removeprefix(f"{self._own_folder}{os.sep}")
         return "/".join(Path(path).parts[-2:])
+
+
+def _groups(files: Listing, verdicts: Verdicts) -> NDArray[np.uint64] | None:
+    """A hash of each file's group, if any has one. A file with none is a group of its own."""
+    numbers = np.asarray(files.group_of)
+    if not numbers.any():
+        return None
+    hashes = np.array([int(digest(name)[:16], 16) for name in files.groups], np.uint64)
+    own = np.ascontiguousarray(verdicts["content"]).view("<u8")[::2]
+    return np.where(numbers > 0, hashes[numbers], own)
 
 
 def fingerprint_of(domains: Iterable[Examples]) -> str:

@@ -1,7 +1,7 @@
 """Datasets laid out as <domain>/<class>/<image>."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,7 +10,8 @@ from shiftproof.core.catalogue.layout import check_size
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.datasets.augmentation import augment, draw
 from shiftproof.core.datasets.base import Dataset, Domain
-from shiftproof.core.datasets.copies import shared_images
+from shiftproof.core.datasets.bit_depth import FULL_DEPTH
+from shiftproof.core.datasets.copies import Copies
 from shiftproof.core.datasets.examples import Examples, fingerprint_of
 from shiftproof.core.datasets.index import examine_files
 from shiftproof.core.datasets.pixels import Pixels
@@ -18,15 +19,21 @@ from shiftproof.core.hashing import digest
 
 
 class FileDomain(Domain):
+    """A domain of image files. Those with 16 bits are scaled from `bits`."""
+
     decodes_files = True
 
-    def __init__(self, examples: Examples, size: int, cache: Path) -> None:
-        self.examples = examples
+    def __init__(self, examples: Examples, size: int, cache: Path, bits: int = 0) -> None:
+        self.examples, self.bits = examples, bits
         self.name = examples.name
         self.labels = torch.from_numpy(examples.labels).long()
-        self.fingerprint = examples.fingerprint
-        self.warnings = examples.warnings
-        self._pixels = Pixels(examples, size, cache)
+        self.groups, self.roles = examples.groups, examples.roles
+        rescaled = bits not in (0, FULL_DEPTH)
+        self.fingerprint = (
+            digest([examples.fingerprint, bits]) if rescaled else examples.fingerprint
+        )
+        self.warnings = (*examples.warnings, *examples.dim_warnings(bits))
+        self._pixels = Pixels(examples, size, cache, bits)
 
     def path_of(self, at: int) -> str:
         return self.examples.path(at)
@@ -49,24 +56,43 @@ class FolderDataset(Dataset):
     def _files(self, name: str) -> Listing:
         return self.contents.files[name]
 
+    @cached_property
+    def _examples(self) -> dict[str, Examples]:
+        """Of every domain, since they share one scale and may share copies."""
+        found = {}
+        for name in self.entry.domains:
+            files = self._files(name)
+            record = self.cache / "index" / f"{digest([str(self.contents.location), name])}.npy"
+            verdicts = examine_files(files, record)
+            found[name] = Examples(name, files, verdicts, own_folder=self._own_folder)
+            check_size(self.entry, name, len(found[name]))
+        return found
+
+    @cached_property
+    def _bits(self) -> int:
+        return max(each.bits for each in self._examples.values())
+
     def _load(self, name: str) -> Domain:
-        files = self._files(name)
-        record = self.cache / "index" / f"{digest([str(self.contents.location), name])}.npy"
-        examples = Examples(name, files, examine_files(files, record), own_folder=self._own_folder)
-        check_size(self.entry, name, len(examples.labels))
         # Inside a registered dataset's copy, so that removing it leaves none of its images.
         own = self._own_folder
         decoded = (
             own / ".pixels" if own and own.is_relative_to(self.cache) else self.cache / "pixels"
         )
-        return FileDomain(examples, self.image_size, decoded)
-
-    def _all_examples(self) -> list[Examples]:
-        return [cast(FileDomain, self.domain(name)).examples for name in self.entry.domains]
+        examples = self._examples[name]
+        return FileDomain(examples, self.image_size, decoded, self._bits if examples.bits else 0)
 
     def fingerprint(self) -> str:
-        return fingerprint_of(self._all_examples())
+        return fingerprint_of(self._examples.values())
+
+    @cached_property
+    def _copies(self) -> Copies:
+        return Copies(list(self._examples.values()), self.cache / "index")
+
+    def copies(self) -> Copies:
+        return self._copies
+
+    def white_level(self) -> int | None:
+        return 2**self._bits - 1 if self._bits else None
 
     def warnings(self) -> list[str]:
-        _, leaks = shared_images(self._all_examples())
-        return [*leaks, *super().warnings()]
+        return [*self._copies.warnings(left_out=self.entry.registered), *super().warnings()]

@@ -29,10 +29,9 @@ def open_unframed(
     return kind(entry, survey(entry, root), held_out, seed, entry.image_size, cache)
 
 
-def whole_domain(dataset: Dataset, name: str, card: Card, outputs: Sequence[int]) -> Split:
-    """Its 80 % comes first, so that a target's sample is the one that trained models meet."""
-    order = torch.cat([split.indices for split in dataset.splits(name)])
-    return Split(_FramedDomain(dataset.domain(name), card, outputs), order)
+def framed(split: Split, card: Card, outputs: Sequence[int]) -> Split:
+    """The same examples, as the card says that its model reads them."""
+    return Split(_FramedDomain(split.domain, card, outputs), split.indices)
 
 
 class _FramedDomain(Domain):
@@ -42,6 +41,7 @@ class _FramedDomain(Domain):
         self.name = domain.name
         self.labels = torch.tensor(outputs)[domain.labels]
         self.fingerprint = digest([domain.fingerprint, list(outputs)])
+        self.groups = domain.groups
         self.decodes_files = domain.decodes_files
         self._domain = domain
         self._channels = card.channels
@@ -57,7 +57,7 @@ class _FramedDomain(Domain):
 
     def _image(self, at: int) -> Tensor:
         if isinstance(self._domain, FileDomain):
-            return self._framed(decode(Path(self._domain.path_of(at))))
+            return self._framed(decode(Path(self._domain.path_of(at)), self._domain.bits))
         (pixels,) = (self._domain.read(torch.tensor([at])) * 255).round().to(torch.uint8)
         # Pillow would take the second of two channels for transparency.
         planes = [pixels] if len(pixels) == 3 else pixels.split(1)

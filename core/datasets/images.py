@@ -4,35 +4,48 @@ import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps
+
+from shiftproof.core.datasets import bit_depth
 
 MAX_PIXELS = 80_000_000
 # Pillow picks a decoder by content, and some of its others start programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
 # Pillow's tolerance of cut files is one switch for the whole process.
 _SWITCH = threading.Lock()
-_WHITE_IS_ZERO = 0
+# That of JPEG at quality 50. It is assumed of a lossy file that does not state its own.
+COARSE_QUANTISATION = 58
 
 
 class Picture(NamedTuple):
     image: Image.Image
     # Only the first of its pages or frames is read.
     has_frames: bool
-    # It has 16 bits and uses at most 12, so that it comes out nearly black.
-    is_dim: bool
+    # How many bits of a 16-bit file its levels use; 0 for any other file.
+    bits: int
+    # The mean step to which a lossy file rounds its coefficients; 0 for a lossless one.
+    quantisation: float
 
 
-def decode(path: Path) -> Image.Image:
-    return read_picture(path, allow_truncated=True).image
+def decode(path: Path, bits: int | None = None) -> Image.Image:
+    """The file as 8-bit RGB. See `read_picture` for `bits`."""
+    return read_picture(path, allow_truncated=True, bits=bits).image
 
 
 def read_picture(
-    path: Path, *, allow_truncated: bool, counting: Callable[[int], None] | None = None
+    path: Path,
+    *,
+    allow_truncated: bool,
+    bits: int | None = None,
+    counting: Callable[[int], None] | None = None,
 ) -> Picture:
-    """Before decoding, it tells `counting` of the pixels, or raises `DecompressionBombError`."""
+    """Decode a file. A 16-bit one is scaled from `bits` bits, by default from those that it uses.
+
+    Before decoding, it tells `counting` of the pixels, or raises `DecompressionBombError`.
+    """
     with _SWITCH, warnings.catch_warnings(action="ignore"):
         before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, allow_truncated
         try:
@@ -41,37 +54,32 @@ def read_picture(
                     raise Image.DecompressionBombError
                 if counting:
                     counting(pixels)
-                return _picture(image)
+                return _picture(image, path, bits)
         finally:
             ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
-def _picture(image: Image.Image) -> Picture:
-    if image.mode == "F":
+def _picture(file: ImageFile.ImageFile, path: Path, bits: int | None) -> Picture:
+    if file.mode == "F":
         raise ValueError("floating-point pixels have no fixed range")
     # A camera's second frame is a preview or a depth map.
-    has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    if is_deep := image.mode.startswith("I"):
-        image = _to_eight_bits(image)
-    is_dim = is_deep and 0 < np.asarray(image.getchannel(0)).max() <= 16
+    has_frames = file.format != "MPO" and getattr(file, "is_animated", False)
+    quantisation = _quantisation(file)
+    image: Image.Image = file
+    if bit_depth.is_deep(file):
+        image, used = bit_depth.to_eight_bits(file, path, bits)
+    else:
+        used = 0
+        file.load()
+        ImageOps.exif_transpose(file, in_place=True)
     if image.has_transparency_data:  # the colour stored under a clear pixel is arbitrary
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return Picture(image.convert("RGB"), has_frames, bool(is_dim))
+    return Picture(image.convert("RGB"), has_frames, used, quantisation)
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip deep grey at 255, to near white."""
-    tags = getattr(image, "tag_v2", {})
-    white = 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
-    levels = np.asarray(image)
-    if levels.min() < 0 or levels.max() > white:
-        raise ValueError("signed and 32-bit pixels have no fixed range")
-    scale = np.round(np.arange(white + 1) / white * 255).astype(np.uint8)
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        scale = scale[::-1]  # Pillow turns these round only up to 8 bits
-    if (clear := image.info.get("transparency")) is not None:
-        scale[clear] = 255
-    return Image.fromarray(scale[levels])
+def _quantisation(file: ImageFile.ImageFile) -> float:
+    if tables := getattr(file, "quantization", None):
+        return fmean(tables[min(tables)])
+    lossy = file.format in ("WEBP", "GIF") or "jpeg" in str(file.info.get("compression"))
+    return COARSE_QUANTISATION * lossy

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,18 @@ from PIL.Image import DecompressionBombError
 
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.datasets.images import read_picture
+from shiftproof.core.datasets.similarity import THUMBNAIL_VALUES, signature
 
 log = logging.getLogger(__name__)
 
 _FILES_PER_REPORT = 2000
-# A row for each file: hashes of its stamp, of its bytes and of its pixels, and its state.
-_ROW = np.dtype([("stamp", "u8"), ("content", "V16"), ("picture", "u8"), ("state", "u1")])
+# A row for each file: a hash of its stamp, and then the fields of its `Verdict`.
+_ROW = np.dtype(
+    [
+        *(("stamp", "u8"), ("state", "u1"), ("content", "V16"), ("picture", "u8"), ("bits", "u1")),
+        *(("hash", "u8"), ("thumbnail", f"V{THUMBNAIL_VALUES}")),
+    ]
+)
 Verdicts = NDArray[np.void]
 
 
@@ -32,16 +38,21 @@ class State(IntEnum):
     WHOLE = 0
     TRUNCATED = 1
     MULTI_FRAME = 2
-    DIM = 3
-    UNREADABLE = 4
-    OVERSIZED = 5
+    UNREADABLE = 3
+    OVERSIZED = 4
 
 
 class Verdict(NamedTuple):
     state: State
+    # Hashes of its bytes and of its pixels.
     content: bytes = bytes(16)
     picture: int = 0
-    # How many it took to find out.
+    # How many of 16 its levels use, or 0.
+    bits: int = 0
+    # Its `signature`.
+    hash: int = 0
+    thumbnail: bytes = bytes(THUMBNAIL_VALUES)
+    # How many it took to find out. This is not stored.
     pixels: int = 0
 
 
@@ -49,36 +60,43 @@ def examine_files(
     files: Listing, record: Path | None, watch: Callable[[str, Verdict], None] | None = None
 ) -> Verdicts:
     """`record` is the file that remembers this list's verdicts. `watch` is shown each."""
-    known = _remembered(record)
+    known = recall(record, _ROW)
     stamps = np.ascontiguousarray(known["stamp"])
     verdicts, learnt = np.zeros(len(files), _ROW), False
     for at, (path, _) in enumerate(files):
         key = np.uint64(_short_hash(os.fsencode(stamp(path))))
         place = stamps.searchsorted(key)
         if place < len(stamps) and stamps[place] == key:
-            _, content, picture, state = known[place].item()
-            verdict = Verdict(State(state), content, picture)
+            _, state, *facts = known[place].item()
+            verdict = Verdict(State(state), *facts)
         else:
             verdict, learnt = _examine(Path(path)), True
-        verdicts[at] = (key, verdict.content, verdict.picture, verdict.state)
+        verdicts[at] = (key, *verdict[:-1])
         if watch:
             watch(path, verdict)
         if (at + 1) % _FILES_PER_REPORT == 0:  # this also tells a worker that it is not hung
             log.info("Checked %d of %d images", at + 1, len(files))
     if record and learnt:
-        with suppress(OSError):  # without the record, the next run only takes longer
-            record.parent.mkdir(parents=True, exist_ok=True)
-            draft = record.with_suffix(f".{secrets.token_hex(4)}.npy")
-            np.save(draft, verdicts[verdicts["stamp"].argsort()])
-            draft.replace(record)
+        remember(record, verdicts[verdicts["stamp"].argsort()])
     return verdicts
 
 
-def _remembered(record: Path | None) -> Verdicts:
+def remember(record: Path | None, rows: NDArray[Any]) -> None:
+    """Save the rows if that can be done. Without them, the next run only takes longer."""
+    if record:
+        with suppress(OSError):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            draft = record.with_suffix(f".{secrets.token_hex(4)}.npy")
+            np.save(draft, rows)
+            draft.replace(record)
+
+
+def recall(record: Path | None, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The rows that `remember` saved, or none if they are lost or of another type."""
     with suppress(OSError, ValueError, EOFError):
-        if record and (known := np.load(record)).dtype == _ROW:
+        if record and (known := np.load(record)).dtype == dtype:
             return np.asarray(known)
-    return np.zeros(0, _ROW)
+    return np.zeros(0, dtype)
 
 
 def stamp(path: str) -> str:
@@ -101,7 +119,7 @@ def _examine(path: Path) -> Verdict:
     pixels: list[int] = []
     for allow_truncated in (False, True):
         try:
-            image, has_frames, is_dim = read_picture(
+            image, has_frames, bits, _ = read_picture(
                 path, allow_truncated=allow_truncated, counting=pixels.append
             )
         except DecompressionBombError:
@@ -110,11 +128,12 @@ def _examine(path: Path) -> Verdict:
             if _is_the_machines_fault(error):
                 raise  # the file may be sound, and leaving it out would change the split
             continue
-        oddity = State.MULTI_FRAME if has_frames else State.DIM if is_dim else State.WHOLE
+        oddity = State.MULTI_FRAME if has_frames else State.WHOLE
         with path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256").digest()[:16]
         picture = _short_hash(image.tobytes()) ^ image.width
-        return Verdict(State.TRUNCATED if allow_truncated else oddity, content, picture, pixels[0])
+        state = State.TRUNCATED if allow_truncated else oddity
+        return Verdict(state, content, picture, bits, *signature(image), pixels[0])
     return Verdict(State.UNREADABLE, pixels=max(pixels, default=0))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from shiftproof.core.datasets.copies import repeated_images
 from shiftproof.core.datasets.folders import FolderDataset
 
 
@@ -15,6 +14,3 @@ class OwnDataset(FolderDataset):
     def _departures(self) -> Iterator[str]:
         if sizes := self._other_sizes():
             yield f"other_counts: not the number of images that was registered: {sizes}"
-
-    def warnings(self) -> list[str]:
-        return [*super().warnings(), *repeated_images(self._all_examples())]

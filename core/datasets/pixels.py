@@ -21,7 +21,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
 
 # Raise it when `decode` gives other pixels.
-_VERSION = 1
+_VERSION = 2
 # Each image is followed by a checksum, so one that is absent or half written is decoded again.
 _CHECK = 4
 # The most of the disk's room that these files may take, and how long unused ones are kept.
@@ -43,11 +43,12 @@ class Files(Protocol):
 class Pixels:
     """Without room for the file, it gives the same pixels by decoding each time."""
 
-    def __init__(self, files: Files, size: int, folder: Path) -> None:
+    def __init__(self, files: Files, size: int, folder: Path, bits: int = 0) -> None:
         self._files = files
+        self._bits = bits
         self._size = size
         self._slot = 3 * size * size + _CHECK
-        self._path = folder / digest([_VERSION, PIL.__version__, files.fingerprint, size])
+        self._path = folder / digest([_VERSION, PIL.__version__, files.fingerprint, size, bits])
         self._reserved = False
 
     def read(self, indices: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ class Pixels:
             raise InputError(
                 f"{path} changed or went while this run was reading it. Retry the run."
             )
-        resized = decode(path).resize((self._size, self._size), Image.Resampling.BILINEAR)
+        resized = decode(path, self._bits).resize((self._size,) * 2, Image.Resampling.BILINEAR)
         return np.asarray(resized).transpose(2, 0, 1).ravel()
 
 

@@ -20,6 +20,7 @@ from typing import IO, NamedTuple, cast
 from shiftproof.core.catalogue.names import quoted, storable
 from shiftproof.core.errors import InputError
 from shiftproof.core.reading.limits import LIMITS, Budget, Limits, TooLargeError, too_many
+from shiftproof.core.reading.tables import WORKBOOK_SUFFIXES
 from shiftproof.core.reading.walking import MAX_DEPTH
 from shiftproof.core.reading.zip_index import open_zip
 
@@ -71,7 +72,7 @@ class Member(NamedTuple):
 
 def is_archive(path: Path) -> bool:
     """Whether it is meant as one, so that a damaged one is refused as such."""
-    if not path.is_file():
+    if not path.is_file() or path.name.lower().endswith(WORKBOOK_SUFFIXES):  # those are zips too
         return False
     with path.open("rb") as file:
         start = file.read(tarfile.BLOCKSIZE)

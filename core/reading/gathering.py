@@ -10,9 +10,10 @@ from pathlib import Path
 
 from shiftproof.core.catalogue.comparison import missing_classes
 from shiftproof.core.catalogue.layout import MIN_DOMAIN_SIZE, Contents, size_of
-from shiftproof.core.catalogue.listing import Listing
+from shiftproof.core.catalogue.listing import Listing, Role
 from shiftproof.core.catalogue.names import fold, quoted, storable
 from shiftproof.core.errors import InputError
+from shiftproof.core.reading.folder_names import read_folder_names
 from shiftproof.core.reading.spellings import are_whole_numbers, canonical, key
 
 MAX_DOMAINS, MAX_CLASSES, MAX_NAME_LENGTH = 200, 25_000, 100
@@ -30,6 +31,15 @@ class Skipped:
         return f"{self.count:,} {self.reason}: {', '.join(self.examples)}{more}"
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What reading a dataset's files has shown, beyond its images and labels."""
+
+    notes: list[str]
+    skipped: list[Skipped]
+    warnings: list[str]
+
+
 class Gathering:
     """`name` is what messages call `folder`, which for an upload is not its path."""
 
@@ -38,6 +48,8 @@ class Gathering:
         self.skipped: dict[str, Skipped] = {}
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        # Which of `group` and `split` a manifest has a column for. Folders give the others.
+        self.stated: set[str] = set()
         self._losses: set[str] = set()
         self._listings: defaultdict[str, Listing] = defaultdict(Listing)
         self._keys: dict[str, str] = {}
@@ -45,11 +57,13 @@ class Gathering:
         self._domain_uses: Counter[str] = Counter()
         self._class_uses: Counter[str] = Counter()
 
-    def add(self, path: str, domain: str, label: str) -> None:
+    def add(
+        self, path: str, domain: str, label: str, group: str = "", role: Role = Role.NONE
+    ) -> None:
         if domain not in self._keys:
             self._keys[domain] = key(domain)
         number = self._labels.setdefault(label, len(self._labels))
-        self._listings[self._keys[domain]].add(path, number)
+        self._listings[self._keys[domain]].add(path, number, key(group), role)
         self._domain_uses[domain] += 1
         self._class_uses[label] += 1
         if len(self._listings) > MAX_DOMAINS or number >= MAX_CLASSES:
@@ -66,6 +80,20 @@ class Gathering:
             skipped.examples.append(storable(what[:300]))
         if is_loss:
             self._losses.add(reason)
+
+    def findings(self) -> Findings:
+        losses = [f"left_out: {self.skipped[reason]}" for reason in sorted(self._losses)]
+        return Findings(self.notes, list(self.skipped.values()), [*self.warnings, *losses])
+
+    def adopt(self, findings: Findings) -> None:
+        """Take the findings of the machine that read the user's own files, and packed these."""
+        self.notes = list(map(storable, findings.notes))
+        self.warnings[:0] = map(storable, findings.warnings)
+        earlier = (
+            Skipped(storable(each.reason), each.count, list(map(storable, each.examples)))
+            for each in findings.skipped
+        )
+        self.skipped = {each.reason: each for each in earlier} | self.skipped
 
     def refusal(self, problem: str) -> InputError:
         return InputError(storable(f"{self.name} {problem}"))
@@ -87,13 +115,15 @@ class Gathering:
             for domain, listing in files.items()
         }
         self.check_counts(counts)
-        losses = [f"left_out: {self.skipped[reason]}" for reason in sorted(self._losses)]
+        read_folder_names(
+            files, names, groups="group" not in self.stated, splits="split" not in self.stated
+        )
         return Contents(
             {domain: len(listing) for domain, listing in files.items()},
             names,
             self.folder,
             files,
-            (*self.warnings, *losses, *missing_classes(names, counts)),
+            (*self.findings().warnings, *missing_classes(names, counts)),
             class_counts=counts,
             outlines={domain: _outline(listing, names) for domain, listing in files.items()},
         )

@@ -3,23 +3,30 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
+
+import numpy as np
 
 from shiftproof.core.catalogue.comparison import missing_classes
 from shiftproof.core.catalogue.layout import Contents, size_of
+from shiftproof.core.catalogue.listing import Role
 from shiftproof.core.catalogue.names import storable
-from shiftproof.core.datasets.copies import repeated_images, shared_images
+from shiftproof.core.datasets.copies import Copies
 from shiftproof.core.datasets.examples import Examples, fingerprint_of
 from shiftproof.core.datasets.images import MAX_PIXELS
 from shiftproof.core.datasets.index import State, Verdict, examine_files
+from shiftproof.core.datasets.partition import split_fingerprint
 from shiftproof.core.errors import InputError
-from shiftproof.core.reading.gathering import Gathering, Skipped
+from shiftproof.core.hashing import digest
+from shiftproof.core.reading.columns import USUAL_COLUMNS, ColumnChoice
+from shiftproof.core.reading.gathering import Findings, Gathering, Skipped
 from shiftproof.core.reading.sources import gather
 
 # An upload may decode to this many pixels, and so many more for each byte of its images.
 # Line drawings have about a hundred to the byte, and photographs under ten.
 FREE_PIXELS, PIXELS_PER_BYTE = 500_000_000, 1000
+_PICTURES_NAMED, _COPIES_NAMED = 1000, 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,15 @@ class Inventory:
     shared: int
     fingerprint: str
     outlines: dict[str, str]
+    # For each picture that has copies, their files.
+    copies: list[list[str]]
+    # Of the domains that have any: the number of groups, and the images in each assigned split.
+    groups: dict[str, int]
+    splits: dict[str, dict[str, int]]
+    # The identity of those two. Empty without them.
+    split_fingerprint: str
+    # The level that stands for white in its 16-bit files, if it has any.
+    white_level: int | None
 
 
 def take_inventory(
@@ -44,11 +60,18 @@ def take_inventory(
     confined: bool = False,
     name: str | None = None,
     progress: Callable[[int, int], None] | None = None,
+    columns: ColumnChoice = USUAL_COLUMNS,
+    findings: Findings | None = None,
 ) -> Inventory:
-    """Of a folder or a manifest, which messages call `name`. An upload is `confined`."""
+    """Decode and check a folder or a manifest, which messages call `name`.
+
+    An upload is `confined`, and may bring the `findings` of the machine that packed it.
+    """
     name = name or str(path)
     try:
-        gathering = gather(path, name, confined=confined)
+        gathering = gather(path, name, confined=confined, columns=columns)
+        if findings:
+            gathering.adopt(findings)
         contents = gathering.contents()
         domains = _examined(gathering, contents, confined, progress)
     except OSError as error:
@@ -68,14 +91,16 @@ def take_inventory(
     except InputError as error:
         skipped = "".join(f" Skipped {each}." for each in gathering.skipped.values())
         raise InputError(f"{error}{skipped}") from None
-    shared, leaks = shared_images(domains)
+    copies, bits = Copies(domains), max(domain.bits for domain in domains)
     warnings = [
-        *leaks,
+        *copies.warnings(left_out=True),
         *(each for each in contents.warnings if not each.startswith("missing_class")),
         *missing_classes(contents.classes, counts),
         *(warning for domain in domains for warning in domain.warnings),
-        *repeated_images(domains),
+        *(warning for domain in domains for warning in domain.dim_warnings(bits)),
+        *_shared_groups(domains),
     ]
+    assigned = [split_fingerprint(domain.groups, domain.roles) for domain in domains]
     return Inventory(
         {domain: held.total() for domain, held in counts.items()},
         contents.classes,
@@ -83,10 +108,34 @@ def take_inventory(
         list(gathering.skipped.values()),
         gathering.notes,
         warnings,
-        shared,
+        len(copies.shared),
         fingerprint_of(domains),
         dict(contents.outlines),
+        [
+            [storable(file) for _, file in each[:_COPIES_NAMED]]
+            for each in islice(copies.sets(), _PICTURES_NAMED)
+        ],
+        {each.name: len(np.unique(each.groups)) for each in domains if each.groups is not None},
+        {
+            each.name: dict(Counter(Role(r or Role.TRAIN).name.lower() for r in sorted(each.roles)))
+            for each in domains
+            if each.roles is not None
+        },
+        digest(assigned) if any(assigned) else "",
+        2**bits - 1 if bits else None,
     )
+
+
+def _shared_groups(domains: list[Examples]) -> list[str]:
+    grouped = [np.unique(each.groups) for each in domains if each.groups is not None]
+    _, homes = np.unique(np.concatenate(grouped or [np.zeros(0, np.uint64)]), return_counts=True)
+    if not (shared := np.count_nonzero(homes > 1)):
+        return []
+    return [
+        f"shared_groups: {shared:,} groups have images in more than one domain, and a target is "
+        "not scored on a group that made the model. If each domain numbers its own groups, make "
+        "their names differ."
+    ]
 
 
 def _examined(

@@ -1,45 +1,92 @@
 """List a user's dataset, whichever form it has, without decoding an image."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from shiftproof.core.catalogue.layout import size_of
 from shiftproof.core.catalogue.names import storable
+from shiftproof.core.errors import InputError
+from shiftproof.core.reading.columns import USUAL_COLUMNS, ColumnChoice, Header, find_header
 from shiftproof.core.reading.gathering import Gathering, some
-from shiftproof.core.reading.manifests import find_header, read_manifest
+from shiftproof.core.reading.manifests import read_manifest
+from shiftproof.core.reading.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TableError
 from shiftproof.core.reading.trees import read_tree
 from shiftproof.core.reading.walking import MAX_DEPTH, images_under, is_litter
 
 
-def gather(path: Path, name: str, *, confined: bool = False) -> Gathering:
-    """`path` is a manifest, or a folder that holds a manifest or a tree."""
+def gather(
+    path: Path, name: str, *, confined: bool = False, columns: ColumnChoice = USUAL_COLUMNS
+) -> Gathering:
+    """List the images of a manifest, or of a folder that holds a manifest or a tree."""
     path = path.resolve()
     if path.is_file():
         gathering = Gathering(path.parent, name)
-        read_manifest(gathering, path, confined=confined)
+        with _blaming(gathering):
+            if (header := find_header(path, columns)) is None:
+                raise TableError(
+                    "has no header that names the columns path, label and domain. Give a CSV or "
+                    ".xlsx file that has one, a folder, or a zip or tar file."
+                )
+            read_manifest(gathering, path, header, confined=confined)
         return gathering
     gathering = Gathering(path, name)
     if not path.is_dir():
         raise gathering.refusal("is not a folder or a file on this machine. Check the path.")
-    manifests = {each.relative_to(path).as_posix(): each for each in _manifests_in(path)}
-    if len(manifests) > 1:
+    tables = _tables_in(gathering, columns)
+    whole = {inner: header for inner, header in tables.items() if not header.lacking}
+    # A workbook beside a CSV file is most often where that was saved from.
+    texts = [inner for inner in whole if not inner.lower().endswith(WORKBOOK_SUFFIXES)]
+    if len(manifests := texts or list(whole)) > 1:
         raise gathering.refusal(
             f"holds the manifests {some(manifests)}. Join them into one, give the path of the "
             "one that is meant, or remove them if the folders give the domains and classes."
         )
     if not manifests:
-        read_tree(gathering)
+        _read_tree_beside(gathering, tables, columns)
         return gathering
-    ((inner, manifest),) = manifests.items()
-    gathering = Gathering(path, f"{inner} in {name}", manifest)
+    (inner,) = manifests
+    gathering = Gathering(path, f"{inner} in {name}", path / inner)
     gathering.notes.append(storable(f"The labels and domains are those in {inner!r}."))
-    read_manifest(gathering, manifest, confined=confined)
+    with _blaming(gathering):
+        read_manifest(gathering, path / inner, whole[inner], confined=confined)
     listed = _listed(gathering, confined=confined)
     for place, image in images_under(gathering):
         if hash(image) not in listed:
             shown = "/".join((*place, Path(image).name))
             gathering.skip("not in the manifest", shown, is_loss=True)
     return gathering
+
+
+@contextmanager
+def _blaming(gathering: Gathering, inner: str = "") -> Iterator[None]:
+    try:
+        yield
+    except TableError as error:
+        raise gathering.refusal(
+            f"holds {inner!r}, which {error}" if inner else str(error)
+        ) from None
+
+
+def _read_tree_beside(
+    gathering: Gathering, tables: dict[str, Header], columns: ColumnChoice
+) -> None:
+    """Read the folders, unless one of the tables that lack a column must be meant instead."""
+    for inner, header in tables.items():
+        # To pass over its patients or its test images would raise the figures.
+        if columns.given or header.candidates["group"] or header.candidates["split"]:
+            raise gathering.refusal(
+                f"holds {inner!r}, which {header.complaint()} Or add what it lacks, or remove it "
+                "if the folders say all."
+            )
+        gathering.notes.append(storable(f"Passed over {inner!r}, which {header.complaint()}"))
+    if columns.given:
+        raise gathering.refusal("holds no manifest whose columns could be chosen. Name none.")
+    try:
+        read_tree(gathering)
+    except InputError as error:
+        raise InputError(" ".join([str(error), *gathering.notes[: len(tables)]])) from None
 
 
 def _listed(gathering: Gathering, *, confined: bool) -> set[int]:
@@ -58,23 +105,24 @@ def _listed(gathering: Gathering, *, confined: bool) -> set[int]:
     return listed
 
 
-def _manifests_in(folder: Path) -> list[Path]:
-    """Those at the top, within any wrapping folders, or else those one level further down."""
+def _tables_in(gathering: Gathering, columns: ColumnChoice) -> dict[str, Header]:
+    """Those that list images: at the top, within any wrapping folders, or one level down."""
+    found: dict[str, Header] = {}
+
+    def look_in(folder: Path) -> list[Path]:
+        with os.scandir(folder) as entries:
+            seen = (each for each in entries if not is_litter(each.name))
+            paths = [Path(e) for e in seen if e.is_dir() or e.name.lower().endswith(TABLE_SUFFIXES)]
+        for table in sorted(filter(Path.is_file, paths)):
+            with _blaming(gathering, inner := table.relative_to(gathering.folder).as_posix()):
+                if header := find_header(table, columns):
+                    found[inner] = header
+        return sorted(filter(Path.is_dir, paths))
+
+    folders = [gathering.folder]
     for _ in range(MAX_DEPTH):
-        found, folders = _look_in(folder)
-        if found or len(folders) != 1:
-            return found or [each for inner in folders for each in _look_in(inner)[0]]
-        (folder,) = folders
-    return []
-
-
-def _look_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its manifests, and its folders."""
-    tables, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in (each for each in entries if not is_litter(each.name)):
-            if entry.is_dir():
-                folders.append(Path(entry))
-            elif entry.name.lower().endswith((".csv", ".tsv")) and entry.is_file():
-                tables.append(Path(entry))
-    return sorted(filter(find_header, tables)), sorted(folders)
+        wrapping = len(folders) == 1
+        folders = [inner for folder in folders for inner in look_in(folder)]
+        if not wrapping or any(not header.lacking for header in found.values()):
+            break
+    return found

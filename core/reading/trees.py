@@ -5,15 +5,13 @@ from pathlib import Path
 
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.reading.gathering import Gathering, some
-from shiftproof.core.reading.spellings import key
+from shiftproof.core.reading.spellings import key, role_of
 from shiftproof.core.reading.walking import Place, images_under
 
 # For each folder that holds images, the levels that are still to be explained.
 Levels = dict[Place, Place]
 
 LAYOUT = "<domain>/<class>/<image>"
-_STEMS = "train training test testing val valid validation crossval dev eval evaluation holdout"
-_SPLITS = {stem + end for stem in _STEMS.split() for end in ("", "set", " set", " data", " images")}
 
 
 def read_tree(gathering: Gathering) -> None:
@@ -92,40 +90,37 @@ def _below_domains(gathering: Gathering, levels: Levels) -> Levels:
 
 
 def _are_splits(names: list[str]) -> bool:
-    return all(key(name) in _SPLITS for name in names)
+    return all(map(role_of, names))
 
 
 def _note(gathering: Gathering, passed: list[str]) -> None:
-    if _are_splits(passed):
-        gathering.notes.append(
-            f"The images under {some(passed)} are pooled: each run splits a domain by its seed."
-        )
-    else:
+    if not _are_splits(passed):
         gathering.notes.append(f"Looked inside {some(passed)}.")
 
 
 def _check_nesting(gathering: Gathering, levels: Levels) -> None:
-    """Folders in a class folder belong to it, unless they might be the classes themselves."""
+    """Folders in a class folder are groups, unless they might be the classes themselves."""
     nested = {place: tuple(map(key, left)) for place, left in levels.items() if len(left) > 2}
     nested = {place: left for place, left in nested.items() if not _are_splits([*left[2:]])}
     if len({left[2:] for left in nested.values()}) == 1 and len(nested) == len(levels):
         return  # the same in each, as in cat/images
     classes = {key(left[1]) for left in levels.values()}
+    homes = defaultdict(set)
+    for domain, _, *inner in nested.values():
+        for name in inner:
+            homes[name].add(domain)
     owners: dict[tuple[str, str], str] = {}
     for place, (domain, label, *inner) in nested.items():
-        recurs = any(owners.setdefault((domain, name), label) != label for name in inner)
-        if recurs or label in _SPLITS or (classes - {label}).intersection(inner):
+        # A patient may have images of two classes, but only a class is also in other domains.
+        shared = [name for name in inner if len(homes[name]) > 1 and not role_of(name)]
+        recurs = any(owners.setdefault((domain, name), label) != label for name in shared)
+        if recurs or role_of(label) or (classes - {label}).intersection(inner):
             raise gathering.refusal(
                 f"has more levels than {LAYOUT} at {'/'.join(place)}, and either "
                 f"{levels[place][1]!r} or {levels[place][-1]!r} could be the class. Give the "
                 "folder that holds the domains, remove the extra level, or list the images in a "
                 "CSV manifest."
             )
-    if nested:
-        gathering.warnings.append(
-            "nested_folders: images in folders such as "
-            f"{some(['/'.join(min(nested))])} count towards the class folder above them"
-        )
 
 
 def _check_twins(gathering: Gathering, levels: Levels) -> None:

@@ -20,7 +20,15 @@ Examples = tuple[Tensor, Tensor]
 class Steps(Dataset[Examples]):
     """Draws with replacement. Having no state, it gives the same under any number of loaders."""
 
-    def __init__(self, sources: Sequence[Split], batch_size: int, steps: int, seed: int) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Split],
+        batch_size: int,
+        steps: int,
+        seed: int,
+        augment: tuple[str, ...] | None = None,
+    ) -> None:
+        self.augment = augment
         self.sources = sources
         self.batch_size = batch_size
         self.steps = steps
@@ -41,9 +49,17 @@ class Steps(Dataset[Examples]):
 
     def finished(self, step: int, fetched: Sequence[Tensor], device: torch.device) -> Examples:
         images, labels = (part.to(device, non_blocking=True) for part in fetched)
-        # A dataset's domains are all of one kind, so the first can augment the whole batch.
         seed = derive_seed("augment", self.seed, step)
-        return self.sources[0].domain.augmented(images, seed), labels
+        if self.augment is None:
+            # A dataset's domains are all of one kind, so the first can augment the whole batch.
+            return self.sources[0].domain.augmented(images, seed), labels
+        if images.dtype == torch.uint8:
+            images = images / 255
+        if self.augment:
+            from shiftproof.core.datasets.augmentation import augment, draw  # torchvision is slow
+
+            images = augment(images, draw(len(images), seed, self.augment))
+        return images, labels
 
 
 def load_steps(steps: Steps, device: torch.device, first: int = 0) -> Iterator[Examples]:

@@ -42,7 +42,9 @@ class Learner:
         self.noise = (
             None if recipe.sigma is None else make_noise(str(recipe.smoothing), recipe.sigma)
         )
-        self.steps = Steps(material.training, recipe.batch_size, recipe.steps, self._seed)
+        self.steps = Steps(
+            material.training, recipe.batch_size, recipe.steps, self._seed, recipe.augment
+        )
         self.network = initial_network(recipe, material.classes, self._seed).to(device)
         gear = gears.Gear(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
         self.drive = gears.Drive(self.network.featurizer, gear)

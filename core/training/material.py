@@ -1,12 +1,16 @@
 """Which splits a recipe trains on, and which it scores."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import Recipe
-from shiftproof.core.catalogue.search import ORACLE
+from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, ORACLE
 from shiftproof.core.datasets.base import Dataset, Split
+from shiftproof.core.datasets.partition import Indices, split_fingerprint
+from shiftproof.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,24 +25,56 @@ class Material:
     @classmethod
     def of(cls, recipe: Recipe, dataset: Dataset) -> Self:
         classes = len(dataset.contents.classes)
-        splits = [dataset.splits(name) for name in dataset.sources if name != recipe.left_out]
-        training = [larger for larger, _ in splits]
+        used = [name for name in dataset.sources if name != recipe.left_out]
+        parts = {name: dataset.partition(name, recipe.protocol) for name in used}
+        fitted = {name: each.training for name, each in parts.items() if len(each.training)}
+        training = [dataset.split(*each) for each in fitted.items()]
+        if len(training) < max(1, min(len(used), ALGORITHMS[recipe.algorithm].min_sources)):
+            raise InputError(
+                f"{len(training)} of the sources have images in the split train, too few for "
+                f"{recipe.algorithm}. Hold out another domain, or choose another algorithm."
+            )
 
-        def sampled(scored: Iterable[Split]) -> list[Split]:
-            return [split.sample(recipe.validation_examples) for split in scored]
+        def sampled(indices: Mapping[str, Indices]) -> list[Split]:
+            splits = (dataset.split(*each) for each in indices.items() if len(each[1]))
+            return [split.sample(recipe.validation_examples) for split in splits]
+
+        def unseen(name: str, indices: Indices) -> dict[str, Indices]:
+            """Without those of a group that is trained on."""
+            if recipe.protocol == PUBLISHED:
+                return {name: indices}
+            return {name: indices[~dataset.share_a_group(name, indices, fitted)]}
 
         if recipe.left_out is not None:
             # Both are scored, since the fold also serves the run that swaps their roles.
             absent = sorted((recipe.held_out, recipe.left_out))
-            return cls(classes, training, [], sampled(dataset.splits(name)[0] for name in absent))
-        watched = [dataset.splits(recipe.held_out)[1]] if recipe.selection == ORACLE else []
-        validation = sampled(smaller for _, smaller in splits)
-        return cls(classes, training, validation, sampled(watched), recipe.steps - 1)
+            folds = sampled({n: dataset.partition(n, recipe.protocol).training for n in absent})
+            _require_among(folds, recipe.left_out, LEAVE_ONE_OUT)
+            return cls(classes, training, [], folds)
+        watched = []
+        if recipe.selection == ORACLE:
+            target = dataset.partition(recipe.held_out, recipe.protocol)
+            watched = sampled({recipe.held_out: target.oracle})
+            _require_among(watched, recipe.held_out, ORACLE)
+        validation = [
+            split for name in fitted for split in sampled(unseen(name, parts[name].validation))
+        ]
+        return cls(classes, training, validation, watched, recipe.steps - 1)
 
     def unseen(self, step: int) -> list[Split]:
         return self.watched if step >= self.first_watched_step else []
 
-    @property
-    def fingerprints(self) -> list[str]:
-        """Of every domain that is read."""
-        return [split.domain.fingerprint for split in (*self.training, *self.watched)]
+    def fingerprints(self, protocol: str) -> list[str]:
+        """Of every domain that is read, and of any groups and assigned splits that divide it."""
+        domains = [split.domain for split in (*self.training, *self.watched)]
+        divisions = (split_fingerprint(each.groups, each.roles) for each in domains)
+        own = [each.fingerprint for each in domains]
+        return own if protocol == PUBLISHED else [*own, *filter(None, divisions)]
+
+
+def _require_among(splits: list[Split], name: str, selection: str) -> None:
+    if not any(split.domain.name == name for split in splits):
+        raise InputError(
+            f"the groups or the split of {name} leave {selection} no images of it to select on. "
+            "Leave search.selection out."
+        )

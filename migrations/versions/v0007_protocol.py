@@ -1,4 +1,4 @@
-"""Each result's protocol, and its balanced accuracy."""
+"""Each result's protocol and balanced accuracy, and each dataset's groups and splits."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,3 +14,6 @@ def upgrade() -> None:
     # Every model that was selected until now was selected and scored on the same 20 %.
     op.execute("UPDATE results SET protocol = 'published' WHERE selection <> ''")
     op.create_index("ix_results_protocol", "results", ["protocol", "serial"])
+    op.add_column(
+        "datasets", sa.Column("split_fingerprint", sa.Text, nullable=False, server_default="")
+    )

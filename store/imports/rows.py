@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shiftproof.core.analysis.binomial import exact_interval
+from shiftproof.core.analysis.intervals import interval
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import AttackSettings, Recipe, RunSettings
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.core.hashing import digest
@@ -66,6 +67,7 @@ def result_rows(sweep: Sweep, choice: Choice, draws: int, name: str) -> Iterator
         "evaluation_id": "",
         "setting_id": digest([sweep.dataset, sweep.algorithm, sweep.settings, choice.selection]),
         "metric": "clean",
+        "protocol": PUBLISHED,
         "warnings": list(_warnings(sweep, choice, draws)),
         "details": details,
     }
@@ -73,7 +75,7 @@ def result_rows(sweep: Sweep, choice: Choice, draws: int, name: str) -> Iterator
         role = "target" if at == target else "source"
         value = log.inside(step, at) if at == target else log.outside(step, at)
         n = sweep.sizes.get((at, role))
-        low, high = exact_interval(round(value * n), n) if n else (None, None)
+        low, high = interval(round(value * n), n) if n else (None, None)
         figure = {"value": value, "n": n, "ci_low": low, "ci_high": high}
         yield shared | figure | {"environment": domain, "role": role}
 

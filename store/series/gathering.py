@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.protocols import SEPARATE
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import RUN_SETTINGS
 from shiftproof.store.results import IMPORTED, MODEL_METRICS, ORIGINS, Filters, conditions
@@ -23,7 +24,8 @@ def gather(
 ) -> dict[Subject, list[Series]]:
     """Raises `InputError` if the filters match more than one answer should hold."""
     matching = [*conditions(filters), results.c.metric.in_(metrics)]
-    query = select(results.c.setting_id, *(results.c[name] for name in Measured._fields))
+    columns = (results.c[name] for name in Measured._fields[:-1])
+    query = select(results.c.setting_id, *columns, results.c.details["unscored"])
     query = query.where(*matching).limit(bounds.MAX_ROWS + 1)
     counted = select(results.c.serial).where(*matching).limit(bounds.MAX_ROWS + 1).subquery()
     found: dict[str, list[Measured]] = defaultdict(list)
@@ -119,6 +121,12 @@ def _intended(known: list[str], named: list[str | list[str]], filters: Filters) 
 def _order(subject: Subject) -> tuple[Any, ...]:
     return (
         *(subject.dataset, ORIGINS.index(subject.origin), subject.backbone, subject.selection),
-        *(subject.smoothing or "", subject.sigma or 0, subject.norm or "", subject.epsilon or 0),
+        *(
+            subject.protocol != SEPARATE,
+            subject.smoothing or "",
+            subject.sigma or 0,
+            subject.norm or "",
+            subject.epsilon or 0,
+        ),
         *(MODEL_METRICS.index(subject.metric), subject.radius or 0),
     )

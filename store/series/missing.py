@@ -80,7 +80,7 @@ def _subjects(run: RunSettings) -> Iterator[Subject]:
     recipe, asked = run.model, run.measure
     origin = UPLOADED if upload_of(run) else TRAINED
     model = (recipe.dataset, recipe.backbone, recipe.selection)
-    clean = Subject(*model, "clean", None, None, None, None, None, origin)
+    clean = Subject(*model, "clean", None, None, None, None, None, origin, recipe.row_protocol)
     if isinstance(asked, AttackSettings):
         yield from (clean, clean._replace(metric="majority"))
         for attack, epsilon in product(asked.attacks, {asked.epsilon, *asked.epsilons}):

@@ -20,6 +20,7 @@ class Subject(NamedTuple):
     smoothing: str | None
     radius: float | None
     origin: str
+    protocol: str
 
 
 class Measured(NamedTuple):
@@ -37,6 +38,8 @@ class Measured(NamedTuple):
     ci_low: float | None
     ci_high: float | None
     warnings: list[str]
+    # The sources of its run that have no figure.
+    unscored: list[str] | None
 
 
 # One model's rows, by environment.

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from shiftproof.api.app import create_app
-from shiftproof.core.analysis.binomial import exact_interval
+from shiftproof.core.analysis.intervals import interval
 from shiftproof.store.database import Database
 from shiftproof.store.schema import migrate
 from shiftproof.store.settings import Settings
@@ -162,6 +162,4 @@ def test_odd_arguments_are_read_or_refused(api, changes):
 @given(st.integers(1, 150_000), st.floats(0, 1))
 def test_the_interval_is_scipys(n, share):
     for count in {round(share * n), 1, n - 1}:
-        assert exact_interval(count, n) == pytest.approx(
-            binomtest(count, n).proportion_ci(), abs=1e-8
-        )
+        assert interval(count, n) == pytest.approx(binomtest(count, n).proportion_ci(), abs=1e-8)

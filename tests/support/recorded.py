@@ -39,7 +39,7 @@ def _row(run, environment, metric):
         name: getattr(run.measure, name) if attacked else None for name in ("epsilon", "norm")
     }
     setting = recipe.identifying() | {"seed": None, "held_out": None}
-    named = ("dataset", "algorithm", "backbone", "held_out", "seed", "selection")
+    named = ("dataset", "algorithm", "backbone", "held_out", "seed", "selection", "protocol")
     return {
         **{name: getattr(recipe, name) for name in named},
         **threat,

@@ -29,6 +29,11 @@ def quick_spec(**changes):
     for name, value in changes.items():
         merged = isinstance(value, dict) and isinstance(spec.get(name), dict)
         spec[name] = spec[name] | value if merged else value
+    # A setting that has no effect is refused.
+    if not spec.get("sigma") and "certify" not in changes:
+        del spec["certify"]
+    elif spec.get("sigma") and (changes.get("evaluate") or {}).get("attacks") == []:
+        spec["evaluate"] = changes["evaluate"]
     return spec
 
 

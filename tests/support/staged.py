@@ -10,6 +10,8 @@ from shiftproof.core.analysis.figures import attack_figures, certificate_figures
 from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.recipes import DistanceSettings
+from shiftproof.core.datasets.base import Split
+from shiftproof.core.datasets.scoring import Scoring
 from shiftproof.core.hashing import digest
 from shiftproof.store import tables
 from shiftproof.store.artifacts import Artifacts
@@ -54,8 +56,11 @@ def stage(settings, database, spec, reach, classes="0123456789", warnings=(), er
                 checkpoint = Checkpoint(**CURVE[1], updates=10)
                 chosen = SimpleNamespace(id=model_id, recipe=run.model, checkpoint=checkpoint)
                 choice = SimpleNamespace(model=chosen, failures={}, lost=[])
-                dataset = SimpleNamespace(fingerprint=str, warnings=list)
-                rows = result_rows(run, dataset, choice, found)
+                entry = DATASETS[run.model.dataset]
+                dataset = SimpleNamespace(
+                    entry=entry, fingerprint=str, warnings=list, white_level=int
+                )
+                rows = result_rows(run, dataset, choice, _scoring(entry), found)
             connection.execute(update(tables.runs).filter_by(id=run_id).values(state))
             origin = {"experiment_id": experiment_id, "run_id": run_id}
             if rows := [origin | row for row in rows]:
@@ -63,6 +68,15 @@ def stage(settings, database, spec, reach, classes="0123456789", warnings=(), er
             attempt = {"number": 1, "provenance": {"data_fingerprint": "images"}}
             connection.execute(insert(tables.attempts), origin | attempt)
     return experiment_id
+
+
+def _scoring(entry):
+    """Samples with nothing to remark on."""
+    pair = torch.arange(2)
+    samples = [
+        Split(SimpleNamespace(name=n, labels=pair, groups=None), pair) for n in entry.domains
+    ]
+    return Scoring(samples, {name: [] for name in entry.domains}, dict.fromkeys(entry.domains, 0))
 
 
 def _evaluations(add, run, model_id, reach, classes, warnings):

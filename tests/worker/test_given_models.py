@@ -19,7 +19,7 @@ from shiftproof.client import ServiceError
 from shiftproof.core import load_model
 from shiftproof.core.catalogue.cards import Card
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.framed import open_unframed, whole_domain
+from shiftproof.core.datasets.framed import open_unframed
 from shiftproof.core.errors import InputError
 from shiftproof.store import tables, uploaded_models
 from shiftproof.store.artifacts import Artifacts

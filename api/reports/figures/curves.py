@@ -14,6 +14,7 @@ from shiftproof.api.reports.figures.labels import Names, attack_of, norm_name, n
 from shiftproof.core.analysis.envelope import Certificates, curve, envelope
 from shiftproof.core.catalogue.recipes import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED
+from shiftproof.core.doubts import has_one_answer
 from shiftproof.store.tables import evaluations, models
 
 _MOST_COLOURS, _MOST_SEEDS, _MOST_POINTS = 7, 3, 200
@@ -85,7 +86,8 @@ def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Tra
             series = f"σ {number(sigma)}"
             yield Trace(series, "steps", radii, _percent(line), role == "source", marked=marked)
         if len(lines) > 1:
-            best = _percent(envelope(lines)[0])
+            useless = [_asked(e.run).sigma for e in family if has_one_answer(e.warnings)]
+            best = _percent(envelope(lines, useless)[0])
             yield Trace("envelope", "envelope", radii, best, role == "source")
 
 

@@ -1,11 +1,9 @@
 """Accuracies with their 95 % intervals, and the intervals of their means and differences."""
 
 from collections.abc import Sequence
-from math import hypot, sqrt
-from statistics import NormalDist, fmean
+from math import hypot
+from statistics import fmean
 from typing import NamedTuple, Self
-
-_Z = NormalDist().inv_cdf(0.975)
 
 
 class Estimate(NamedTuple):
@@ -26,13 +24,6 @@ class Estimate(NamedTuple):
         below = hypot(*(each.value - each.low for each in parts)) / len(parts)
         above = hypot(*(each.high - each.value for each in parts)) / len(parts)
         return cls(value, value - below, value + above, sum(each.n for each in parts))
-
-    @classmethod
-    def share(cls, count: int, n: int) -> Self:
-        """With Wilson's interval."""
-        centre = (count + _Z**2 / 2) / (n + _Z**2)
-        arm = _Z * sqrt(count * (n - count) / n + _Z**2 / 4) / (n + _Z**2)
-        return cls(count / n, max(0, centre - arm), min(1, centre + arm), n)
 
     def minus(self, other: Self) -> "Estimate":
         value = self.value - other.value

@@ -17,6 +17,7 @@ from shiftproof.api.reports.figures.labels import (
     number,
     threat,
 )
+from shiftproof.core.analysis.intervals import mean_interval
 from shiftproof.store.outcomes import Outcomes, read_outcomes
 from shiftproof.store.tables import evaluations, models
 
@@ -99,9 +100,8 @@ def by_class(evidence: Evidence) -> Chart:
         labels = outcomes["label"]
         shares = {
             metric: {
-                label: Estimate.share(int(flags.sum()), len(flags))
+                label: _share(outcomes, metric, labels == label)
                 for label in np.unique(labels).tolist()
-                for flags in [outcomes[metric][labels == label]]
             }
             for metric in ("clean", reading.metric)
         }
@@ -122,6 +122,12 @@ def by_class(evidence: Evidence) -> Chart:
             Panel(title, "Class", "Target accuracy (%)", traces, categories=categories)
         )
     return chart
+
+
+def _share(outcomes: Outcomes, metric: str, among: NDArray[np.bool_]) -> Estimate:
+    flags = outcomes[metric][among]
+    groups = outcomes["group"][among] if "group" in outcomes else None
+    return Estimate(float(flags.mean()), *mean_interval(flags, groups), len(flags))
 
 
 def _dots(series: str, shares: Sequence[Estimate], shift: float) -> Trace:

@@ -13,6 +13,7 @@ from shiftproof.api.reports.report.wording import MOST_LINES, Answer
 from shiftproof.api.reports.tables import LEGEND, Sheet, build_tables, sheet
 from shiftproof.api.services import Services
 from shiftproof.api.templating import templates_of
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.errors import InputError
 from shiftproof.store import experiments
 from shiftproof.store.results import IMPORTED, Filters
@@ -64,6 +65,7 @@ def write_report(services: Services, experiment_id: str) -> str:
         **shared,
         counts={status: count for status, count in stored.standing.counts.items() if count},
         notes=evidence.notes,
+        published=any(run.recipe.row_protocol == PUBLISHED for run in evidence.runs),
         questions=[(text, answer(evidence), names) for text, answer, names in _QUESTIONS],
         kinds=FIGURES,
         drawn=drawn,

@@ -11,6 +11,7 @@ from shiftproof.api.reports.figures.labels import Names, attack_of, cautions, th
 from shiftproof.api.reports.report import wording
 from shiftproof.api.reports.report.carrying import has_robustness
 from shiftproof.api.reports.report.wording import MOST_LINES, NO_DATA, Answer, counted, in_points
+from shiftproof.core.doubts import has_one_answer
 from shiftproof.store.results import Filters
 
 _NOTE = (
@@ -40,7 +41,9 @@ def answer(evidence: Evidence) -> Answer:
     )
     duels: list[_Duel] = []
     for rivals in fields.values():
-        leader, *others = sorted(rivals, key=lambda each: -each.source.value)
+        leader, *others = sorted(
+            rivals, key=lambda each: (has_one_answer(each.warnings), -each.source.value)
+        )
         for other in others:
             duels.append(_duel(evidence, leader, other, pair=len(duels) < MOST_LINES))
     if not duels:

@@ -14,11 +14,11 @@ from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.store.attempts import Ending
 from shiftproof.store.tables import Status, attempts, results, runs
 
-_MOST_NAMED, _MOST_READ, _LONGEST_TEXT = 3, 2000, 600
+_MOST_NAMED, _MOST_TEXTS, _MOST_READ, _LONGEST_TEXT = 3, 4, 2000, 600
 
 
 def warnings(connection: Connection, evidence: Evidence) -> list[tuple[str, str, str]]:
-    """Each kind's code, one of its texts, and where it fired."""
+    """Each warning's code and text, and where it fired. Of one kind, only the first few."""
     names = Names(evidence.runs)
     labels = {run.id: names.model(run) for run in evidence.runs}
     found = select(results.c.run_id, results.c.warnings).order_by(results.c.serial)
@@ -30,17 +30,20 @@ def warnings(connection: Connection, evidence: Evidence) -> list[tuple[str, str,
         ),
         *((label, own) for _, own, label in connection.execute(distances)),
     ]
-    places: dict[str, dict[str, None]] = defaultdict(dict)
-    texts: dict[str, dict[str, None]] = defaultdict(dict)
+    kinds: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for label, own in rows:
         for warning in own:
             code, _, text = warning.partition(":")
-            places[code][label] = texts[code][text.strip()] = None
+            kinds[code][text.strip()][label] = None
     listed = []
-    for code, (first, *alike) in texts.items():
-        named, more = list(places[code])[:_MOST_NAMED], len(places[code]) - _MOST_NAMED
-        text = _short(first) + f" (and {len(alike):,} like it)" * bool(alike)
-        listed.append((code, text, " · ".join(named + [f"{more:,} more"] * (more > 0))))
+    for code, texts in kinds.items():
+        found_in = [(_short(text), list(places)) for text, places in texts.items()]
+        if rest := [place for _, places in found_in[_MOST_TEXTS:] for place in places]:
+            others = "also with other figures, which the result rows have"
+            found_in[_MOST_TEXTS:] = [(others, list(dict.fromkeys(rest)))]
+        for text, places in found_in:
+            more = [f"{len(places) - _MOST_NAMED:,} more"] * (len(places) > _MOST_NAMED)
+            listed.append((code, text, " · ".join(places[:_MOST_NAMED] + more)))
     return listed
 
 

@@ -83,8 +83,10 @@ def _cell(trials: Mapping[int, Trial], held_out: str, sources: Sequence[str]) ->
         if row := trial.get(held_out):
             target[seed] = _Figure(row.value, row.n, row.ci_low, row.ci_high)
         # Else a filter has left some out, or this run of an uploaded model had other sources.
-        if sources and trial.keys() - {held_out} == set(sources):
-            source[seed] = _mean([_Figure(trial[name].value, trial[name].n) for name in sources])
+        unscored = next(iter(trial.values())).unscored or ()
+        scored = [name for name in sources if name not in unscored]
+        if scored and trial.keys() - {held_out} == set(scored):
+            source[seed] = _mean([_Figure(trial[name].value, trial[name].n) for name in scored])
         warnings |= {warning for each in trial.values() for warning in each.warnings}
     return _Cell(target, source, sorted(warnings))
 

@@ -10,9 +10,9 @@ from shiftproof.api.reports.tables.shapes import Line, Table
 from shiftproof.store.series.shapes import Subject
 
 _COLUMNS = (
-    *(name for name in Subject._fields if name != "origin"),
+    *(name for name in Subject._fields if name not in ("origin", "protocol")),
     *("algorithm", "label", "setting_id", "held_out", "figure", "mean", "std", "sem", "seeds"),
-    *("n", "ci_low", "ci_high", "citation", "warnings", "origin", "population_sem"),
+    *("n", "ci_low", "ci_high", "citation", "warnings", "origin", "population_sem", "protocol"),
 )
 
 

@@ -8,6 +8,7 @@ from shiftproof.api.reports.tables.shapes import About, Setting
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.numbers import as_typed
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.store.results import IMPORTED
@@ -40,6 +41,7 @@ def about(subject: Subject, members: Sequence[Series]) -> About:
     if subject.selection == ORACLE:
         chosen = "ORACLE selection, which looks at the target"
     title = f"{', '.join(filter(None, [subject.dataset, subject.backbone]))}: {what}; {chosen}"
+    title += "; PUBLISHED protocol" * (subject.protocol == PUBLISHED and subject.origin != IMPORTED)
     title += "; IMPORTED from DomainBed" * (subject.origin == IMPORTED)
     return About(title=title, **subject._asdict())
 
@@ -108,6 +110,7 @@ def _training(subject: Subject, series: Series) -> dict[str, Any]:
         "selection_metric": recipe.selection_metric,
         "validation_examples": recipe.validation_examples,
         "precision": recipe.precision,
+        "augment": PUBLISHED if recipe.augment is None else " ".join(recipe.augment) or "none",
         "max_examples": run.max_examples,
         **recipe.hparams,
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from shiftproof.api.reports.tables.naming import setting_text
 from shiftproof.api.reports.tables.shapes import Line, Missing
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import AUTO
 from shiftproof.core.errors import code_of
 from shiftproof.store.results import IMPORTED, UPLOADED
@@ -14,13 +15,13 @@ _BUDGET = (
     *("method", "samples", "alpha", "holdout_fraction", "sources", "max_source_examples"),
 )
 # Named only where they are not as usual.
-_USUAL = {"validation_examples": None, "precision": AUTO}
+_USUAL = {"validation_examples": None, "precision": AUTO, "augment": PUBLISHED}
 _MAX_LISTED = 8
-_MAX_QUOTED = 400
+_MAX_QUOTED, _MAX_TEXTS = 400, 4
 _ORIGINS = {
     UPLOADED: "These models were not trained here, so nothing shows that they never saw a target. "
-    "Each figure is of the whole domain, or a sample of it. Seeds vary only that sample and the "
-    "attack or noise.",
+    "Each figure is of a domain's test split or else the whole domain, or a sample of that. Seeds "
+    "vary only that sample and the attack or noise.",
     IMPORTED: "These figures are read from DomainBed's records, and were not measured here.",
 }
 
@@ -95,20 +96,23 @@ def _lack(line: Line, columns: Sequence[str]) -> str:
 
 
 def _warnings(lines: Sequence[Line]) -> Iterator[str]:
-    """One note for each kind: the texts differ in their counts, and the cells have them all."""
-    places, texts = defaultdict(list), defaultdict(list)
+    """A note for each text, with the cells that have it. Of one kind, only the first few."""
+    kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
         for held_out, cell in line.cells.items():
             for warning in cell.warnings:
-                code = code_of(warning)
-                places[code].append(f"{line.label} on {held_out}")
-                texts[code].append(warning)
+                kinds[code_of(warning)][warning].append(f"{line.label} on {held_out}")
     cells = sum(len(line.cells) for line in lines)
-    for code, (first, *others) in texts.items():
-        where = "every cell" if len(set(places[code])) == cells else _listed(places[code], "; ")
-        quoted = first if len(first) <= _MAX_QUOTED else first[:_MAX_QUOTED] + "…"
-        alike = len(set(others) - {first})
-        yield f"† Warning ({where}): {quoted}" + f" (and {alike:,} like it)" * bool(alike)
+
+    def where(places: list[str]) -> str:
+        return "every cell" if len(set(places)) == cells else _listed(places, "; ")
+
+    for code, texts in kinds.items():
+        for text, places in list(texts.items())[:_MAX_TEXTS]:
+            quoted = text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "…"
+            yield f"† Warning ({where(places)}): {quoted}"
+        if rest := [place for places in list(texts.values())[_MAX_TEXTS:] for place in places]:
+            yield f"† Warning ({where(rest)}): {code}, with other figures, which the JSON has"
 
 
 def _citations(lines: Sequence[Line]) -> Iterator[str]:

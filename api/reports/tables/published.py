@@ -13,6 +13,7 @@ from shiftproof.api.reports.tables.shapes import Published, Quoted
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.catalogue.recipes import BFLOAT16
 from shiftproof.store.results import TRAINED
 from shiftproof.store.series.shapes import Series, Subject
@@ -133,6 +134,10 @@ def _differences(study: Study, subject: Subject, series: Series) -> Iterator[str
         yield f"at most {run.max_source_examples:,} images of each source"
     if recipe.validation_examples is not None:
         yield f"checkpoints chosen on at most {recipe.validation_examples:,} images of each source"
+    if recipe.protocol != PUBLISHED:
+        yield "checkpoints chosen on one half of each source's 20 %, and figures from the other"
+    if recipe.augment is not None:
+        yield f"augmentation by {', '.join(recipe.augment) or 'nothing'}"
     if recipe.precision == BFLOAT16:
         yield "training in bfloat16"
     if run.halving:

@@ -81,6 +81,7 @@ class About(BaseModel):
     smoothing: str | None
     radius: float | None
     origin: str
+    protocol: str
 
 
 class Table(About):

@@ -18,8 +18,8 @@ def legend(spread: str = "std") -> str:
     return (
         f"Columns are held-out domains. A figure is the mean over seeds, ± {SPREADS[spread]} if "
         "there are several; n is seeds × target images. Source is the unweighted mean of the "
-        "source domains' validation splits, which selection also used, and gap is source minus "
-        "target. An interval covers the sampling of images only."
+        "source domains, and gap is source minus target. Under the published protocol, selection "
+        "also used the sources' images. An interval covers the sampling of images or groups only."
     ) + " A published ± stays a standard deviation." * (spread != "std")
 
 

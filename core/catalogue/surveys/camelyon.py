@@ -69,17 +69,18 @@ def audit(entry: DatasetEntry, contents: Contents) -> Iterator[Finding]:
         return {path.name for path in (metadata.parent / folder).glob("*.png")}
 
     missing = Counter(
-        hospital for hospital, folder, name, _ in patches(metadata) if name not in names_in(folder)
+        hospital for hospital, folder, name, *_ in patches(metadata) if name not in names_in(folder)
     )
     for hospital in entry.domains:
         yield Finding(f"{hospital}, missing patches", missing[hospital], 0)
 
 
-def patches(metadata: Path) -> Iterator[tuple[str, str, str, int]]:
-    """Each row's hospital, folder, file name and label, in order."""
+def patches(metadata: Path) -> Iterator[tuple[str, str, str, int, str]]:
+    """Each row's hospital, folder, file name, label and patient, in order."""
     for patient, node, x, y, tumor, center in _rows(metadata):
         slide = f"patient_{patient}_node_{node}"
-        yield f"hospital_{center}", f"patches/{slide}", f"patch_{slide}_x_{x}_y_{y}.png", int(tumor)
+        name = f"patch_{slide}_x_{x}_y_{y}.png"
+        yield f"hospital_{center}", f"patches/{slide}", name, int(tumor), patient
 
 
 def _find(entry: DatasetEntry, root: Path) -> Path:
