@@ -16,6 +16,7 @@ from shiftproof.client.connection import Document
 from shiftproof.core.catalogue.numbers import as_typed
 from shiftproof.core.catalogue.weights_files import suffix_of
 from shiftproof.core.errors import InputError, require_numeric_stack
+from shiftproof.core.text import decode_text
 from shiftproof.store.settings import Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="Add your own models; list, download and remove any.")
@@ -176,7 +177,7 @@ def _class_names(source: Path) -> list[str]:
         return sorted(each.name for each in source.iterdir() if each.is_dir())
     with source.open("rb") as file:
         content = file.read(_MAX_CLASS_FILE)
-    lines = content.decode(json.detect_encoding(content), "replace").splitlines()
+    lines = decode_text(content).splitlines()
     return [line.strip() for line in lines if line.strip()]
 
 

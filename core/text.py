@@ -5,4 +5,5 @@ from bs4.dammit import UnicodeDammit
 
 def decode_text(content: bytes) -> str:
     """By its byte order mark, else as UTF-8, else as Windows saves Western text."""
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return text.replace("\0", "")  # no database stores it

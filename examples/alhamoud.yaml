@@ -4,6 +4,7 @@
 # camelyon17.
 name: Alhamoud et al.
 dataset: [pacs, office_home, vlcs, terra_incognita]
+protocol: published
 held_out: all
 algorithm: [erm, pgd_aug, trades]
 backbone: [resnet50, vit_base]

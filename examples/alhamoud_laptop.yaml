@@ -2,6 +2,7 @@
 # schedule and one σ. It needs `shiftproof data fetch pacs`.
 name: Alhamoud et al., scaled down
 dataset: pacs
+protocol: published
 held_out: photo
 algorithm: [erm, pgd_aug, trades]
 backbone: resnet18

@@ -3,6 +3,7 @@
 # Backbones, ε (0.1 on digits, else 4/255), schedules and searches are the published defaults.
 name: Zou and Liu
 dataset: [rotated_mnist, colored_mnist, vlcs, pacs, office_home]
+protocol: published
 held_out: all
 algorithm: [erm, mldg, cdann, vrex, rsc, mat, ldat, at, rdann]
 exclude:

@@ -2,6 +2,7 @@
 # a small network, a short schedule and two draws.
 name: Zou and Liu, scaled down
 dataset: rotated_digits
+protocol: published
 held_out: 30
 algorithm: [erm, mldg, cdann, vrex, rsc, mat, ldat, at, rdann]
 train:

@@ -10,6 +10,7 @@ import yaml
 
 from shiftproof.core.catalogue.names import quoted
 from shiftproof.core.errors import InputError
+from shiftproof.core.text import decode_text
 
 MAX_SPEC_BYTES = 2**20
 _MAX_DEPTH = 8
@@ -39,11 +40,7 @@ def parse_yaml(content: bytes) -> Any:
 
 def _text(content: bytes) -> str:
     """With plain spaces for the no-break ones that copying from a web page brings."""
-    try:
-        return content.decode(json.detect_encoding(content)).replace("\xa0", " ")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not Unicode text, so save the file as UTF-8") from None
+    return decode_text(content).replace("\xa0", " ")
 
 
 def _spaced(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Measure the search for copies: what it finds, what it mistakes for one, and how its time grows."""
+"""Measure the search for copies: what it finds, what it mistakes, and how it scales."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path

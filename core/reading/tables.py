@@ -48,7 +48,7 @@ def tables_in(path: Path) -> list[Table]:
     if path.name.lower().endswith(WORKBOOK_SUFFIXES):
         return _sheets(path)
     _require_small(path.stat().st_size)
-    text = decode_text(path.read_bytes()).replace("\0", "")
+    text = decode_text(path.read_bytes())
     return [_Delimited(text, delimiter) for delimiter in ",;\t|"]
 
 

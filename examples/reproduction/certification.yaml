@@ -1,5 +1,6 @@
 # Certified accuracy on the sources and on the target. docs/reproduction.md has the figures.
 dataset: rotated_mnist
+protocol: published
 held_out: 75
 backbone: small_cnn
 sigma: [0.25, 0.5]

@@ -1,5 +1,6 @@
 # On a schedule for a CPU. docs/reproduction.md has the figures.
 dataset: colored_mnist
+protocol: published
 algorithm: [erm, at, rdann]
 backbone: small_cnn
 train:

@@ -1,5 +1,6 @@
 # The whole of PACS, on a schedule for a CPU. docs/reproduction.md has the figures.
 dataset: pacs
+protocol: published
 held_out: photo
 algorithm: at
 backbone: resnet18

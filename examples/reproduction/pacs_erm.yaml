@@ -1,5 +1,6 @@
 # The whole of PACS, on a schedule for a CPU. docs/reproduction.md has the figures.
 dataset: pacs
+protocol: published
 algorithm: erm
 backbone: resnet18
 train:

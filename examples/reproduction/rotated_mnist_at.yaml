@@ -1,5 +1,6 @@
 # Zou and Liu's network, on a schedule for a CPU. docs/reproduction.md has the figures.
 dataset: rotated_mnist
+protocol: published
 held_out: [0, 30, 75]
 algorithm: at
 train:

@@ -1,5 +1,6 @@
 # The published attack on a small network. docs/reproduction.md has the figures.
 dataset: rotated_mnist
+protocol: published
 held_out: [0, 30, 75]
 algorithm: at
 backbone: small_cnn

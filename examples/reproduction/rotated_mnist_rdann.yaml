@@ -1,5 +1,6 @@
 # On a schedule for a CPU. docs/reproduction.md has the figures.
 dataset: rotated_mnist
+protocol: published
 held_out: [0, 30, 75]
 algorithm: rdann
 backbone: small_cnn

@@ -10,12 +10,14 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from sqlalchemy import update
 from typer.testing import CliRunner
 
 from shiftproof.api.reports.figures.kinds import FIGURES, Kind
 from shiftproof.api.reports.paired import paired_interval
 from shiftproof.api.reports.report.predicting import permutation_p
 from shiftproof.cli.main import app
+from shiftproof.store.tables import results
 from support.needs import one_database
 from support.samples import planned, quick_spec
 from support.staged import stage, surviving
@@ -129,6 +131,19 @@ def test_p_is_that_of_scipys_permutation_test(pairs):
         alternative="greater",
     )
     assert permutation_p(list(distances / 7), list(gaps / 10)) == pytest.approx(expected.pvalue)
+
+
+@one_database
+def test_two_warnings_of_one_kind_each_keep_their_own_figures(api, database, report):
+    report(quick_spec(algorithm=["erm", "at"]), lambda _: (0.8, 0.7))
+    with database.write() as connection:
+        for algorithm, baseline in (("erm", 90), ("at", 50)):
+            own = update(results).filter_by(algorithm=algorithm)
+            connection.execute(own.values(warnings=[f"odd: it scores {baseline} %"]))
+    (experiment,) = api.get("/experiments").json()["items"]
+    page = api.get(f"/experiments/{experiment['id']}/report").text
+    assert "scores 90 %. erm;" in section(page, "warnings")
+    assert "scores 50 %. at;" in section(page, "warnings")
 
 
 @one_database

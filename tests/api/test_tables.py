@@ -354,3 +354,15 @@ def test_filters_pages_and_limits(api, database, monkeypatch):
     ):
         answer = api.get(f"/tables?{query}")
         assert (answer.status_code, message in answer.json()["detail"]) == (422, True)
+
+
+@one_database
+def test_two_warnings_of_one_kind_each_keep_their_own_figures(api, database):
+    for algorithm, baseline in (("erm", 90), ("at", 50)):
+        spec = {"dataset": "pacs", "held_out": "photo", "algorithm": algorithm}
+        record(database, spec, noise, warnings=[f"one_class: it scores {baseline} %"])
+    (table,) = tables(api)
+    assert [note for note in table["notes"] if "one_class" in note] == [
+        "† Warning (erm on photo): one_class: it scores 90 %",
+        "† Warning (at on photo): one_class: it scores 50 %",
+    ]

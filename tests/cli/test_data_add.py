@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
 from shiftproof.cli.embedded import prepare
@@ -12,7 +13,8 @@ from shiftproof.cli.main import main
 from shiftproof.client import Client
 from shiftproof.store.settings import Settings
 from support.layouts import write_files
-from support.own_data import rows, table, tree, write_manifest, zipped
+from support.own_data import picture, rows, table, tree, write_manifest, zipped
+from support.simulated import encoded, texture
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ def data(tmp_path, monkeypatch, capsys):
 
 
 def forms(folder):
-    litter = {"field/cat/notes.txt": b"private"}
+    litter = {"field/cat/notes.txt": b"private", "field/stray.png": picture(999)}
     write_files(folder / "tree", tree() | litter)
     (folder / "all.zip").write_bytes(zipped(tree() | litter))
     write_files(folder / "images", tree())
@@ -68,6 +70,36 @@ def test_it_prints_what_it_found_and_keeps_a_copy_until_that_is_removed(data, tm
     assert str(tmp_path / "tree") in printed
 
 
+def test_it_names_a_jpeg_of_another_domains_png(data, tmp_path):
+    photo = texture(np.random.default_rng(0), 64)
+    copies = {
+        "field/cat/a.png": encoded(photo),
+        "studio/cat/b.jpg": encoded(photo, "JPEG", quality=90),
+    }
+    _, printed = data("add", "copied", write_files(tmp_path / "copied", tree() | copies))
+    assert "Copies: field/cat/a.png = studio/cat/b.jpg" in printed
+    assert "No copy" not in printed
+    assert "No copy" in data("add", "plain", write_files(tmp_path / "plain", tree()))[1]
+
+
+def test_options_choose_the_columns_and_a_dataset_may_gain_groups_but_not_change_them(
+    data, tmp_path
+):
+    listed = [[*row, f"p{at // 2}", f"q{at // 3}"] for at, row in enumerate(rows())]
+    manifest = write_manifest(tmp_path / "own data", table(listed, "path,animal,place,owner,home"))
+    status, printed = data("add", "mine", manifest)
+    assert status == 2
+    assert "--label-column and --domain-column" in " ".join(printed.split())
+    chosen = ("add", "mine", manifest, "--label-column", "Animal", "--domain-column", "place")
+    assert data(*chosen)[0] == 0
+    status, printed = data(*chosen, "--group-column", "home")
+    assert status == 0
+    assert "3 in clinic" in printed
+    status, printed = data(*chosen, "--group-column", "owner")
+    assert status != 0
+    assert "its groups or splits differ" in " ".join(printed.split())
+
+
 @pytest.mark.slow
 def test_every_form_is_the_same_dataset_here_and_on_a_service(
     data, commands, monkeypatch, tmp_path
@@ -83,6 +115,7 @@ def test_every_form_is_the_same_dataset_here_and_on_a_service(
     _, url = commands.serve("api")
     monkeypatch.setenv("SHIFTPROOF_URL", url)
     assert added() == here
+    assert here[0]["warnings"][0].startswith("left_out")
     assert data("add", "mine", paths[0])[0] == 0
     (pack,) = tmp_path.glob("home/artifacts/datasets/*/*")
     assert b"private" not in pack.read_bytes()

@@ -41,6 +41,12 @@ def test_a_spec_means_the_same_however_it_was_saved(tmp_path, name, content):
     assert planned(read_spec(tmp_path / name)) == planned(PLAIN)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_accents_survive_each_encoding(tmp_path, encoding):
+    (tmp_path / "a.yaml").write_text("dataset: pacs\nname: café – 5 €", encoding)
+    assert read_spec(tmp_path / "a.yaml")["name"] == "café – 5 €"
+
+
 def test_yaml_scalars_are_read_as_typed(tmp_path):
     (tmp_path / "a.yaml").write_text("dataset: pacs\nseed: 010\nname: 2026-01-02\ntags: [1.10]")
     spec = planned(read_spec(tmp_path / "a.yaml")).spec
@@ -54,7 +60,6 @@ def test_yaml_scalars_are_read_as_typed(tmp_path):
         ("a.yaml", "seed: 1\nseed: 2", "'seed' is given twice"),
         ("a.yaml", "train:\n  hparams:\n\tlr: 2", "line 3 is indented with a tab"),
         ("a.yaml", "seed: 1\nname: [a", "not valid YAML.*line 2"),
-        ("a.yaml", "seed: 1\nname: café au lait", "line 2 is not Unicode text"),
         ("a.json", "// mine\n{}", "line 1.*no comments"),
         ("a.yaml", "a: &a [*a]", "nested"),
         ("a.yaml", "name: !!binary aGk=", "not text"),

@@ -61,3 +61,23 @@ def test_the_draws_follow_the_published_distributions():
     assert draws.grey.float().mean() == pytest.approx(0.1, abs=0.02)
     assert len(draws.order.unique(dim=0)) == 24
     assert draws.amounts.aminmax() == pytest.approx((-0.3, 0.3), abs=0.005)
+
+
+def test_only_the_chosen_changes_are_made():
+    images = torch.rand(200, 3, 8, 8, generator=torch.Generator().manual_seed(0)) / 2
+
+    def changed(*chosen):
+        return augment(images, draw(len(images), 0, chosen))
+
+    def unchanged(found, expected=images):
+        return (found - expected).abs().amax(dim=(1, 2, 3)) < 1e-5
+
+    assert unchanged(changed()).all()
+    flipped = unchanged(changed("flip"), images.flip(3))
+    assert torch.equal(flipped, ~unchanged(changed("flip")))
+    assert 80 < flipped.sum() < 120
+    factors = changed("brightness").sum(dim=(1, 2, 3), keepdim=True) / images.sum(
+        dim=(1, 2, 3), keepdim=True
+    )
+    assert unchanged(changed("brightness"), images * factors).all()
+    assert factors.std() > 0.1

@@ -9,6 +9,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.datasets import index
 from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.datasets.scoring import for_trained_model
 from shiftproof.core.errors import InputError
 from support.layouts import camelyon_files, write_files
 
@@ -47,6 +48,21 @@ def test_a_hospital_is_its_rows_in_order(folder):
     assert np.array_equal(domain.read(torch.arange(10)).permute(0, 2, 3, 1), expected)
 
 
+def test_a_patients_patches_stay_on_one_side(folder):
+    dataset = opened(folder)
+
+    def patients(name, indices):
+        return {dataset.domain(name).path_of(at).split("patient_")[1][:3] for at in indices}
+
+    for name in dataset.sources:
+        parts = dataset.partition(name, "separate")
+        sides = [patients(name, each) for each in (parts.training, parts.validation, parts.test)]
+        assert list(map(len, sides)) == [3, 1, 1]
+        assert len(set.union(*sides)) == 5
+    target, *_ = for_trained_model(dataset, "separate", lambda _: None).samples
+    assert len(set(target.groups)) == len(patients("hospital_2", target.indices.tolist())) == 4
+
+
 def test_a_patch_is_resized_before_it_is_cropped(folder):
     def augmented():
         domain = opened(folder).domain("hospital_0")
@@ -76,7 +92,7 @@ def test_each_hospital_keeps_its_own_index(folder, monkeypatch):
 
 def test_a_copy_without_patches_is_not_available(folder):
     survey(ENTRY, folder.parent)
-    for path in folder.glob("patches/patient_034*/*"):
+    for path in folder.glob("patches/patient_03*/*"):
         path.unlink()
     with pytest.raises(InputError, match="no patches of hospital_3"):
         survey(ENTRY, folder.parent)

@@ -33,7 +33,7 @@ def test_every_file_keeps_its_bytes_label_and_domain_whatever_its_name(names):
         sizes, classes = {name: len(each) for name, each in files.items()}, ('a"', "1")
         contents = Contents(sizes, classes, source, files, ("left_out: one",))
 
-        packs.unpack(packs.pack(contents, root, with_warnings=True), root / "copy", lambda: None)
+        packs.unpack(packs.pack(contents, root), root / "copy", lambda: None)
         entry = replace(DATASETS["pacs"], domains=sizes, classes=classes, folder="copy")
         found = packs.survey(entry, root)
 

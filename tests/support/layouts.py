@@ -39,13 +39,17 @@ def _picture(generator, bright, kind):
 
 
 def camelyon_files(per_hospital=10):
-    """The hospitals' rows alternate, x falls as they go, and a patch with tumour is bright."""
+    """The hospitals' rows alternate, x falls as they go, and a patch with tumour is bright.
+
+    Each hospital has five patients.
+    """
     generator, files = np.random.default_rng(0), {"RELEASE_v1.0.txt": b"1.0"}
     lines = [",patient,node,x_coord,y_coord,tumor,slide,center,split"]
     for row in range(5 * per_hospital):
         center, x, tumor = row % 5, 9000 - 32 * row, int(row % 3 == 0)
-        lines.append(f"{row},0{center}4,2,{x},640,{tumor},{10 * center},{center},0")
-        slide = f"patient_0{center}4_node_2"
+        patient = f"0{center}{4 + row // 10 % 5}"
+        lines.append(f"{row},{patient},2,{x},640,{tumor},{10 * center},{center},0")
+        slide = f"patient_{patient}_node_2"
         files[f"patches/{slide}/patch_{slide}_x_{x}_y_640.png"] = _picture(generator, tumor, "PNG")
     return files | {"metadata.csv": "\n".join([*lines, ""]).encode()}
 

@@ -19,7 +19,7 @@ from shiftproof.client import ServiceError
 from shiftproof.core import load_model
 from shiftproof.core.catalogue.cards import Card
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.framed import open_unframed
+from shiftproof.core.datasets.framed import framed, open_unframed
 from shiftproof.core.errors import InputError
 from shiftproof.store import tables, uploaded_models
 from shiftproof.store.artifacts import Artifacts
@@ -110,7 +110,7 @@ def test_an_upload_is_given_the_pixels_of_its_own_transform(tmp_path):
     for name, (steps, described) in TRANSFORMS.items():
         theirs = ImageFolder(root / "SUN09", T.Compose([*steps, T.ToTensor()]))
         card = Card("small_cnn", tuple(CLASSES), 16, **described)
-        ours = whole_domain(dataset, "SUN09", card, range(5))
+        ours = framed(dataset.split("SUN09", np.arange(10)), card, range(5))
         images, labels = default_collate([theirs[at] for at in ours.indices.tolist()])
         assert torch.equal(ours[torch.arange(10)], images), name
         assert torch.equal(ours.labels, labels)

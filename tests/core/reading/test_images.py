@@ -53,6 +53,7 @@ def decoded(tmp_path, content):
 
 
 TWELVE = bytes.fromhex("".join(f"{level >> 4:03x}" for level in DEEP.flat))
+SCAN = _DRAWN[..., :3] >> 4
 CLEAR = int(DEEP[0, 0]).to_bytes(2)
 INK = np.full((8, 8, 4), (200, 40, 90, 30), np.uint8)
 KINDS = {
@@ -74,6 +75,14 @@ KINDS = {
     "16-bit TIFF": (tiff(DEEP.astype("<u2").tobytes(), 16, 1), DEEP / 257, 0.5),
     "big-endian TIFF": (tiff(DEEP.astype(">u2").tobytes(), 16, 1, order=">"), DEEP / 257, 0.5),
     "12-bit TIFF": (tiff(TWELVE, 12, 1), (DEEP >> 4) / 4095 * 255, 0.5),
+    "12 bits in grey PNG": (png(DEEP >> 4, 0), (DEEP >> 4) / 4095 * 255, 0.5),
+    "12 bits in colour PNG": (png(SCAN, 2), SCAN / 4095 * 255, 0.5),
+    "12 bits in colour TIFF": (
+        tiff(SCAN.astype("<u2").tobytes(), 16, 2, 3),
+        SCAN / 4095 * 255,
+        0.5,
+    ),
+    "12 bits in PPM": (b"P6 6 4 65535 " + SCAN.astype(">u2").tobytes(), SCAN / 4095 * 255, 0.5),
     "TIFF, white as 0": (tiff(GREY.tobytes(), 8, 0), 255 - GREY, 0),
     "16-bit TIFF, white as 0": (tiff(DEEP.astype("<u2").tobytes(), 16, 0), 255 - DEEP / 257, 0.5),
     "10-bit PGM": (b"P5 6 4 1023 " + (DEEP >> 6).astype(">u2").tobytes(), (DEEP >> 6) / 4.012, 0.6),
@@ -118,6 +127,25 @@ def test_every_exif_orientation_is_applied_once(tmp_path, kind):
         assert np.abs(found[..., 0] - expected).max() <= 2 * (kind == "JPEG"), orientation
 
 
+def test_deep_colour_is_turned_upright_too(tmp_path):
+    for orientation, expected in UPRIGHT.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        found = decoded(tmp_path, png(SCAN, 2, eXIf=exif.tobytes().removeprefix(b"Exif\0\0")))
+        assert np.abs(found[..., 0] - expected).max() <= 1, orientation
+
+
+def test_images_of_far_fewer_bits_than_the_rest_are_named(inventory_of):
+    found = inventory_of(tree() | {"field/dog/a.png": png(DEEP >> 4, 0)})
+    assert (found.white_level, found.warnings) == (4095, [])
+    deep = {"field/dog/a.png": png(DEEP >> 4, 0), "clinic/dog/b.png": png(DEEP.T, 0)}
+    found = inventory_of(tree() | deep)
+    (warning,) = found.warnings
+    assert found.white_level == 65535
+    assert warning.startswith("dim_images: 1 in field")
+    assert warning.endswith("'field/dog/a.png'")
+
+
 NOISE = np.random.default_rng(2).integers(256, size=(64, 64, 3), dtype=np.uint8)
 
 
@@ -136,14 +164,13 @@ def cut(kind):
         (b"<html>", "unreadable", False),
         (saved(DEEP.astype(np.float32), "TIFF"), "unreadable", False),
         (saved(DEEP.astype(np.int32) - 1000 * 2**10, "TIFF"), "unreadable", False),
-        (png(DEEP >> 4, 0), "dim", True),
         (
             saved(RGB, "TIFF", append_images=[Image.fromarray(GREY)], save_all=True),
             "multi_frame",
             1,
         ),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_odd_files_are_named(inventory_of, content, code, kept):
     found = inventory_of(tree() | {"field/dog/odd.jpg": content})

@@ -123,7 +123,6 @@ def test_a_file_listed_in_two_domains_is_a_leak(read):
         (PLAIN + "field/cat/0.png,dog,field\n", "as 'dog' on line 29, and otherwise"),
         (PLAIN.replace(",cat,", ",A,").replace(",dog,", ",a,"), "'A', 'a' .line 5., which may be"),
         (table(rows(lambda *which: f"x/{clean(*which)}")), "27 listed but not found: x/clinic"),
-        (PLAIN.replace(",dog,", ",é,").encode("cp1252"), "not in UTF-8"),
         (picture(1), "no header"),
         (PLAIN + "x" * 5000 + ".png,cat,\n", "no domain on line 29"),
     ],
