@@ -118,13 +118,7 @@ def download(
         target = file or Path()
         if target.is_dir():  # not the bare id, which `add` could not take for its name
             target /= f"model-{model_id}.safetensors"
-        draft = target.with_name(f"{target.name}.part")
-        try:
-            with draft.open("wb") as opened:
-                client.download_model(model_id, opened)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        client.download_model(model_id, target)
     print(printable(str(target)))
 
 

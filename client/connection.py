@@ -8,6 +8,7 @@ from typing import IO, Any, Self
 import httpx
 
 from shiftproof.client.errors import ServiceError
+from shiftproof.client.files import File, writing
 
 Document = dict[str, Any]
 
@@ -30,11 +31,15 @@ class Connection:
             raise ServiceError("The token holds characters that no token has. Copy it again.")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
-            self._http = httpx.Client(
-                base_url=url, headers=headers, transport=transport, timeout=60
-            )
+            given = httpx.URL(url)
         except httpx.InvalidURL:  # its message may quote a password
             raise ServiceError("The service's URL must read http://HOST:PORT.") from None
+        # httpx logs each request's URL, so a proxy's password is kept out of it.
+        self._address = given.copy_with(userinfo=b"")
+        auth = (given.username, given.password) if given.userinfo else None
+        self._http = httpx.Client(
+            base_url=self._address, auth=auth, headers=headers, transport=transport, timeout=60
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -58,6 +63,16 @@ class Connection:
     def _content(self, path: str, params: Mapping[str, Any]) -> bytes:
         with self._answer("GET", path, params=params, timeout=_DRAWING_SECONDS) as response:
             return response.read()
+
+    def _download(self, path: str, params: Mapping[str, Any], file: File) -> None:
+        with writing(file) as opened, self._answer("GET", path, params=params) as response:
+            try:
+                opened.writelines(response.iter_bytes())
+            except httpx.HTTPError as error:
+                raise ServiceError(
+                    f"The download broke off ({error}). Try again. If it breaks off again, "
+                    "`shiftproof doctor --checksums` on the service's host finds a damaged file."
+                ) from error
 
     def _upload(self, path: str, file: IO[bytes], params: Mapping[str, Any]) -> Document:
         """Streamed. The service may then take as long as it needs to read the file."""
@@ -95,10 +110,6 @@ class Connection:
                 response.status_code,
             )
         return document
-
-    @property
-    def _address(self) -> httpx.URL:
-        return self._http.base_url.copy_with(userinfo=b"")
 
 
 def query(filters: Mapping[str, Any], **own: Any) -> dict[str, Any]:

@@ -3,13 +3,16 @@
 import io
 import json
 from collections.abc import Mapping
-from typing import IO, TYPE_CHECKING, Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from shiftproof.client import waiting
 from shiftproof.client.connection import Document as Document
 from shiftproof.client.connection import query
 from shiftproof.client.datasets import DatasetCalls
+from shiftproof.client.files import File
 from shiftproof.client.imports import ImportCalls
 from shiftproof.client.models import ModelCalls
 
@@ -61,12 +64,14 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
         """Every row that matches. A filter takes one value or a list."""
         return self._all("/results", filters)
 
-    def export(self, file: IO[bytes], format: str = "csv", **filters: Any) -> None:
-        """Write every row that matches, as `csv` or `parquet`."""
+    def export(self, file: File, format: str | None = None, **filters: Any) -> None:
+        """Write every row that matches, as `csv` or `parquet`. A .parquet path needs no format."""
+        if format is None:
+            suffix = Path(file).suffix.lower() if isinstance(file, str | PathLike) else ""
+            format = suffix[1:] if suffix in (".parquet", ".json") else "csv"
         if format.lower() == "json":  # the answer would be only the first page
             raise ValueError("export writes csv or parquet. For JSON, call results.")
-        with self._answer("GET", "/results", params=query(filters, format=format)) as response:
-            file.writelines(response.iter_bytes())
+        self._download("/results", query(filters, format=format), file)
 
     def dataframe(self, **filters: Any) -> "pandas.DataFrame":
         """`results` for pandas. Its columns are there even when no row matches."""

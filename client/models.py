@@ -2,15 +2,14 @@
 
 import math
 import time
-from os import PathLike
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import quote
 
 from httpx import InvalidURL
 
 from shiftproof.client.connection import Connection, Document
 from shiftproof.client.errors import ServiceError
+from shiftproof.client.files import File, path_of, reading
 
 _POLL_SECONDS = 0.5
 
@@ -24,17 +23,17 @@ class ModelCalls(Connection):
         """By its id, or by an upload's name."""
         return self._call("GET", _path(model))
 
-    def add_model(
-        self, path: str | PathLike[str], *, wait: bool = True, **description: Any
-    ) -> Document:
+    def add_model(self, path: File, *, wait: bool = True, **description: Any) -> Document:
         """Upload weights with the parameters of `POST /models`. Its name defaults to the file's.
 
         With `wait`, it returns once a worker has checked them, as `wait_for_model` does.
         """
         given = {name: value for name, value in description.items() if value is not None}
+        if named := path_of(path):
+            given.setdefault("name", named.stem)
         try:
-            with Path(path).open("rb") as file:
-                added = self._upload("/models", file, {"name": Path(path).stem} | given)
+            with reading(path) as file:
+                added = self._upload("/models", file, given)
         except InvalidURL:
             cause = "classes: their names do not fit the 64 KiB of a URL. Give shorter ones."
             raise ServiceError(cause, 422) from None
@@ -51,10 +50,9 @@ class ModelCalls(Connection):
             raise ServiceError(found["error"], 422)
         return found
 
-    def download_model(self, model: str, file: IO[bytes]) -> None:
+    def download_model(self, model: str, file: File) -> None:
         """Write it as safetensors, which `shiftproof.core.load_model` reads."""
-        with self._answer("GET", f"{_path(model)}/weights") as response:
-            file.writelines(response.iter_bytes())
+        self._download(f"{_path(model)}/weights", {}, file)
 
     def remove_model(self, model: str) -> None:
         """With its evaluations. It is refused while an experiment uses the model."""
