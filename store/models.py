@@ -54,6 +54,16 @@ def get(database: Database, given: str) -> RowMapping:
     return first
 
 
+def id_of(database: Database, given: str) -> str:
+    """The id for which a filter's value stands. One that names no model is kept."""
+    try:
+        return str(get(database, given)["id"])
+    except NotFoundError:
+        return given
+    except InputError as error:
+        raise InputError(str(error), field="model_id", choices=error.choices) from None
+
+
 def named_by(database: Database, spec: Spec) -> RowMapping | None:
     if spec.model is None:
         return None

@@ -13,7 +13,7 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.distances import DISTANCES
+from shiftproof.core.catalogue.distances import DISTANCES, is_model_id
 from shiftproof.core.catalogue.names import fold
 from shiftproof.core.catalogue.protocols import PROTOCOLS
 from shiftproof.core.catalogue.search import SELECTIONS
@@ -23,7 +23,7 @@ from shiftproof.store.database import Database
 from shiftproof.store.fields import Real, Section, Text, parsed
 from shiftproof.store.paging import Rows, fetch_page
 from shiftproof.store.spec import ALL
-from shiftproof.store.tables import results
+from shiftproof.store.tables import models, results
 
 MODEL_METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
 METRICS = (*MODEL_METRICS, *DISTANCES)
@@ -143,7 +143,22 @@ class Filters(Section):
 
 def conditions(filters: Filters) -> list[ColumnElement[bool]]:
     given = {name: getattr(filters, name) for name in Filters.model_fields}
-    return [results.c[name].in_(values) for name, values in given.items() if values]
+    return [
+        _of_models(values) if name == "model_id" else results.c[name].in_(values)
+        for name, values in given.items()
+        if values
+    ]
+
+
+def _of_models(given: list[str]) -> ColumnElement[bool]:
+    """Match models by their ids, and uploads by their names too."""
+    names = [each.strip() for each in given]
+    ids = [each.lower() for each in names]
+    if all(map(is_model_id, ids)):
+        return results.c.model_id.in_(ids)
+    # One list, since Postgres would use no index for either side of an OR.
+    wanted = models.c.name.in_(names) | models.c.id.in_(ids)
+    return results.c.model_id.in_(select(models.c.id).where(wanted))
 
 
 def page(database: Database, filters: Filters, limit: int, after: int | None) -> Rows:
