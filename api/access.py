@@ -1,11 +1,11 @@
 """Who may ask what. It stands before every route, so none can forget it."""
 
 import platform
-from contextlib import suppress
+import re
 from enum import Enum, auto
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from anyio import to_thread
 from sqlalchemy.exc import DBAPIError
@@ -14,11 +14,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftproof.api.problems import database_down, problem
-from shiftproof.store import tokens
+from shiftproof.store import sessions, tokens
 from shiftproof.store.database import Database
 
 HEALTH = ("/healthz", "/readyz")
+STATIC = "/ui/static"
 SESSION = "/ui/session"
+SIGNING = f"{SESSION}/signature"
+_KEY = "x-session-key"
+_SIGNED = re.compile(rb"(?:(.*)&)?signature=(\d{1,12}\.[0-9a-f]+)")
+_PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _HOW = "`shiftproof token create NAME` makes one; send it as `Authorization: Bearer TOKEN`."
 
 
@@ -34,22 +39,25 @@ class Guard:
     def __init__(self, database: Database, access: Access, allowed_hosts: str) -> None:
         self._database = database
         self._access = access
-        names = ["localhost", platform.node(), *allowed_hosts.replace(",", " ").split()]
-        self._hosts = set(map(_host_name, names)) - {None}
+        self._allowed = set(map(_host_name, allowed_hosts.replace(",", " ").split())) - {None}
+        self._hosts = self._allowed | {"localhost", _host_name(platform.node())} - {None}
 
     def refusal(self, request: Request) -> Response | None:
         if self._access == Access.TRUSTED:
             return None
         if self._access == Access.OPEN_AT_FIRST and not tokens.ever_made(self._database):
-            return self._foreign_host(request) or _foreign_page(request)
+            return self._foreign_host(request) or self._proxied(request) or _foreign_page(request)
         self._access = Access.TOKENS_ONLY
 
-        bearer = bearer_token(request)
-        token = request.cookies.get(cookie_name(request)) if bearer is None else bearer
-        if not token:
+        if bearer := bearer_token(request):
+            holder = tokens.holder(self._database, bearer)
+        elif bearer is None and cookie_name(request) in request.cookies:
+            holder = self._signed_in(request)
+        else:
             return _unknown(f"This service needs a token. {_HOW}")
-        if (holder := tokens.holder(self._database, token)) is None:
-            return _unknown(f"The token is wrong, or has been revoked. {_HOW}")
+        if holder is None:
+            cause = "The token is wrong, or has been revoked." if bearer else "Sign in again."
+            return _unknown(f"{cause} {_HOW}")
         # SameSite is not enough: a page on another port of this host is sent the cookie too.
         if bearer is None and (foreign := _foreign_page(request)):
             return foreign
@@ -59,19 +67,48 @@ class Guard:
             return problem(403, "This token is read-only. Use one made without --read-only.")
         return None
 
+    def _signed_in(self, request: Request) -> tokens.Holder | None:
+        """The cookie counts only with the session's key, or with a signature of this address."""
+        session = sessions.find(self._database, request.cookies[cookie_name(request)])
+        if session is None:
+            request.state.session_ended = True
+            return None
+        if not session.has_key(request.headers.get(_KEY, "")):
+            signature = getattr(request.state, "signature", None)
+            if request.method != "GET" or not signature or session.is_past(signature):
+                return None
+            query = request.scope["query_string"].decode("latin-1")
+            if not session.has_signed(signed_part(request.scope["path"], query), signature):
+                request.state.signature_refused = True
+                return None
+        request.state.session = session
+        return session.holder
+
     def _foreign_host(self, request: Request) -> Response | None:
         """A page can point its own name at this address, but an address is nobody's name."""
         name = _host_name(request.headers.get("host", ""))
-        with suppress(ValueError):
-            ip_address(name or "")
-            return None
-        if name in self._hosts:
+        if _address(name or "") or name in self._hosts:
             return None
         return problem(
             403,
             "Without a token, this service answers only to its address and its host's name. "
             "Add this name to SHIFTPROOF_ALLOWED_HOSTS, or make a token.",
         )
+
+    def _proxied(self, request: Request) -> Response | None:
+        """Loopback keeps other machines out, unless a proxy passes their requests on."""
+        address = _address((request.scope.get("server") or [""])[0])
+        if (
+            (address is None or address.is_loopback)
+            and any(name in request.headers for name in _PROXIED)
+            and _host_name(request.headers.get("host", "")) not in self._allowed
+        ):
+            return problem(
+                403,
+                "Without a token, this service does not answer through a proxy. Make a token, or "
+                "add the proxy's name to SHIFTPROOF_ALLOWED_HOSTS.",
+            )
+        return None
 
 
 class Guarded:
@@ -81,7 +118,8 @@ class Guarded:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None
-        if scope["type"] == "http" and scope["path"] not in HEALTH:
+        if scope["type"] == "http" and not _is_public(scope):
+            _take_signature(scope)
             try:
                 refusal = await to_thread.run_sync(self._guard.refusal, Request(scope))
             except DBAPIError as error:
@@ -100,11 +138,28 @@ def cookie_name(request: Request) -> str:
     return f"shiftproof_{port}" if port.isascii() and port.isdecimal() else "shiftproof"
 
 
+def signed_part(path: str, query: str) -> str:
+    return f"{quote(path)}?{query}"
+
+
 def document(openapi: dict[str, Any]) -> None:
     openapi["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in openapi["paths"].items():
         for operation in operations.values():
             operation["security"] = [] if path in HEALTH else [{"token": []}]
+
+
+def _is_public(scope: Scope) -> bool:
+    """A browser can send no header for a page's styles and scripts, which hold nobody's data."""
+    static = scope["method"] in ("GET", "HEAD") and scope["path"].startswith(f"{STATIC}/")
+    return static or scope["path"] in HEALTH
+
+
+def _take_signature(scope: Scope) -> None:
+    """Move it out of the query, where a route would refuse it as an unknown parameter."""
+    if found := _SIGNED.fullmatch(scope["query_string"]):
+        scope["query_string"] = found[1] or b""
+        scope.setdefault("state", {})["signature"] = found[2].decode()
 
 
 def _foreign_page(request: Request) -> Response | None:
@@ -121,11 +176,18 @@ def _foreign_page(request: Request) -> Response | None:
 def _only_reads(request: Request) -> bool:
     path = request.scope["path"]
     dry_run = (path, request.scope["query_string"]) == ("/experiments", b"dry_run=true")
-    return request.method in ("GET", "HEAD") or dry_run or path == SESSION
+    return request.method in ("GET", "HEAD") or dry_run or path in (SESSION, SIGNING)
 
 
 def _unknown(detail: str) -> Response:
     return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(text)
+    except ValueError:
+        return None
 
 
 def _host_name(host: str) -> str | None:

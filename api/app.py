@@ -10,9 +10,9 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftproof.api import problems
-from shiftproof.api.access import Access, Guard, Guarded, document
+from shiftproof.api.access import STATIC, Access, Guard, Guarded, document
 from shiftproof.api.observing import Observed
-from shiftproof.api.pages.browsers import STATIC, ForBrowsers
+from shiftproof.api.pages.browsers import ForBrowsers
 from shiftproof.api.routes import (
     catalogue,
     certificates,

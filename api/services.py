@@ -12,6 +12,7 @@ from shiftproof.api.access import Guard
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import Broker
 from shiftproof.store.database import Database
+from shiftproof.store.ownership import open_store
 from shiftproof.store.settings import Settings
 
 
@@ -28,7 +29,7 @@ class Services:
     @cached_property
     def artifacts(self) -> Artifacts:
         """On first use: few routes need them."""
-        return Artifacts(self.settings.artifacts_url)
+        return open_store(self.settings, self.database)
 
 
 async def _services(request: Request) -> Services:

@@ -6,6 +6,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,12 +17,12 @@ from sqlalchemy.exc import DBAPIError
 
 from shiftproof.client import Client, ServiceError
 from shiftproof.core.catalogue import plugins
-from shiftproof.core.errors import ShiftproofError
-from shiftproof.store import tokens, workers
+from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.store import ownership, references, tokens, workers
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import Broker
 from shiftproof.store.census import census
-from shiftproof.store.database import Database, explain
+from shiftproof.store.database import DAMAGE_CURE, Database, explain
 from shiftproof.store.redaction import presentable
 from shiftproof.store.schema import require_current
 from shiftproof.store.settings import Settings
@@ -43,16 +44,27 @@ class Finding(NamedTuple):
     detail: str
 
 
-def findings(settings: Settings) -> Iterator[Finding]:
+def findings(settings: Settings, *, checksums: bool = False) -> Iterator[Finding]:
     release = f"shiftproof {version('shiftproof')} on Python {platform.python_version()}"
     yield Finding("version", "ok", release)
     if settings.url is not None:
+        if checksums:
+            raise InputError(
+                "--checksums reads the artifact store. Run it on the service's host, with "
+                "SHIFTPROOF_URL unset."
+            )
         yield _checked("service", _service, settings)
         return
     yield (database := _checked("database", _database, settings))
-    checks = {"broker": _broker, "artifacts": _artifacts, "disk": _disk, "data": _data}
+    checks: dict[str, Callable[[Settings], Verdict]] = {
+        "broker": _broker,
+        "artifacts": _artifacts,
+        "disk": _disk,
+        "data": _data,
+    }
     checks |= {"plug-ins": _plugins, "device": _device}
     if database.status != "failed" and not _unborn(settings):
+        checks |= {"files": partial(_files, checksums=checksums), "owner": _owner}
         checks |= {"workers": _workers, "queue": _queue, "access": _access}
     for name, check in checks.items():
         yield _checked(name, check, settings)
@@ -78,7 +90,7 @@ def _service(settings: Settings) -> Verdict:
 
 def _unborn(settings: Settings) -> bool:
     with closing(Database(settings.database_url)) as database:
-        return database.file is not None and not database.file.exists()
+        return database.is_absent
 
 
 def _database(settings: Settings) -> Verdict:
@@ -92,7 +104,7 @@ def _database(settings: Settings) -> Verdict:
         with database.read() as connection:
             damage = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
     if damage != "ok":
-        return "failed", f"The SQLite file is damaged: {damage}. Restore a backup."
+        return "failed", f"The SQLite file is damaged: {damage}. {DAMAGE_CURE}"
     if sqlite3.sqlite_version_info < _SAFE_SQLITE:
         return "warning", (
             f"SQLite {release} is sound, but releases before 3.51.3 have a rare fault that can "
@@ -112,6 +124,27 @@ def _artifacts(settings: Settings) -> Verdict:
     artifacts = Artifacts(settings.artifacts_url)
     artifacts.require_writable()
     return "ok", f"{artifacts.folder or 'The store'} can be written."
+
+
+def _files(settings: Settings, checksums: bool) -> Verdict:
+    artifacts = Artifacts(settings.artifacts_url)
+    with closing(Database(settings.database_url)) as database:
+        ownership.require_mounted(artifacts, named := references.named(database))
+        lost = references.lost(database, artifacts, checksums=checksums)
+    if not lost:
+        state = "there, with its checksum" if checksums else "there"
+        return "ok", f"Each file that the database names is {state}: {len(named):,} in all."
+    if all(name.startswith("checkpoints/") for name in lost):
+        return "warning", f"Lost checkpoints: {len(lost):,}. That work will start again."
+    return "failed", references.loss_notice(lost)
+
+
+def _owner(settings: Settings) -> Verdict:
+    with closing(Database(settings.database_url)) as database:
+        others = ownership.other_owners(database, Artifacts(settings.artifacts_url))
+    if others:
+        return "warning", ownership.sharing_notice(others)
+    return "ok", "No other database uses the artifact store."
 
 
 def _disk(settings: Settings) -> Verdict:

@@ -22,6 +22,13 @@ def clean(
     older_than: Annotated[
         float, typer.Option(metavar="HOURS", help="Spare younger files. Use 0 only when idle.")
     ] = 24,
+    adopt: Annotated[
+        bool,
+        typer.Option(
+            "--adopt",
+            help="Make the store this database's alone, and remove what only others refer to.",
+        ),
+    ] = False,
 ) -> None:
     """Remove artifacts that nothing refers to, and checkpoints that no run will go on from."""
     from shiftproof.cli.embedded import own_database
@@ -33,7 +40,7 @@ def clean(
     settings = load_settings()
     with own_database(settings, "clean") as database:
         artifacts = Artifacts(settings.artifacts_url)
-        cleaner = Cleaner(database, artifacts, timedelta(hours=older_than), models)
+        cleaner = Cleaner(database, artifacts, timedelta(hours=older_than), models, adopt)
         files = cleaner.find() if dry_run else cleaner.remove()
     for file in files:
         print(file.name)

@@ -13,12 +13,15 @@ _STYLES = {"ok": "", "warning": "yellow", "failed": "red"}
 
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    checksums: Annotated[
+        bool, typer.Option("--checksums", help="Read every stored file, to find damaged ones.")
+    ] = False,
 ) -> None:
     """Check the database, broker, artifacts, device, data and workers. It changes nothing."""
     from shiftproof.cli.checks import findings
 
     found = []
-    for finding in findings(load_settings()):
+    for finding in findings(load_settings(), checksums=checksums):
         found.append(finding)
         if not as_json:
             line = f"{finding.status:<8}{finding.check:<10} {printable(finding.detail)}"

@@ -18,7 +18,7 @@ from shiftproof.core.reading.archives import is_archive
 from shiftproof.core.reading.columns import ColumnChoice
 from shiftproof.core.reading.gathering import Skipped
 from shiftproof.core.reading.sources import gather
-from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.ownership import open_store
 from shiftproof.store.packs import pack
 from shiftproof.store.registration import Registrar, checked_name
 from shiftproof.store.scratch import scratch
@@ -47,7 +47,7 @@ def register(settings: Settings, name: str, path: Path, columns: ColumnChoice) -
         task = bar.add_task("Reading", total=None)
         # Not through the API, which takes no path, and limits what it is sent.
         with own_database(settings, "data add") as database:
-            row, _ = Registrar(settings, database, Artifacts(settings.artifacts_url)).add(
+            row, _ = Registrar(settings, database, open_store(settings, database)).add(
                 *(name, path, str(path)),
                 packed=packed,
                 columns=columns,

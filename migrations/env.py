@@ -3,14 +3,14 @@
 from alembic import context
 from sqlalchemy import Connection
 
+from shiftproof.store import datasets, ownership, sessions  # noqa: F401 (each adds tables)
 from shiftproof.store.database import Database
-from shiftproof.store.datasets import datasets
 from shiftproof.store.settings import load_settings
+from shiftproof.store.tables import metadata
 
 
 def run(connection: Connection) -> None:
-    # Every table shares it, and that module is the last to add one.
-    context.configure(connection, target_metadata=datasets.metadata, render_as_batch=True)
+    context.configure(connection, target_metadata=metadata, render_as_batch=True)
     with context.begin_transaction():
         context.run_migrations()
 

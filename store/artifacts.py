@@ -2,14 +2,14 @@
 
 import errno
 import hashlib
-import os
 import re
 import secrets
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from io import BufferedReader, BytesIO
+from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
@@ -18,11 +18,13 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.hashing import digest_bytes
+from shiftproof.core.hashing import digest_bytes, digest_file
+from shiftproof.store import durable
 from shiftproof.store.redaction import presentable
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 MARK = "shiftproof-store"
+_OWNERS = "owners"
 _SUFFIX = ".safetensors"
 _DIGITS = len(digest_bytes(b""))
 _PIECE = 2**22
@@ -64,41 +66,43 @@ class Artifacts:
 
     def put(self, prefix: str, content: bytes) -> str:
         """The file appears whole or not at all."""
-        name = f"{prefix}{digest_bytes(content)}{_SUFFIX}"
-        with _reaching("written"):
-            if self.folder is not None:
-                self._check_mark()
-            self._write(name, BytesIO(content))
+        self._store(name := f"{prefix}{digest_bytes(content)}{_SUFFIX}", BytesIO(content))
         return name
 
     def put_file(self, prefix: str, path: Path, suffix: str = _SUFFIX) -> str:
         """`put`, for what may not fit in memory."""
-        with path.open("rb") as file:
-            name = f"{prefix}{_digest(file)}{suffix}"
-            file.seek(0)
-            with _reaching("written"):
-                if self.folder is not None:
-                    self._check_mark()
-                self._write(name, file)
+        self.put_as(name := f"{prefix}{digest_file(path)}{suffix}", path)
         return name
+
+    def put_as(self, name: str, path: Path) -> None:
+        """Store a file under a name that is known to hold its hash."""
+        with path.open("rb") as file:
+            self._store(name, file)
 
     def stream(self, name: str) -> Iterator[bytes]:
         """The file in pieces. Raises `LostError` if it is gone, or at its end if it is damaged."""
-        hashed = hashlib.sha256()
+        hashed, missing = hashlib.sha256(), False
         with _reaching("read"):
-            try:
-                file = self._files.open(f"{self._root}/{name}", "rb")
+            try:  # on S3, a file that is open can still vanish
+                with self._files.open(f"{self._root}/{name}", "rb") as file:
+                    while piece := file.read(_PIECE):
+                        hashed.update(piece)
+                        yield piece
             except FileNotFoundError:
                 self._check_mark()
-                file = None
-        if file is None:
+                missing = True
+        if missing:
             raise LostError(f"The artifact {name} is missing.")
-        with file, _reaching("read"):
-            while piece := file.read(_PIECE):
-                hashed.update(piece)
-                yield piece
-        if PurePosixPath(name).stem[-_DIGITS:] != hashed.hexdigest()[:_DIGITS]:
+        if hash_in(name) != hashed.hexdigest()[:_DIGITS]:
             raise LostError(f"The artifact {name} is damaged.")
+
+    def is_intact(self, name: str) -> bool:
+        """Read the file to its end, and compare its hash."""
+        try:
+            deque(self.stream(name), maxlen=0)
+        except LostError:
+            return False
+        return True
 
     def get(self, name: str) -> bytes | None:
         """None if the file is gone or damaged."""
@@ -126,6 +130,12 @@ class Artifacts:
                 if _OURS.fullmatch(name := path.removeprefix(f"{self._root}/")):
                     yield StoredFile(name, details["size"], self._modified(path, details))
 
+    def modified(self, name: str) -> datetime | None:
+        """None if the file is gone."""
+        with _reaching("read"), suppress(FileNotFoundError):
+            return self._modified(path := f"{self._root}/{name}", self._files.info(path))
+        return None
+
     def require_writable(self) -> None:
         """A full disk passes: it fails each run with that cause, which says more."""
         probe = f"{secrets.token_hex(4)}.part"
@@ -150,15 +160,39 @@ class Artifacts:
         with _reaching("used"):
             self._check_mark()
 
+    def owners(self) -> set[str]:
+        """The keys of the databases that have left a mark here."""
+        with _reaching("listed"):
+            found = self._files.find(f"{self._root}/{_OWNERS}")
+        return {key for path in found if (key := PurePosixPath(path).name).isalnum()}
+
+    def add_owner(self, key: str, description: str) -> None:
+        self._store(f"{_OWNERS}/{key}", BytesIO(description.encode(errors="replace")))
+
+    def describe_owner(self, key: str) -> str:
+        with _reaching("read"):
+            content: bytes = self._files.cat_file(f"{self._root}/{_OWNERS}/{key}")
+        return content.decode(errors="replace")
+
+    def drop_owner(self, key: str) -> None:
+        self.discard(f"{_OWNERS}/{key}")
+
+    def _store(self, name: str, content: IO[bytes]) -> None:
+        with _reaching("written"):
+            if self.folder is not None:
+                self._check_mark()
+            self._write(name, content)
+
     def _check_mark(self) -> None:
         if self._insisting and not self._files.isfile(f"{self._root}/{MARK}"):
             raise FileNotFoundError(
-                f"its file {MARK} is gone. Mount it again, or restart the worker"
+                f"its file {MARK} is gone. Mount it again, or restart the service"
             )
 
     def _write(self, name: str, content: IO[bytes]) -> None:
         if self.folder is not None:
-            _write_durably(self.folder / name, content)
+            with durable.written(self.folder / name) as file:  # before the database names it
+                shutil.copyfileobj(content, file)
         elif "s3" in self._files.protocol:  # an object is there only once its upload has ended
             self._send(f"{self._root}/{name}", content)
         else:
@@ -178,29 +212,8 @@ class Artifacts:
         return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
 
 
-def _digest(file: BufferedReader) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
-
-
-def _write_durably(path: Path, content: IO[bytes]) -> None:
-    """On the disk before the database names it, so that a power cut cannot part them."""
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("wb") as file:
-            shutil.copyfileobj(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path.parent)) from None  # a write names none
-    finally:
-        draft.unlink(missing_ok=True)
-    for folder in path.parents[:2]:
-        descriptor = os.open(folder, os.O_RDONLY)
-        with suppress(OSError):  # some network file systems cannot
-            os.fsync(descriptor)
-        os.close(descriptor)
+def hash_in(name: str) -> str:
+    return PurePosixPath(name).stem[-_DIGITS:]
 
 
 @contextmanager

@@ -1,21 +1,21 @@
 """Find, and remove, what is stored and no longer needed."""
 
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Connection, delete, false, func, select
+from sqlalchemy import ColumnElement, Table, delete, false, select
 
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.store import ownership
 from shiftproof.store.artifacts import Artifacts, StoredFile
 from shiftproof.store.database import Database
-from shiftproof.store.datasets import needed_artifacts
+from shiftproof.store.references import named_in
 from shiftproof.store.tables import (
     UNFINISHED,
     Readiness,
     Status,
     checkpoints,
     evaluations,
-    experiments,
     models,
     now,
     results,
@@ -31,41 +31,51 @@ class Cleaner:
     older_than: timedelta
     # Also the models that no experiment uses, which are otherwise kept for reuse.
     unused_models: bool = False
+    # The user says that no other database needs the store.
+    adopting: bool = False
+    _began: datetime = field(default_factory=now, init=False)
 
     def find(self) -> list[StoredFile]:
-        before = now() - self.older_than
         # Listed first, so that a file which is given its row meanwhile is seen to have one.
-        files = [file for file in self.artifacts.listed() if file.modified < before]
+        files = [file for file in self.artifacts.listed() if self._is_old(file.modified)]
+        if not self.adopting and (others := ownership.other_owners(self.database, self.artifacts)):
+            raise ShiftproofError(f"Nothing was removed. {ownership.sharing_notice(others)}")
         with self.database.read() as connection:
-            self._require_their_database(connection, files)
-            needed = {
-                *connection.scalars(needed_artifacts()),
-                *connection.scalars(select(models.c.artifact).where(~self._spare_model())),
-                *connection.scalars(
-                    select(evaluations.c.artifact).where(~self._spare_evaluation())
-                ),
-                *connection.scalars(
-                    select(checkpoints.c.artifact).where(~self._spare_checkpoint())
-                ),
+            spare = {
+                name
+                for table, condition in self._spare_rows()
+                for name in connection.scalars(select(table.c.artifact).where(condition))
             }
+            needed = named_in(connection) - spare
         return [file for file in files if file.name not in needed]
 
     def remove(self) -> list[StoredFile]:
         """Rows go first: a file without its row does no harm."""
         found = self.find()
         with self.database.write() as connection:
-            connection.execute(delete(checkpoints).where(self._spare_checkpoint()))
-            connection.execute(delete(evaluations).where(self._spare_evaluation()))
-            connection.execute(delete(models).where(self._spare_model()))
-            tables = (models, evaluations, checkpoints)
-            named = {
-                name for each in tables for name in connection.scalars(select(each.c.artifact))
-            }
-            named.update(connection.scalars(needed_artifacts()))
-        removed = [file for file in found if file.name not in named]
-        for file in removed:
-            self.artifacts.discard(file.name)
+            for table, condition in self._spare_rows():
+                connection.execute(delete(table).where(condition))
+            named = named_in(connection)
+        removed = []
+        for file in found:
+            # The same content may have been stored again since it was listed.
+            if file.name not in named and self._is_old(self.artifacts.modified(file.name)):
+                self.artifacts.discard(file.name)
+                removed.append(file)
+        if self.adopting:  # last, since the disk may have been full
+            ownership.adopt(self.database, self.artifacts)
         return removed
+
+    def _is_old(self, modified: datetime | None) -> bool:
+        return modified is not None and modified < self._began - self.older_than
+
+    def _spare_rows(self) -> list[tuple[Table, ColumnElement[bool]]]:
+        """In the order in which they can be deleted."""
+        return [
+            (checkpoints, self._spare_checkpoint()),
+            (evaluations, self._spare_evaluation()),
+            (models, self._spare_model()),
+        ]
 
     def _spare_checkpoint(self) -> ColumnElement[bool]:
         """It stays while a run that may yet go on, by a retry too, is about the same model."""
@@ -89,17 +99,3 @@ class Cleaner:
 
     def _spare_evaluation(self) -> ColumnElement[bool]:
         return evaluations.c.model_id.in_(select(models.c.id).where(self._spare_model()))
-
-    @staticmethod
-    def _require_their_database(connection: Connection, files: list[StoredFile]) -> None:
-        """Against the wrong database, every file would seem to be spare."""
-        stored = [file.name for file in files if file.name.startswith(("models/", "datasets/"))]
-        known = set(connection.scalars(select(models.c.artifact).union(needed_artifacts())))
-        used = connection.scalar(select(func.count()).select_from(experiments))
-        unknown = sum(name not in known for name in stored)
-        if 2 * unknown > len(stored) and (unknown > 1 or not used):
-            raise ShiftproofError(
-                f"The database lacks {unknown:,} of {len(stored):,} stored models, which may be "
-                "another's. Check SHIFTPROOF_DATABASE_URL and SHIFTPROOF_ARTIFACTS_URL. "
-                "Nothing was removed."
-            )

@@ -33,12 +33,18 @@ from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.redaction import presentable
 
 SQLITE_LOCK_WAIT = 30
+DAMAGE_CURE = "Move it away, with its -wal and -shm files, and `shiftproof restore` a backup."
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 # Postgres ends a writer that is silent for this long, so that a frozen host frees its locks.
 _IDLE_WRITER_SECONDS = 20
 _RESERVE_BYTES = 2**20
 _FAVOUR_INDEXES = (
     "SET LOCAL random_page_cost = 0.01; SET LOCAL seq_page_cost = 0.01; SET LOCAL jit = off; "
     "SET LOCAL max_parallel_workers_per_gather = 0"
+)
+_SNAPSHOT = (
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0; "
+    "SET LOCAL idle_in_transaction_session_timeout = 0"
 )
 _POSTGRES_DEFAULTS = {
     "connect_timeout": 5,
@@ -61,6 +67,11 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         self.file = Path(str(parsed.database)) if parsed.drivername == "sqlite" else None
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether it is a SQLite file that the first connection would create."""
+        return self.file is not None and not self.file.exists()
+
     def read(self) -> AbstractContextManager[Connection]:
         return self.engine.begin()
 
@@ -74,6 +85,14 @@ class Database:
         with self.read() as connection:
             if not self.file:
                 connection.exec_driver_sql(_FAVOUR_INDEXES)
+            yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A reader that sees one state however long it takes, as every reader does on SQLite."""
+        with self.read() as connection:
+            if not self.file:
+                connection.exec_driver_sql(_SNAPSHOT)
             yield connection
 
     def write(self) -> AbstractContextManager[Connection]:
@@ -150,6 +169,8 @@ def is_full(error: BaseException) -> bool:
 def explain(error: DBAPIError) -> str:
     if is_full(error):
         return "The database's disk is full. Free some space on it."
+    if getattr(error.orig, "sqlite_errorcode", None) in _DAMAGED:
+        return f"The SQLite file is damaged: {error.orig}. {DAMAGE_CURE}"
     cause = presentable(str(error.orig)).strip().partition("\n")[0]
     return (
         f"The database cannot be used: {cause}. "

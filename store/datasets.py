@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sqlalchemy import JSON, Column, Connection, RowMapping, Select, Table, Text, select
+from sqlalchemy import JSON, Column, Connection, RowMapping, Table, Text, select
 
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.layout import Contents
@@ -112,7 +112,3 @@ def sizes(database: Database) -> dict[str, int]:
     with database.read() as connection:
         rows = connection.execute(select(datasets.c.name, datasets.c.domains).where(PRESENT))
         return {name: sum(domains.values()) for name, domains in rows}
-
-
-def needed_artifacts() -> Select[str]:
-    return select(datasets.c.artifact).where(PRESENT)

@@ -9,6 +9,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import NotFoundError, find
+from shiftproof.store.ownership import release
 from shiftproof.store.paging import Rows, fetch_page
 from shiftproof.store.spec import Spec
 from shiftproof.store.tables import Readiness, curves, evaluations, models, results, runs
@@ -23,13 +24,6 @@ def oldest(database: Database, limit: int, skipped: int) -> Rows:
     with database.read() as connection:
         rows = connection.execute(query.offset(skipped).limit(limit + 1)).mappings().all()
     return Rows(rows[:limit], skipped + limit if len(rows) > limit else None)
-
-
-def newest_artifacts(database: Database, limit: int) -> list[str]:
-    query = select(models.c.artifact).where(models.c.status != Readiness.REFUSED)
-    query = query.order_by(models.c.created_at.desc()).limit(limit)
-    with database.read() as connection:
-        return list(connection.scalars(query))
 
 
 def get(database: Database, given: str) -> RowMapping:
@@ -92,8 +86,7 @@ def remove(database: Database, artifacts: Artifacts, model_id: str) -> list[str]
                 delete(table).where(table.c[column] == model_id).returning(table.c.artifact)
             )
         ]
-    for name in filter(None, files):
-        artifacts.discard(name)
+    release(database, artifacts, files)
     return []
 
 

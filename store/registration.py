@@ -25,6 +25,7 @@ from shiftproof.core.reading.spellings import tidy
 from shiftproof.store.artifacts import Artifacts, ArtifactsError, LostError
 from shiftproof.store.database import Database
 from shiftproof.store.datasets import ConflictError, datasets, find, present
+from shiftproof.store.ownership import register, release
 from shiftproof.store.packs import pack, take_findings
 from shiftproof.store.scratch import scratch
 from shiftproof.store.settings import Settings
@@ -101,6 +102,7 @@ class Registrar:
             _require_unchanged(found, contents, shown)
             # A folder of its own, so that a removal that is under way cannot take this file.
             prefix = f"datasets/{secrets.token_hex(8)}/"
+            register(self.database, self.artifacts)
             artifact = self.artifacts.put_file(prefix, archive, ".tar")
         try:
             row, replaced = self._bind(name, found, artifact)
@@ -151,8 +153,7 @@ class Registrar:
 
     def _discard(self, artifact: str | None) -> None:
         with suppress(ArtifactsError):  # then `clean` will free it
-            if artifact:
-                self.artifacts.discard(artifact)
+            release(self.database, self.artifacts, [artifact])
 
 
 def lost(name: str, error: LostError) -> str:

@@ -16,7 +16,7 @@ from shiftproof.store.tables import now, tokens
 
 _NAME = re.compile(r"\w[\w.@ -]{0,63}")
 _NAMING_LOCK = 0x544F_4B45
-_VALID = tokens.c.revoked_at.is_(None)
+VALID = tokens.c.revoked_at.is_(None)
 
 
 class Holder(NamedTuple):
@@ -31,15 +31,17 @@ def create(database: Database, name: str, *, may_write: bool) -> str:
         )
     token = TOKEN_PREFIX + secrets.token_urlsafe(32)
     with database.write_in_turn(_NAMING_LOCK) as connection:
-        if connection.scalar(select(tokens.c.name).where(tokens.c.name == name, _VALID)):
+        if connection.scalar(select(tokens.c.name).where(tokens.c.name == name, VALID)):
             raise InputError(f"There is a token {quoted(name)}. Revoke it, or use another name.")
-        connection.execute(insert(tokens).values(hash=_hash(token), name=name, may_write=may_write))
+        connection.execute(
+            insert(tokens).values(hash=hashed(token), name=name, may_write=may_write)
+        )
     return token
 
 
 def revoke(database: Database, name: str) -> None:
     """The row stays, so that revoking the last token does not open the service."""
-    revoking = update(tokens).where(tokens.c.name == name, _VALID).values(revoked_at=now())
+    revoking = update(tokens).where(tokens.c.name == name, VALID).values(revoked_at=now())
     with database.write() as connection:
         if not (_NAME.fullmatch(name) and connection.execute(revoking).rowcount):
             raise InputError(
@@ -58,12 +60,12 @@ def ever_made(database: Database) -> bool:
 
 
 def holder(database: Database, token: str) -> Holder | None:
-    query = select(tokens.c.name, tokens.c.may_write).where(tokens.c.hash == _hash(token), _VALID)
+    query = select(tokens.c.name, tokens.c.may_write).where(tokens.c.hash == hashed(token), VALID)
     with database.read() as connection:
         row = connection.execute(query).first()
     return Holder(*row) if row else None
 
 
-def _hash(token: str) -> str:
-    # A token has 256 random bits, so a salt or a slow hash would add nothing.
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def hashed(secret: str) -> str:
+    # Each has 256 random bits, so a salt or a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

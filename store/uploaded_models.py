@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import ColumnElement, select, update
 
@@ -12,6 +13,7 @@ from shiftproof.store import shelf
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
 from shiftproof.store.descriptions import Description, card_of
+from shiftproof.store.ownership import register, release
 from shiftproof.store.redaction import presentable
 from shiftproof.store.tables import Readiness, models, now
 
@@ -19,15 +21,20 @@ _MAX_ERROR_LENGTH = 1000
 
 
 def add(database: Database, artifacts: Artifacts, path: Path, given: Description) -> str:
-    """Its id. The same file under the same name and description is the same model."""
+    """Store an upload, or mend its stored file, and return its id.
+
+    The same file under the same name and description is the same model.
+    """
     suffix = suffix_of(path)
     card = card_of(given, metadata_of(path) if suffix == SAFETENSORS else {})
     name = given.name or card.backbone
     identity = digest([UPLOAD_VERSION, digest_file(path), name, asdict(card)])
+    register(database, artifacts)
     earlier = shelf.find(database, models, identity)
-    if earlier and earlier["status"] == Readiness.READY and artifacts.has(earlier["artifact"]):
+    ready = earlier if earlier and earlier["status"] == Readiness.READY else None
+    if ready and artifacts.is_intact(ready["artifact"]):
         return identity
-    row = {
+    row: dict[str, Any] = {
         "id": identity,
         "name": name,
         "recipe": asdict(card),
@@ -35,13 +42,14 @@ def add(database: Database, artifacts: Artifacts, path: Path, given: Description
         "selected_step": 0,
         "curve": [],
         "artifact": artifacts.put_file(f"models/{identity}/", path, suffix),
-        "created_at": now(),
+        "created_at": ready["created_at"] if ready else now(),
         "status": Readiness.CHECKING,
         "error": None,
         "lease_expires": None,
     }
     with database.write() as connection:
         connection.execute(database.upsert(models, row))
+    release(database, artifacts, [ready["artifact"]] if ready else [])
     return identity
 
 
@@ -83,8 +91,7 @@ def _settle(database: Database, artifacts: Artifacts, model_id: str, **values: s
     with database.write() as connection:
         original = connection.scalar(select(models.c.artifact).where(waiting).with_for_update())
         connection.execute(update(models).where(waiting).values(lease_expires=None, **values))
-    if original not in (None, values["artifact"]):
-        artifacts.discard(original)
+    release(database, artifacts, [original])
 
 
 def _checking() -> ColumnElement[bool]:

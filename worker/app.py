@@ -13,10 +13,11 @@ from celery.signals import setup_logging, worker_shutting_down
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.core.errors import ShiftproofError, require_numeric_stack
-from shiftproof.store import models, workers
-from shiftproof.store.artifacts import MARK, Artifacts
+from shiftproof.store import workers
+from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import WAKE_TASK, Broker, make_celery
 from shiftproof.store.database import Database
+from shiftproof.store.ownership import open_store
 from shiftproof.store.schema import require_current
 from shiftproof.store.settings import Settings
 from shiftproof.worker.gpus import devices
@@ -44,7 +45,7 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
         settings, Database(settings.database_url), Holdings(settings.data), threading.Event()
     )
     require_current(host.database)
-    _mark_store(settings, host.database)
+    open_store(settings, host.database)
     host.holdings.refresh()
     found = [Device(*each) for each in devices(settings.device).items()]
     slots = [Slot(host, each, share) for each in found for share in range(settings.runs_per_device)]
@@ -74,24 +75,6 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
     if _never_worked(slots):
         raise ShiftproofError(f"The worker cannot work: {slots[0].problem}")
     return int(worker.exitcode or 0)
-
-
-def _mark_store(settings: Settings, database: Database) -> None:
-    """In a store that is not mounted, or not the others', every model would seem to be lost."""
-    artifacts = Artifacts(settings.artifacts_url)
-    if artifacts.has(MARK):
-        return
-    stored = models.newest_artifacts(database, 5)
-    if (
-        stored
-        and "artifacts_url" in settings.model_fields_set
-        and not any(map(artifacts.has, stored))
-    ):
-        raise ShiftproofError(
-            "SHIFTPROOF_ARTIFACTS_URL has none of this database's new models. Mount it, or give "
-            f"every worker the same one. To start afresh there, put an empty file {MARK} in it."
-        )
-    artifacts.mark()
 
 
 def _celery(host: Host, slots: Sequence[Slot]) -> Celery:

@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest
 from shiftproof.core.resuming import Bookmark
-from shiftproof.store import attempts, runs, shelf
+from shiftproof.store import attempts, ownership, runs, shelf
 from shiftproof.store.artifacts import Artifacts, ArtifactsError
 from shiftproof.store.database import Database
 from shiftproof.store.runs import Claim
@@ -131,6 +131,7 @@ class Job:
 
     def keep(self, table: Table, row: Mapping[str, Any], content: bytes) -> Stored:
         """Store finished work. If another run was first, its work counts and is returned."""
+        patiently(lambda: ownership.register(self.database, self.artifacts))
         name = patiently(lambda: self.artifacts.put(f"{table.name}/{row['id']}/", content))
         new = {**row, "artifact": name}
         first = patiently(lambda: shelf.keep(self.database, self.claim, table, new))

@@ -5,11 +5,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shiftproof.api.access import cookie_name
+from shiftproof.api.access import STATIC, cookie_name
 from shiftproof.api.pages.rendering import lone_page
 from shiftproof.api.problems import MEDIA_TYPE, Problem
 
-STATIC = "/ui/static"
 _RETRY_SECONDS = 5
 
 
@@ -61,10 +60,10 @@ def _opens_a_page(request: Request) -> bool:
 
 def _explained(found: Problem, request: Request) -> Response:
     if found.status == 401:
-        revoked = cookie_name(request) in request.cookies
-        # A link on another site is followed without the cookie, even by one who has it.
-        linked = request.headers.get("sec-fetch-site") not in ("none", "same-origin")
-        answer = lone_page("sign-in.html", 401, revoked=revoked, linked=linked and not revoked)
+        ended = hasattr(request.state, "session_ended")
+        refused = hasattr(request.state, "signature_refused")
+        cookieless = cookie_name(request) not in request.cookies
+        answer = lone_page("sign-in.html", 401, ended=ended, refused=refused, cookieless=cookieless)
         answer.headers["WWW-Authenticate"] = "Bearer"
         return answer
     answer = lone_page("problem.html", found.status, problem=found)

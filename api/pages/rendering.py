@@ -34,6 +34,7 @@ def page(request: Request, template: str, **context: Any) -> HTMLResponse:
         .get_template(template)
         .render(
             token_name=getattr(request.state, "token_name", None),
+            in_session=hasattr(request.state, "session"),
             read_only=getattr(request.state, "read_only", False),
             **context,
         )
@@ -42,7 +43,7 @@ def page(request: Request, template: str, **context: Any) -> HTMLResponse:
 
 
 def lone_page(template: str, status: int, **context: Any) -> HTMLResponse:
-    """One that asks for no other file, since the static files may be refused as well."""
+    """One that asks for no other file, so that it shows at once, and while the service fails."""
     style, script = _static("theme.css") + _static("lone.css"), _static("sign-in.js")
     inline = {"style": Markup(style), "script": Markup(script)}
     policy = f"{_NOTHING_ELSE}; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:"

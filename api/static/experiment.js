@@ -1,5 +1,6 @@
 // Follows an experiment's events. Its tables are fetched again only when a run has ended.
 import { keepLooking, nudge, refresh } from "./live.js";
+import { follow } from "./service.js";
 
 const standing = () => document.querySelector("#standing").dataset;
 const { id } = standing();
@@ -10,18 +11,9 @@ let stream = null;
 
 // A browser has six connections to a host, so a tab out of view gives its own back.
 function listen() {
-  if (stream?.readyState === EventSource.CLOSED) stream = null;
   const wanted = "going" in standing() && !document.hidden;
-  if (!wanted) stream?.close();
-  if (!wanted || stream) return;
-  const opened = (stream = new EventSource(`/experiments/${id}/events`));
-  opened.addEventListener("progress", nudge);
-  for (const last of ["end", "deleted", "error"]) {
-    opened.addEventListener(last, () => {
-      opened.close();
-      if (last !== "error") nudge();
-    });
-  }
+  if (!wanted) stream?.abort();
+  else if (!stream || stream.signal.aborted) stream = follow(`/experiments/${id}/events`, nudge);
 }
 
 async function look() {

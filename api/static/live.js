@@ -1,10 +1,35 @@
 // Keeps a page current: fetches it again, and patches its [data-live] parts in place, so that
 // focus, selection and scrolling stay where they are.
-import { ask, problemOf, showOutage, sleep } from "./service.js";
+import { ask, problemOf, showOutage, signed, sleep } from "./service.js";
 
 let requests = 0;
 let shown = 0;
 let wake = () => {};
+
+// By image, the address for which it has asked.
+const loaded = new WeakMap();
+const inView = new IntersectionObserver(
+  (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && load(target)),
+  { rootMargin: "100%" },
+);
+
+async function load(image) {
+  const address = image.dataset.src;
+  inView.unobserve(image);
+  loaded.set(image, address);
+  let source;
+  while (!(source = await signed(address))) await sleep(2000);
+  if (loaded.get(image) !== address) return; // overtaken
+  image.loading = "eager"; // the signature would lapse while it waited
+  image.src = source;
+}
+
+/** In a session an image has `data-src`, which is signed when the image comes near the view. */
+export function showImages() {
+  for (const image of document.querySelectorAll("img[data-src]")) {
+    if (loaded.get(image) !== image.dataset.src) inView.observe(image);
+  }
+}
 
 function patch(node, fresh) {
   if (node.nodeName !== fresh.nodeName) return node.replaceWith(fresh);
@@ -15,6 +40,7 @@ function patch(node, fresh) {
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue; // `open` is the reader's
+    if (name === "src" && fresh.dataset.src) continue; // see `showImages`
     if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }
@@ -49,6 +75,7 @@ export async function refresh(url = location.href) {
     const present = document.getElementById(part.id);
     if (present) patch(present, part);
   }
+  showImages();
   return true;
 }
 

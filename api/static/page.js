@@ -1,6 +1,6 @@
-// What every page does: signing out, polling, and the buttons that control an experiment.
-import { keepLooking, nudge, refresh } from "./live.js";
-import { ask, problemOf } from "./service.js";
+// What every page does: links, signing out, polling, and the buttons that control an experiment.
+import { keepLooking, nudge, refresh, showImages } from "./live.js";
+import { ask, inSession, problemOf, signed } from "./service.js";
 
 const dialog = document.querySelector("#confirm");
 const failure = document.querySelector("#failure");
@@ -34,5 +34,17 @@ document.addEventListener("click", async (event) => {
   await act({ ...button.dataset }).finally(() => (acting = false));
 });
 
+// Unsigned, a link would go by way of the sign-in page, and a download would leave the tab there.
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[href]");
+  const elsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
+  if (!inSession || link?.origin !== location.origin || elsewhere || event.defaultPrevented) return;
+  if (link.hash && link.pathname + link.search === location.pathname + location.search) return;
+  event.preventDefault();
+  const address = await signed(link.href);
+  if (address) location.assign(address);
+});
+
+showImages();
 const { poll } = document.body.dataset;
 if (poll) keepLooking(refresh, Number(poll));

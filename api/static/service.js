@@ -2,6 +2,16 @@
 const banner = document.querySelector("#outage");
 const TIMEOUT_MS = 120_000;
 
+// A session's cookie opens nothing without this key, which no other port or host can read.
+export const inSession = "session" in document.body.dataset;
+const withKey = (headers) =>
+  inSession ? { ...headers, "X-Session-Key": localStorage.getItem("session-key") } : headers;
+
+// The address that is shown, bookmarked and sent on holds no signature.
+const here = new URL(location.href);
+here.search = here.search.replace(/[?&]signature=[\w.]+$/, "");
+if (here.search !== location.search) history.replaceState(history.state, "", here);
+
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Children that are strings stay text. */
@@ -25,7 +35,8 @@ export function showOutage(cause) {
 export async function ask(url, options = {}) {
   let answer;
   try {
-    const begun = await fetch(url, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const [headers, signal] = [withKey(options.headers), AbortSignal.timeout(TIMEOUT_MS)];
+    const begun = await fetch(url, { ...options, headers, signal });
     answer = { ok: begun.ok, status: begun.status, text: await begun.text() };
   } catch {
     showOutage("The service does not answer.");
@@ -38,6 +49,29 @@ export async function ask(url, options = {}) {
   const away = [502, 503, 504].includes(answer.status);
   showOutage(away ? "The service cannot reach its database or its files." : "");
   return away ? null : answer;
+}
+
+/** The address with a signature in place of the key, for what the browser fetches by itself. */
+export async function signed(address) {
+  const url = new URL(address, location.href);
+  const query = new URLSearchParams({ address: url.pathname + url.search });
+  const answer = await ask(`/ui/session/signature?${query}`, { method: "POST" });
+  if (!answer?.ok) return null;
+  url.search += `${url.search && "&"}signature=${JSON.parse(answer.text).signature}`;
+  return url.href;
+}
+
+/** Call `heard` at each event of a stream, until it ends. An EventSource could send no key. */
+export function follow(url, heard) {
+  const stream = new AbortController();
+  (async () => {
+    const answer = await fetch(url, { headers: withKey({}), signal: stream.signal });
+    const reader = answer.body.getReader();
+    while (answer.ok && !(await reader.read()).done) heard();
+  })()
+    .catch(() => {}) // the page's next look reports an outage
+    .finally(() => stream.abort());
+  return stream;
 }
 
 /** A refusal's problem document, even if a proxy wrote something else. */

@@ -98,6 +98,17 @@ def test_with_no_token_a_foreign_page_can_neither_post_nor_read(settings, databa
 
 
 @one_database
+def test_with_no_token_a_proxy_does_not_open_loopback(settings, database):
+    allowing = settings.model_copy(update={"allowed_hosts": "lab.example"})
+    proxied = {"X-Forwarded-For": "192.0.2.1"}
+    with TestClient(create_app(allowing), "http://127.0.0.1") as api:
+        assert "through a proxy" in api.get("/results", headers=proxied).json()["detail"]
+        assert api.get("/results", headers=proxied | {"Host": "lab.example"}).status_code == 200
+        token = tokens.create(database, "ada", may_write=True)
+        assert api.get("/results", headers=proxied | bearer(token)).status_code == 200
+
+
+@one_database
 @pytest.mark.parametrize(
     "changes",
     [

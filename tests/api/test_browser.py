@@ -5,6 +5,7 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
@@ -15,6 +16,7 @@ from shiftproof.worker.attempt import attempt
 from shiftproof.worker.job import Job
 from support.browsing import Site, Witness, chromium
 from support.needs import one_database
+from support.processes import eventually
 from support.samples import quick_spec
 
 pytestmark = [one_database, pytest.mark.slow]
@@ -289,7 +291,8 @@ def test_signing_in_and_out(page, seen, site, api, database):
     expect(page.get_by_role("alert")).to_contain_text("wrong, or has been revoked")
     sign_in(page, reader)
     expect(page.get_by_text("No worker is running")).to_be_visible()
-    assert page.evaluate("document.cookie + localStorage.length + sessionStorage.length") == "00"
+    assert page.evaluate("document.cookie") == ""
+    assert reader not in str(page.context.storage_state())
 
     page.get_by_role("link", name="Experiments").click()
     cancel = page.get_by_role("button", name="Cancel")
@@ -310,6 +313,61 @@ def test_signing_in_and_out(page, seen, site, api, database):
     expect(page.get_by_text("is no longer valid")).to_be_visible()
     assert not any(token in each.url for each in seen.requests for token in (reader, writer))
     assert seen.faults(401) == []
+
+
+def test_in_a_session_all_works_and_another_port_gets_nothing_of_use(
+    page, seen, site, api, complete, database
+):
+    done, _ = complete(quick_spec(train={"steps": 2}))
+    waiting = api.post("/experiments", json=quick_spec(seed=1)).json()
+    token = tokens.create(database, "ada", may_write=True)
+    api.headers["Authorization"] = f"Bearer {token}"
+    address = f"{site.url}/ui/experiments/{done['id']}?metric=pgd#tables"
+    page.route(re.compile(r"/figures/(?!transfer)\w+\?"), lambda _: None)  # drawing is slow
+    page.goto(address)
+    sign_in(page, token)
+    expect(status_of(page)).to_have_text("succeeded")
+    expect(page).to_have_url(address)
+
+    figure = page.locator("#figure-transfer img")
+    figure.scroll_into_view_if_needed()
+    expect(figure).not_to_have_js_property("naturalWidth", 0)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="LaTeX").click()
+    latex = api.get(f"/tables?experiment_id={done['id']}&metric=pgd&format=latex").text
+    assert (Path(download.value.path()).read_text(), page.url) == (latex, address)
+    page.get_by_role("link", name="Explore its results").click()
+    page.get_by_role("checkbox", name="target").check()
+    expect(page.locator(".filtered strong").last).to_have_text("target")
+    page.get_by_role("link", name="New").click()
+    page.get_by_label("Name", exact=True).fill("A draft")
+    eventually(lambda: "A draft" in str(page.evaluate("history.state")))
+    page.reload(wait_until="commit")
+    expect(page.get_by_label("Name", exact=True)).to_have_value("A draft")
+    page.go_back(wait_until="commit")
+    expect(page.get_by_role("checkbox", name="target")).to_be_checked()
+    with page.expect_response("**/events") as events:
+        page.goto(f"{site.url}/ui/experiments/{waiting['id']}", wait_until="commit")
+    assert events.value.status == 200
+    api.post(f"/experiments/{waiting['id']}/cancel")
+    expect(status_of(page)).to_have_text("cancelled")
+    assert not any(token in each.url for each in seen.requests)
+    assert seen.faults(401) == []
+
+    received = []
+
+    async def neighbour(scope, receive, send):
+        received.append(dict(scope["headers"]))
+        await HTMLResponse("<p>Another server</p>")(scope, receive, send)
+
+    with Site(neighbour) as other:
+        page.goto(other.url)
+        assert page.evaluate("localStorage.length") == 0
+    assert b"shiftproof" in received[0][b"cookie"]
+    assert token not in str(received)
+    replayed = received[0] | {b"host": site.url.removeprefix("http://").encode()}
+    for path in ("/", "/results", f"/experiments/{done['id']}/report"):
+        assert httpx.get(site.url + path, headers=replayed).status_code == 401
 
 
 @pytest.mark.long
