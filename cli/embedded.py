@@ -33,16 +33,24 @@ def prepare(settings: Settings) -> None:
         broker.declare_queue()
 
 
-@contextmanager
-def own_database(settings: Settings, command: str) -> Iterator[Database]:
-    """For the commands that no token is enough for."""
-    embedded = "database_url" not in settings.model_fields_set
-    if embedded and settings.url is not None:
+def require_direct(settings: Settings, command: str) -> None:
+    """Refuse to work on the embedded state where the user may mean a service elsewhere."""
+    if _is_embedded(settings) and settings.url is not None:
         raise ShiftproofError(
             f"`shiftproof {command}` works on the service's database, not through SHIFTPROOF_URL. "
             "Run it on the service's host with that unset, or set SHIFTPROOF_DATABASE_URL."
         )
-    if embedded:
+
+
+def _is_embedded(settings: Settings) -> bool:
+    return "database_url" not in settings.model_fields_set
+
+
+@contextmanager
+def own_database(settings: Settings, command: str) -> Iterator[Database]:
+    """For the commands that no token is enough for."""
+    require_direct(settings, command)
+    if _is_embedded(settings):
         prepare(settings)
     with closing(Database(settings.database_url)) as database:
         require_current(database)

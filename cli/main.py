@@ -1,6 +1,7 @@
 """The entry point: it gathers the commands, and prints foreseen errors without a traceback."""
 
 import sys
+import traceback
 from importlib.metadata import version
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.cli import (
+    backup,
     bench,
     clean,
     data,
@@ -34,7 +36,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     *(run.run, serve.serve, parts.api, parts.worker, parts.migrate),
     *(results.results, results.table, report.report),
-    *(doctor.doctor, clean.clean, bench.bench),
+    *(doctor.doctor, clean.clean, backup.backup, backup.restore, bench.bench),
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")
@@ -67,4 +69,7 @@ def main() -> None:
         sys.exit(BAD_INPUT if refused or isinstance(error, InputError) else FAILED)
     except DBAPIError as error:
         say(f"Error: {explain(error)}")
+        sys.exit(FAILED)
+    except Exception:  # a library's own message may quote a URL with its password
+        print(presentable(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(FAILED)

@@ -1,0 +1,56 @@
+"""`doctor` finds a lost file, and adding it again mends it."""
+
+import pytest
+
+from shiftproof.cli import checks
+from support.needs import one_database
+from support.services import Service, run_command
+from support.uploads import SPEC
+
+pytestmark = one_database
+
+
+@pytest.fixture
+def filled(api, settings, database, complete, monkeypatch):
+    monkeypatch.setattr(checks, "find_spec", lambda _: None)  # starting torch takes seconds
+    (own := Service(api, settings, database)).fill()
+    assert complete(SPEC)[0]["status"] == "succeeded"
+    return own
+
+
+@pytest.mark.parametrize("kind", ["datasets", "models", "evaluations"])
+def test_doctor_names_a_file_that_is_damaged_or_missing(filled, capsys, kind):
+    def doctor(*options):
+        status, said = run_command(capsys, filled.settings, "doctor", *options)
+        return status, name in said
+
+    name = next(file.name for file in filled.store.listed() if file.name.startswith(kind))
+    assert doctor() == doctor("--checksums") == (0, False)
+    (filled.store.folder / name).write_bytes(b"other bytes")
+    assert doctor("--checksums") == (1, True)
+    filled.store.discard(name)
+    assert doctor() == (1, True)
+
+
+def test_adding_damaged_uploads_again_mends_them(filled, complete):
+    before = filled.api.get("/models/net").json(), filled.api.get("/results").json()
+    stored = [file.name for file in filled.store.listed()]
+    for name in stored:
+        if not name.startswith("evaluations"):
+            content = (filled.store.folder / name).read_bytes()
+            (filled.store.folder / name).write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    assert len(filled.lost()) == 2
+    filled.fill()
+    assert (filled.lost(), len(list(filled.store.listed()))) == ([], len(stored))
+    assert (filled.api.get("/models/net").json(), filled.api.get("/results").json()) == before
+    assert complete(SPEC | {"seed": 1})[0]["status"] == "succeeded"
+
+
+def test_an_unforeseen_error_shows_no_password(settings, capsys, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("cannot reach redis://:hunter22@db.lab")
+
+    monkeypatch.setattr(checks, "findings", fail)
+    status, said = run_command(capsys, settings, "doctor")
+    assert (status, said.splitlines()[-1]) == (1, "RuntimeError: cannot reach redis://:***@db.lab")
+    assert "hunter22" not in said
