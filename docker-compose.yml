@@ -41,6 +41,7 @@ services:
       POSTGRES_PASSWORD: *password
       POSTGRES_DB: shiftproof
     shm_size: 256mb
+    networks: [backend]
     volumes:
       - database:/var/lib/postgresql
     healthcheck:
@@ -54,6 +55,7 @@ services:
     image: redis:8
     # Messages only wake workers, so there is nothing to persist.
     command: [redis-server, --port, "6379", --save, "", --maxmemory-policy, noeviction]
+    networks: [backend]
     healthcheck:
       test: [CMD, redis-cli, -p, "6379", ping]
       interval: 5s
@@ -64,6 +66,7 @@ services:
     command: [shiftproof, migrate]
     environment: *environment
     restart: "no"
+    networks: [backend]
     depends_on:
       postgres: { condition: service_healthy }
 
@@ -75,6 +78,7 @@ services:
     environment: *environment
     init: true
     depends_on: *after-migration
+    networks: [default, backend]
     ports:
       - ${SHIFTPROOF_BIND:-127.0.0.1}:${SHIFTPROOF_PORT:-8000}:8000
     volumes:
@@ -102,6 +106,7 @@ services:
       CUDA_VISIBLE_DEVICES:
     init: true
     depends_on: *after-migration
+    networks: [default, backend]
     # Loader processes hand batches over through shared memory, and the default is 64 MB.
     shm_size: 8gb
     stop_grace_period: 60s # a run has 45 s to write its checkpoint
@@ -121,6 +126,13 @@ services:
       test: [CMD-SHELL, "find /tmp/heartbeat -mmin -1 | grep -q ."]
       interval: 15s
       start_period: 30s
+
+networks:
+  # The host has no address on it. On an ordinary network, any of its users could reach Postgres.
+  backend:
+    internal: true
+    driver_opts:
+      com.docker.network.bridge.inhibit_ipv4: "true"
 
 volumes:
   artifacts:

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -17,7 +18,7 @@ from support.samples import quick_spec
 from support.servers import create_database, postgres_programs, postgres_server, redis_server
 
 
-def configured(*overrides, **variables):
+def configured(*overrides, part="services", **variables):
     for command in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(command[0]):
             version = subprocess.run([*command, "version"], capture_output=True, text=True)
@@ -27,7 +28,7 @@ def configured(*overrides, **variables):
         lacking("Docker Compose 2.24 or later")
     files = [f"--file={ROOT / name}" for name in ("docker-compose.yml", *overrides)]
     config = [*command, *files, f"--env-file={os.devnull}", "config", "--format=json"]
-    return json.loads(subprocess.check_output(config, env=os.environ | variables))["services"]
+    return json.loads(subprocess.check_output(config, env=os.environ | variables))[part]
 
 
 def test_only_the_api_is_published_and_on_loopback_unless_told_otherwise():
@@ -37,6 +38,15 @@ def test_only_the_api_is_published_and_on_loopback_unless_told_otherwise():
     ]
     (port,) = configured(SHIFTPROOF_BIND="0.0.0.0", SHIFTPROOF_PORT="81")["api"]["ports"]
     assert (port["host_ip"], port["published"], port["target"]) == ("0.0.0.0", "81", 8000)
+
+
+def test_the_host_has_no_address_on_the_network_of_postgres_and_redis():
+    joined = {name: set(each["networks"]) for name, each in configured().items()}
+    assert joined["postgres"] == joined["redis"] == joined["migrate"] == {"backend"}
+    assert joined["api"] == joined["worker"] == {"backend", "default"}
+    backend = configured(part="networks")["backend"]
+    assert backend["internal"]
+    assert backend["driver_opts"] == {"com.docker.network.bridge.inhibit_ipv4": "true"}
 
 
 def test_the_worker_has_every_gpu_and_the_override_takes_only_that_away():
@@ -122,5 +132,16 @@ def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_p
             metrics = {row["metric"] for row in json.loads(done.stdout)}
             assert {"clean", "pgd", "certified"} <= metrics
             assert len(list((tmp_path / "artifacts/models").iterdir())) == 2
+
+            # The API's image has none of Postgres's programs.
+            in_the_image = variables("api") | {"PATH": ""}
+            assert commands.run("backup", "saved", **in_the_image).returncode == 0
+            restore = partial(commands.run, "restore", "saved", "--replace", **in_the_image)
+            assert "Stop the service" in restore().stderr
             worker.terminate()
             assert worker.wait(60) == 0
+            shutil.rmtree(tmp_path / "artifacts")
+            assert restore().returncode == 0
+            restored = commands.run("results", **remote).stdout
+            assert json.loads(restored) == json.loads(done.stdout)
+            assert len(list((tmp_path / "artifacts/models").iterdir())) == 2
