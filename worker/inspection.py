@@ -5,6 +5,8 @@ import signal
 import sys
 from contextlib import closing
 
+from sqlalchemy.exc import OperationalError
+
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.networks.checkpoints import read_weights
 from shiftproof.core.networks.fitting import fitted
@@ -12,6 +14,7 @@ from shiftproof.store import shelf, uploaded_models
 from shiftproof.store.artifacts import Artifacts, ArtifactsError, LostError
 from shiftproof.store.database import Database
 from shiftproof.store.descriptions import CARDS
+from shiftproof.store.redaction import presentable
 from shiftproof.store.scratch import scratch
 from shiftproof.store.settings import Settings, load_settings
 from shiftproof.store.tables import Readiness, models
@@ -48,7 +51,11 @@ def main() -> None:
     when_orphaned(lambda: os.killpg(os.getpid(), signal.SIGKILL))
     settings = load_settings()
     with closing(Database(settings.database_url)) as database:
-        inspect(settings, database, Artifacts(settings.artifacts_url), sys.argv[1])
+        try:
+            inspect(settings, database, Artifacts(settings.artifacts_url), sys.argv[1])
+        except (ArtifactsError, OperationalError) as error:  # no fault of the file's
+            print(presentable(str(error)), file=sys.stderr)
+            sys.exit(os.EX_TEMPFAIL)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from time import monotonic
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.store import uploaded_models
-from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.artifacts import Artifacts, ArtifactsError
 from shiftproof.store.database import Database, explain
 from shiftproof.store.settings import Settings
 from shiftproof.worker.processes import kill_group, spawn
@@ -29,6 +29,8 @@ def keep_inspecting(settings: Settings, database: Database, stopping: threading.
                 inspect_apart(settings, database, model_id, stopping)
         except DBAPIError as error:
             log.warning(explain(error))
+        except ArtifactsError as error:
+            log.warning("%s", error)
         except Exception:  # if this thread ended, no upload would be checked any more
             log.exception("Checking an uploaded model failed")
 
@@ -48,6 +50,11 @@ def inspect_apart(
                 process.wait(_POLL_SECONDS)
     finally:
         kill_group(process)
+    if process.returncode == os.EX_TEMPFAIL:
+        raise ArtifactsError(
+            f"Model {model_id} is stored, but the database or the artifact store failed during its "
+            "check. A worker checks it once they are back; `shiftproof doctor` says what is wrong."
+        )
     if process.returncode and not stopping.is_set():
         cause = (
             f"the worker could not check it: its process ended with status {process.returncode}, "

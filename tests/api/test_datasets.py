@@ -119,7 +119,7 @@ def test_a_full_disk_is_named(api, settings, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("shiftproof.store.artifacts.os.fsync", full)
+    monkeypatch.setattr("os.fsync", full)
     assert add(api).status_code == 507
     assert not leftovers(settings)
 

@@ -1,11 +1,16 @@
 """`doctor` finds a lost file, and adding it again mends it."""
 
+import threading
+
 import pytest
 
 from shiftproof.cli import checks
+from shiftproof.store.artifacts import Artifacts, ArtifactsError
+from shiftproof.worker.inspection import inspect
+from shiftproof.worker.inspector import inspect_apart
 from support.needs import one_database
 from support.services import Service, run_command
-from support.uploads import SPEC
+from support.uploads import BINARY, DESCRIBED, SPEC, weights
 
 pytestmark = one_database
 
@@ -44,6 +49,21 @@ def test_adding_damaged_uploads_again_mends_them(filled, complete):
     assert (filled.lost(), len(list(filled.store.listed()))) == ([], len(stored))
     assert (filled.api.get("/models/net").json(), filled.api.get("/results").json()) == before
     assert complete(SPEC | {"seed": 1})[0]["status"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_an_outage_during_its_check_does_not_end_an_upload(api, settings, database, monkeypatch):
+    posted = api.post("/models", content=weights(), params=DESCRIBED, headers=BINARY).json()
+    (file,) = (settings.home / "artifacts/models").glob("*/*")
+    file.rename(away := settings.home / "away")
+    file.mkdir()  # reading it fails, and not because it is missing
+    monkeypatch.setenv("SHIFTPROOF_HOME", str(settings.home))
+    with pytest.raises(ArtifactsError, match="once they are back"):
+        inspect_apart(settings, database, posted["id"], threading.Event())
+    file.rmdir()
+    away.rename(file)
+    inspect(settings, database, Artifacts(settings.artifacts_url), posted["id"])
+    assert api.get(f"/models/{posted['id']}").json()["status"] == "ready"
 
 
 def test_an_unforeseen_error_shows_no_password(settings, capsys, monkeypatch):

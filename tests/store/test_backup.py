@@ -202,6 +202,10 @@ def test_from_postgres_and_s3_and_back_with_no_secret(postgres_url, tmp_path, ca
                     add_dataset(source.api)
 
             carry_over(source, target, folder, meanwhile)
+            # Under Compose, its user may write to no home.
+            homeless = Settings(home=tmp_path / "none", database_url=url, artifacts_url=first)
+            assert run_command(capsys, homeless, "backup", tmp_path / "again")[0] == 0
+            assert not homeless.home.exists()
             status, said = run_command(capsys, beside.settings, "restore", folder)
             assert (status, "may belong to the Postgres database" in said) == (0, True)
             assert run_command(capsys, source.settings, "clean")[0] == 1

@@ -1,4 +1,4 @@
-"""What each release stored opens, whole, in this one. It also restores as the manual says."""
+"""What each release stored opens, whole, in this one."""
 
 import json
 import subprocess
