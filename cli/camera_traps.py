@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from shiftproof.cli.archives import members_of, unpack
 from shiftproof.cli.terminal import say
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.names import fold, quoted
+from shiftproof.core.catalogue.surveys.camera_traps import BURSTS
 from shiftproof.core.errors import InputError
 from shiftproof.core.reading.archives import Member
 
@@ -29,7 +30,7 @@ def build(entry: DatasetEntry, sources: Sequence[Path], staged: Path) -> None:
             unpack(source, staged)
         return
     waiting = _folders_by_file(entry, documents)
-    listed = len(waiting)
+    listed, bursts = len(waiting), _bursts(documents, waiting)
     for source in sources:
         with members_of(source) as members:
             for member in members:
@@ -40,6 +41,8 @@ def build(entry: DatasetEntry, sources: Sequence[Path], staged: Path) -> None:
         raise _incomplete(entry, "none of the annotated images")
     if waiting:
         say(f"{len(waiting):,} annotated images are missing, such as {quoted(min(waiting))}.")
+    if listed and bursts:
+        (staged / BURSTS).write_text(json.dumps(bursts))
 
 
 def _place(member: Member, targets: Sequence[Path]) -> None:
@@ -95,6 +98,16 @@ def _folders_by_file(entry: DatasetEntry, documents: Mapping[str, Any]) -> dict[
             for name in classes[image]:
                 folders[file_name].add(f"{domain}/{name}")
     return folders
+
+
+def _bursts(documents: Mapping[str, Any], wanted: Container[str]) -> dict[str, str]:
+    """The sequence that each wanted image is a frame of."""
+    return {
+        image["file_name"]: str(image["seq_id"])
+        for document in documents.values()
+        for image in document["images"]
+        if image["file_name"] in wanted and "seq_id" in image
+    }
 
 
 def _records(

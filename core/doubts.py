@@ -13,7 +13,10 @@ _OF_ATTACKS = (
     *("black_box_wins", "autoattack"),
 )
 _OF_ANY_FIGURE = ("random_outputs", "single_class")
-_BY_ROLE = {"target": ("oracle",), "source": ("published_protocol", "whole_source")}
+_BY_ROLE = {
+    "target": ("oracle",),
+    "source": ("published_protocol", "whole_source", "unknown_groups"),
+}
 DOUBTS = (*_OF_ATTACKS, *_OF_ANY_FIGURE, *_BY_ROLE["target"], *_BY_ROLE["source"], COPIES)
 
 

@@ -14,6 +14,8 @@ from shiftproof.cli.install import install
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.downloads import Download
 from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.doubts import doubts
 from shiftproof.core.errors import InputError, ShiftproofError
 from support.hosts import hosting
 from support.layouts import (
@@ -203,8 +205,20 @@ def test_terra_incognita_is_built_from_the_camera_traps(host, tmp_path, root, wa
         "built": given(tmp_path, {"built.tar.gz": packed(expected)}),
     }
     install(host.entry("terra_incognita", archives), root, sources[way])
-    assert read_files(root / "terra_incognita") == expected
-    assert len(left_in(root)) == len(expected)
+    found, entry = read_files(root / "terra_incognita"), DATASETS["terra_incognita"]
+    assert len(left_in(root)) == len(found)
+    assert {name: each for name, each in found.items() if name != "bursts.json"} == expected
+
+    dataset = open_dataset(
+        entry.name, "location_38", root=root, cache=tmp_path, seed=0, image_size=8
+    )
+    unknown = [each for each in dataset.warnings() if each.startswith("unknown_groups")]
+    assert len(doubts(unknown, "source", "clean")) == (way == "built")
+    if way != "built":  # every third frame is of one burst
+        parts, domain = dataset.partition("location_43", "separate"), dataset.domain("location_43")
+        sides = (parts.training, parts.validation, parts.test)
+        bursts = [{int(domain.path_of(at)[-5]) % 3 for at in side} for side in sides]
+        assert sorted(map(list, bursts)) == [[0], [1], [2]]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,8 @@ def camera_trap_files():
         for frame, animals in enumerate(_FRAMES):
             name, identity = f"{location}-{frame}.jpg", f"{part}{frame}"
             images[f"eccv_18_all_images_sm/{name}"] = _picture(generator, "dog" in animals, "JPEG")
-            document["images"].append({"id": identity, "file_name": name, "location": location})
+            record = {"id": identity, "file_name": name, "location": location}
+            document["images"].append(record | {"seq_id": f"{part}{frame % 3}"})
             document["annotations"] += [
                 {"image_id": identity, "category_id": _CATEGORIES[animal]} for animal in animals
             ]
