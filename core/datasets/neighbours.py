@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 _ROUNDS, _BITS_PER_ROUND, _WINDOW = 32, 14, 4
 # A copy's hash differs in at most so many bits, and its thumbnail by at most so many levels.
 _MAX_BITS, _MAX_LEVELS = 12, 20
-_KEPT = 3
+_MAX_PROJECTIONS, _CELL, _KEPT = 6, 64, 3
 
 
 def likely_copies(hashes: NDArray[np.uint64], thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -18,11 +18,14 @@ def likely_copies(hashes: NDArray[np.uint64], thumbnails: NDArray[np.uint8]) -> 
     generator = np.random.RandomState(0)
     nearest = np.full((len(hashes), _KEPT), -1)
     distances = np.full((len(hashes), _KEPT), np.inf, np.float32)
-    for _ in range(_ROUNDS):
+    for number in range(_ROUNDS):
         mask = np.uint64(sum(1 << int(bit) for bit in generator.permutation(64)[:_BITS_PER_ROUND]))
-        # Many look-alikes can share a hash. Among them, a copy is next to its original in any view.
-        signs = generator.choice(np.array([-1, 1], np.int16), thumbnails.shape[1])
-        order = np.lexsort((np.einsum("ij,j->i", thumbnails, signs), hashes & mask))
+        # Many look-alikes can share a hash. Random projections of their thumbnails part them.
+        shape = (1 + number % _MAX_PROJECTIONS, thumbnails.shape[1])
+        signs = generator.choice(np.array([-1, 1], np.int16), shape)
+        fine, *coarse = np.einsum("ij,kj->ki", thumbnails, signs)
+        cells = ((each + generator.randint(_CELL)) // _CELL for each in coarse)
+        order = np.lexsort((fine, *cells, hashes & mask))
         for offset in range(1, _WINDOW + 1):
             first, second = order[:-offset], order[offset:]
             close = np.bitwise_count(hashes[first] ^ hashes[second]) <= _MAX_BITS

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from shiftproof.core.catalogue.listing import Listing, Role
 from shiftproof.core.reading.spellings import key, role_of
 
-_CONTAINERS = ("image", "images", "img", "imgs")
+# Folders that only hold images, and name no group.
+CONTAINERS = ("image", "images", "img", "imgs")
 
 
 class _Meaning(NamedTuple):
@@ -55,7 +56,7 @@ def _meaning(folders: Sequence[str], domain: str, label: str) -> _Meaning:
     at = names.index(key(label)) if key(label) in names else len(names)
     outer, inner = names[:at], names[at + 1 :]
     roles = list(filter(None, map(role_of, outer + inner)))
-    named = tuple(name for name in inner if not role_of(name) and name not in _CONTAINERS)
+    named = tuple(name for name in inner if not role_of(name) and name not in CONTAINERS)
     return _Meaning(roles[-1] if roles else Role.NONE, named)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from shiftproof.core.catalogue.listing import Listing
+from shiftproof.core.reading.folder_names import CONTAINERS
 from shiftproof.core.reading.gathering import Gathering, some
 from shiftproof.core.reading.spellings import key, role_of
 from shiftproof.core.reading.walking import Place, images_under
@@ -112,7 +113,8 @@ def _check_nesting(gathering: Gathering, levels: Levels) -> None:
     owners: dict[tuple[str, str], str] = {}
     for place, (domain, label, *inner) in nested.items():
         # A patient may have images of two classes, but only a class is also in other domains.
-        shared = [name for name in inner if len(homes[name]) > 1 and not role_of(name)]
+        named = (name for name in inner if not role_of(name) and name not in CONTAINERS)
+        shared = [name for name in named if len(homes[name]) > 1]
         recurs = any(owners.setdefault((domain, name), label) != label for name in shared)
         if recurs or role_of(label) or (classes - {label}).intersection(inner):
             raise gathering.refusal(

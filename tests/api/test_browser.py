@@ -171,7 +171,7 @@ def test_the_fields_follow_the_json_and_show_the_apis_errors(page, seen, site, a
     page.get_by_label("Examples to certify").fill("all")
     expect(page.locator("#size dd")).to_have_text(["3", "3", "0"])
     expect(page.locator("#sigma-fault")).to_be_empty()
-    typed |= {"sigma": [0.25, 0.5], "certify": typed["certify"] | {"max_examples": None}}
+    typed |= {"sigma": [0.25, 0.5], "certify": {"max_examples": None}}
     assert spec_in(page) == typed
     page.reload()
     assert spec_in(page) == typed

@@ -272,7 +272,7 @@ def test_a_worker_on_another_host_fetches_it_and_mends_its_copy(api, settings, d
 
     _, found = run()
     assert {row["environment"]: row["n"] for row in found} == dict(
-        zip(DOMAINS, (1, 8, 2), strict=True)
+        zip(DOMAINS, (1, 7, 1), strict=True)
     )
     assert all(any("shared_images" in each for each in row["warnings"]) for row in found)
     assert not cached(settings)

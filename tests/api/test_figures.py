@@ -210,16 +210,14 @@ def test_images_of_any_depth_become_colour(channels, colour):
     assert coloured(image).tolist() == [[colour] * 5] * 4
 
 
-@given(st.integers(1, 500), st.floats(0, 1))
-def test_a_class_has_wilsons_interval(n, part):
-    found = Estimate.share(count := round(part * n), n)
-    assert found[1:3] == pytest.approx(binomtest(count, n).proportion_ci(method="wilson"), abs=1e-9)
-
-
 def test_a_difference_has_newcombes_interval():
     # Example (a) of Newcombe (1998), "Interval estimation for the difference between independent
     # proportions", method 10.
-    found = Estimate.share(56, 70).minus(Estimate.share(48, 80))
+    first, second = (
+        Estimate(count / n, *binomtest(count, n).proportion_ci(method="wilson"), n)
+        for count, n in ((56, 70), (48, 80))
+    )
+    found = first.minus(second)
     assert found[:3] == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
 
 

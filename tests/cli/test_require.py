@@ -23,7 +23,7 @@ RUNS = [_cell(each) | {"id": at} for at, each in enumerate(planned(SPEC).runs)]
 def row(run_id, metric, value, epsilon=None, radius=None, role="target"):
     figure = {"run_id": run_id, "metric": metric, "value": value, "role": role, "n": 9}
     figure |= {"epsilon": epsilon, "radius": radius, "ci_low": 0, "ci_high": 1}
-    return RUNS[run_id] | figure | {"environment": "30", "warnings": ["oracle: it looked"]}
+    return RUNS[run_id] | figure | {"environment": "30", "warnings": ["odd: why"], "details": {}}
 
 
 ROWS = [
@@ -54,7 +54,7 @@ def test_every_figure_must_be_there_and_pass(text, met):
     requirement.require_measured_by(RUNS)
     finding = requirement.judge(RUNS, ROWS)
     assert finding.met == met
-    assert (finding.lines[-1] == "  with warnings: oracle") == met
+    assert (finding.lines[-1] == "  with warnings: odd") == met
     assert not requirement.judge([], []).met
 
 

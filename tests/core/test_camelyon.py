@@ -109,7 +109,7 @@ def test_a_copy_without_patches_is_not_available(folder):
         ("8968,640,0,10,1,", "8968,640,2,10,5,", "line 3: tumor is '2'.*center is '5'"),
         ("7432,640,0,40,4,0\n", "74", "line 51: it has 4 values"),
         ("\n1,014,", '\n1,"014,', "line 3: it has 2 values"),
-        (",004,", ",4,", "patient_4_node_2.*leading zeros"),
+        (",00", ",", "patient_4_node_2.*leading zeros"),
     ],
 )
 def test_faulty_metadata_is_refused(folder, old, new, message):

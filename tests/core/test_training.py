@@ -69,7 +69,7 @@ def test_the_best_checkpoint_is_kept_and_a_tie_goes_to_the_earliest(digits, monk
 def test_the_scores_are_the_sources_validation_accuracy(digits):
     seen = []
     result = trained(digits, seen.append, train={"checkpoint_every": 10})
-    splits = [digits.splits(name)[1] for name in ("0", "15", "45", "60", "75")]
+    splits = [digits.split(n, digits.partition(n, "separate").validation) for n in digits.sources]
     right = [result.network(s[torch.arange(len(s))]).argmax(dim=1) == s.labels for s in splits]
     assert list(result.selected.validation.values()) == pytest.approx(
         [float(r.float().mean()) for r in right]

@@ -55,6 +55,7 @@ def test_the_published_defaults_are_filled_in():
         "smoothing": "pixel",
         "backbone": "resnet50",
         "seed": 0,
+        "protocol": "separate",
         "exclude": [],
         "train": {
             "steps": 8000,
@@ -62,6 +63,7 @@ def test_the_published_defaults_are_filled_in():
             "image_size": 224,
             "weights": "tv_in1k",
             "checkpoint_every": 300,
+            "augment": "published",
             "precision": "auto",
             "hparams": {
                 "lr": 5e-5,
@@ -156,6 +158,14 @@ def some_of(*values):
     return st.lists(st.sampled_from(values), min_size=1, max_size=3)
 
 
+def is_consistent(spec):
+    return (
+        ("rotated_mnist" in spec["dataset"] or spec.get("held_out", "all") == "all")
+        and ("sigma" in spec or "certify" not in spec)
+        and not ("epsilon" in spec and spec.get("evaluate") == {"attacks": []})
+    )
+
+
 SPECS = st.fixed_dictionaries(
     {"dataset": st.sampled_from(["pacs", ["pacs", "vlcs"], ["rotated_mnist", "pacs"]])},
     optional={
@@ -171,10 +181,11 @@ SPECS = st.fixed_dictionaries(
         "search": st.sampled_from(
             [{"metric": "clean"}, {"metric": "robust"}, {"draws": 2, "selection": "oracle"}]
         ),
+        "protocol": st.sampled_from(["separate", "published"]),
         "evaluate": st.sampled_from([{"attacks": []}, {"attacks": "pgd"}]),
         "certify": st.sampled_from([{"samples": 100}, {"radii": [0.1, 0]}]),
     },
-).filter(lambda spec: "rotated_mnist" in spec["dataset"] or spec.get("held_out", "all") == "all")
+).filter(is_consistent)
 
 
 @given(SPECS)

@@ -32,7 +32,7 @@ def quick_spec(**changes):
     # A setting that has no effect is refused.
     if not spec.get("sigma") and "certify" not in changes:
         del spec["certify"]
-    elif spec.get("sigma") and (changes.get("evaluate") or {}).get("attacks") == []:
+    elif spec.get("sigma") and changes.get("evaluate") == {"attacks": []}:
         spec["evaluate"] = changes["evaluate"]
     return spec
 

@@ -92,7 +92,9 @@ def patient(domain, label, at):
 )
 def test_a_column_and_folders_give_the_same_groups(inventory_of, name):
     listed = inventory_of(flat(f"path,label,domain,{name}", lambda *image: [patient(*image)]))
-    nested = inventory_of(tree(lambda d, c, n: f"{d}/{c}/images/{patient(d, c, n)}/left/{n}.png"))
+    nested = inventory_of(
+        tree(lambda d, c, n: f"{d}/{c}/images/{patient(d, c, n)}/{d} visit/0.png")
+    )
     assert listed.groups == nested.groups == dict.fromkeys(DOMAINS, 3)
     assert listed.split_fingerprint == nested.split_fingerprint != ""
 

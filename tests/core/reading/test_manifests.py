@@ -126,7 +126,7 @@ def test_a_file_listed_in_two_domains_is_a_leak(read):
         (picture(1), "no header"),
         (PLAIN + "x" * 5000 + ".png,cat,\n", "no domain on line 29"),
     ],
-    ids=range(17),
+    ids=range(16),
 )
 def test_faults_are_named(read, text, message):
     with pytest.raises(InputError, match=f"^list.csv .*{message}"):

@@ -110,16 +110,16 @@ def test_a_missing_class_is_reported(inventory_of):
 def test_a_warning_names_only_the_first_of_many_unseen_classes():
     classes = tuple(map(str, range(1000)))
     counts = {"source": Counter(classes[:2]), "target": Counter(classes)}
-    (warning,) = Contents({}, classes, class_counts=counts).holding_out("target").warnings
+    sizes = {name: each.total() for name, each in counts.items()}
+    (warning,) = Contents(sizes, classes, class_counts=counts).holding_out("target").warnings
     assert warning.startswith("unseen_class: no source has 2, 3, ")
     assert len(warning) < 200
 
 
 def test_a_folder_for_each_patient_belongs_to_its_class(plain, inventory_of):
-    found = inventory_of(tree(lambda d, c, n: f"{d}/{c}/Patient {c}{n}/scan.png"))
+    found = inventory_of(tree(lambda d, c, n: f"{d}/{c}/Patient {d}{c}{n}/scan.png"))
     assert found.fingerprint == plain.fingerprint
-    (warning,) = found.warnings
-    assert warning.startswith("nested_folders: images in folders such as 'clinic/cat/Patient cat0'")
+    assert (found.groups, found.warnings) == (dict.fromkeys(found.domains, 9), [])
 
 
 @pytest.mark.parametrize(
