@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError
 from shiftproof.client import Client, ServiceError
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.errors import InputError, ShiftproofError
-from shiftproof.store import ownership, references, tokens, workers
+from shiftproof.store import datasets, ownership, references, tokens, workers
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.broker import Broker
 from shiftproof.store.census import census
@@ -65,7 +65,7 @@ def findings(settings: Settings, *, checksums: bool = False) -> Iterator[Finding
     checks |= {"plug-ins": _plugins, "device": _device}
     if database.status != "failed" and not _unborn(settings):
         checks |= {"files": partial(_files, checksums=checksums), "owner": _owner}
-        checks |= {"workers": _workers, "queue": _queue, "access": _access}
+        checks |= {"datasets": _datasets, "workers": _workers, "queue": _queue, "access": _access}
     for name, check in checks.items():
         yield _checked(name, check, settings)
 
@@ -145,6 +145,17 @@ def _owner(settings: Settings) -> Verdict:
     if others:
         return "warning", ownership.sharing_notice(others)
     return "ok", "No other database uses the artifact store."
+
+
+def _datasets(settings: Settings) -> Verdict:
+    with closing(Database(settings.database_url)) as database:
+        names = datasets.with_unread_columns(database)
+    if names:
+        return "warning", (
+            "Added by a release that ignored a manifest's group and split columns: "
+            f"{', '.join(names)}. `shiftproof data add` each again, under the same name."
+        )
+    return "ok", "No registered dataset needs to be added again."
 
 
 def _disk(settings: Settings) -> Verdict:

@@ -95,6 +95,15 @@ def _identity(row: RowMapping) -> str:
     return digest([row["fingerprint"], list(row["domains"]), row["classes"], *assigned])
 
 
+def unread_columns(row: RowMapping) -> list[str]:
+    """Warn of a dataset that was added before a manifest's groups and splits were stored."""
+    return [
+        f"unread_columns: {row['name']} was added by a release that ignored a manifest's group "
+        "and split columns. If it had any, the figures may be too high. `shiftproof data add` it "
+        "again, under the same name."
+    ] * ("groups" not in row["findings"])
+
+
 def find(connection: Connection, name: str) -> RowMapping | None:
     query = select(datasets).where(datasets.c.folded == fold(name))
     return connection.execute(query).mappings().first()
@@ -106,6 +115,12 @@ def present(database: Database, name: str) -> RowMapping:
     if row is None or row["artifact"] is None:
         raise RemovedError(name)
     return row
+
+
+def with_unread_columns(database: Database) -> list[str]:
+    query = select(datasets).where(PRESENT).order_by(datasets.c.created_at)
+    with database.read() as connection:
+        return [row["name"] for row in connection.execute(query).mappings() if unread_columns(row)]
 
 
 def sizes(database: Database) -> dict[str, int]:

@@ -7,10 +7,11 @@ from typing import Any
 
 from sqlalchemy import select
 
+from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.recipes import RunSettings
 from shiftproof.core.catalogue.search import is_sweep, trainings
 from shiftproof.core.errors import InputError
-from shiftproof.store import keys
+from shiftproof.store import choices, keys
 from shiftproof.store.database import Database
 from shiftproof.store.experiments import StoredExperiment, assembled
 from shiftproof.store.feature_models import named_model, require_models
@@ -45,7 +46,7 @@ class Draft:
             earlier = connection.execute(
                 select(experiments).where(experiments.c.idempotency_key == idempotency_key)
             ).one()
-        if not _is_same_spec(earlier.spec, self.plan.spec):
+        if not _is_same_spec(earlier.spec, self.plan):
             raise InputError(
                 f"this key was used for another spec, in experiment {earlier.id}. Use a new key.",
                 field="Idempotency-Key",
@@ -80,14 +81,19 @@ def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
         yield own | child | {"training_key": keys.training_key(recipe), "measuring_key": None}
 
 
-def _is_same_spec(stored: dict[str, Any], posted: dict[str, Any]) -> bool:
-    """A spec that was stored before `protocol` and `train.augment` existed has neither."""
-    if "protocol" not in stored:
-        posted = {name: value for name, value in posted.items() if name != "protocol"}
-        posted["train"] = posted["train"] and {
-            name: value for name, value in posted["train"].items() if name != "augment"
-        }
-    return stored == posted
+def _is_same_spec(stored: dict[str, Any], plan: Plan) -> bool:
+    """Compare two filled specs. One from before `protocol` and `train.augment` has neither."""
+    if "protocol" in stored:
+        return stored == plan.spec
+    posted = {name: value for name, value in plan.spec.items() if name != "protocol"}
+    posted["train"] = posted["train"] and {
+        name: value for name, value in posted["train"].items() if name != "augment"
+    }
+    # It was trained with the published augmentation, and its repeat now gets the default.
+    return stored == posted and all(
+        run.model.augment in (None, choices.augment(None, DATASETS[run.model.dataset]))
+        for run in plan.runs
+    )
 
 
 def _new_id() -> str:

@@ -12,7 +12,7 @@ from shiftproof.core.datasets.base import Dataset, open_dataset
 from shiftproof.core.datasets.scoring import for_trained_model
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.progress import Progress, divide
-from shiftproof.store import runs, sweeps
+from shiftproof.store import datasets, runs, sweeps
 from shiftproof.worker import yardsticks
 from shiftproof.worker.choosing import Choice, Chooser
 from shiftproof.worker.devices import describe_device
@@ -123,6 +123,10 @@ def _read(job: Job, recipe: Recipe, opening: Callable[..., Dataset] = open_datas
         seed=recipe.seed,
         image_size=recipe.image_size,
     )
+    if dataset.entry.registered:
+        row = patiently(lambda: datasets.present(job.database, recipe.dataset))
+        warnings = (*dataset.contents.warnings, *datasets.unread_columns(row))
+        dataset.contents = replace(dataset.contents, warnings=warnings)
     # Indexed now, so that a fault in it shows before hours of training.
     dataset.domain(recipe.held_out)
     job.provenance.facts["data_fingerprint"] = dataset.fingerprint()

@@ -3,8 +3,6 @@
 import gzip
 import json
 import secrets
-import subprocess
-import tarfile
 from functools import partial
 
 import pytest
@@ -17,9 +15,9 @@ from shiftproof.store.settings import Settings
 from shiftproof.store.tables import metadata
 from support.needs import one_database
 from support.samples import quick_spec
-from support.servers import create_database, postgres_programs
+from support.servers import create_database
 from support.services import Service, run_command, service
-from support.snapshot import STORED
+from support.snapshot import load
 from support.uploads import SPEC, add_dataset
 from support.working import work
 
@@ -62,12 +60,7 @@ def test_a_backup_from_before_an_upgrade_restores_whole_on_either_database(
 ):
     kind = "sqlite" if settings.database_url.startswith("sqlite") else "postgres"
     stored = "0006" if kind != into else "0004"
-    with tarfile.open(STORED / f"{stored}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    (tmp_path / kind).rename(settings.home)
-    if kind == "postgres":
-        load = [postgres_programs() / "pg_restore", "--no-owner", settings.home / "shiftproof.dump"]
-        subprocess.run([*load, f"--dbname={settings.database_url}"], check=True)
+    token = load(stored, settings, tmp_path)["token"]
     elsewhere = {"home": tmp_path / "elsewhere"}
     if into == "postgres":
         elsewhere["database_url"] = create_database(postgres_port, secrets.token_hex(8))
@@ -81,7 +74,6 @@ def test_a_backup_from_before_an_upgrade_restores_whole_on_either_database(
         assert contents(new.database) == contents(old.database)
         assert (new.lost(), ownership.other_owners(new.database, new.store)) == ([], [])
 
-        token = json.loads((settings.home / "expected.json").read_text())["token"]
         new.api.headers["Authorization"] = old.api.headers["Authorization"] = f"Bearer {token}"
         specs = [
             [each["spec"] for each in of.api.get("/experiments").json()["items"]]

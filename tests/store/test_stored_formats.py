@@ -1,8 +1,5 @@
 """What each release stored opens, whole, in this one."""
 
-import json
-import subprocess
-import tarfile
 from contextlib import closing
 
 import pytest
@@ -15,8 +12,7 @@ from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store import schema, tables
 from shiftproof.store.artifacts import Artifacts
 from shiftproof.store.database import Database
-from support.servers import postgres_programs
-from support.snapshot import STORED
+from support.snapshot import STORED, load
 from support.working import work
 
 
@@ -33,18 +29,9 @@ def test_the_current_format_is_stored():
     assert (STORED / f"{schema._revisions()[0]}.tar.xz").exists(), "see docs/development.md"
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted(path.name.split(".")[0] for path in STORED.iterdir()))
 def test_a_stored_service_answers_as_it_did_and_goes_on(stored, settings, tmp_path):
-    kind = "sqlite" if settings.database_url.startswith("sqlite") else "postgres"
-    with tarfile.open(stored) as archive:
-        archive.extractall(tmp_path, filter="data")
-    (tmp_path / kind).rename(settings.home)
-    if kind == "postgres":
-        restore = [postgres_programs() / "pg_restore", "--no-owner", "--exit-on-error"]
-        dump = settings.home / "shiftproof.dump"
-        subprocess.run([*restore, f"--dbname={settings.database_url}", dump], check=True)
-    expected = json.loads((settings.home / "expected.json").read_text())
-
+    expected = load(stored, settings, tmp_path)
     with (
         closing(Database(settings.database_url)) as database,
         TestClient(create_app(settings), "http://localhost") as api,

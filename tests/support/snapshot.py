@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+import sys
 import tarfile
 from contextlib import closing
 from pathlib import Path
@@ -22,6 +23,7 @@ from shiftproof.store.queue import claim_next
 from shiftproof.store.settings import Settings
 from shiftproof.worker.attempt import attempt
 from shiftproof.worker.job import Job
+from support.dataset_forms import FORMS
 from support.own_data import CLASSES, tree, zipped
 from support.processes import ROOT
 from support.samples import quick_spec
@@ -33,8 +35,30 @@ STORED = ROOT / "tests/store/stored"
 _TRAINING = {"steps": 6, "checkpoint_every": 3, "batch_size": 4, "image_size": 8}
 
 
+def load(name, settings, scratch):
+    """Put a stored service where the settings say, and return what was recorded of it."""
+    kind = "sqlite" if settings.database_url.startswith("sqlite") else "postgres"
+    with tarfile.open(STORED / f"{name}.tar.xz") as archive:
+        archive.extractall(scratch, filter="data")
+    (scratch / kind).rename(settings.home)
+    if kind == "postgres":
+        restore = [postgres_programs() / "pg_restore", "--no-owner", "--exit-on-error"]
+        dump = settings.home / "shiftproof.dump"
+        subprocess.run([*restore, f"--dbname={settings.database_url}", dump], check=True)
+    return json.loads((settings.home / "expected.json").read_text())
+
+
+def training_on(dataset):
+    small = {"held_out": "field", "train": _TRAINING, "evaluate": {"attacks": []}}
+    return {"dataset": dataset, **small}
+
+
+def measuring_on(dataset):
+    return {"dataset": dataset, "model": "net", "held_out": "field", "evaluate": {"attacks": []}}
+
+
 def _bring_own_work(api):
-    """A dataset, a model that is measured on it, and an imported sweep. Returns their paths."""
+    """Datasets, a model that is measured on each, and an imported sweep. Returns their paths."""
     send(api, point(0, 0.25, 0.5), point(10, 0.75, 0.625))
     binary = {"Content-Type": "application/octet-stream"}
     api.post("/datasets?name=mine", content=zipped(tree()), headers=binary).raise_for_status()
@@ -48,7 +72,15 @@ def _bring_own_work(api):
     api.post("/models", content=weights, params=card, headers=binary).raise_for_status()
     spec = {"dataset": "mine", "model": "net", "held_out": "field", "evaluate": {"attacks": "fgsm"}}
     api.post("/experiments", json=spec).raise_for_status()
-    return ["/datasets/mine"]
+    for name, files in FORMS.items():
+        api.post(f"/datasets?name={name}", content=zipped(files), headers=binary).raise_for_status()
+        _post_with_key(api, f"measure {name}", measuring_on(name))
+    _post_with_key(api, "train nested", training_on("nested"))
+    return [f"/datasets/{name}" for name in ("mine", *FORMS)]
+
+
+def _post_with_key(api, key, spec):
+    api.post("/experiments", json=spec, headers={"Idempotency-Key": key}).raise_for_status()
 
 
 def _live_a_little(settings):
@@ -68,7 +100,7 @@ def _live_a_little(settings):
         own = _bring_own_work(api)
         finished = post(sigma=0.25, name="finished é", tags=["kept"])
         work(settings, database)
-        post(seed=1)
+        _post_with_key(api, "train deep", training_on("deep"))
         runs.fail(database, claim_next(database, 600), "a cause")
         api.post(f"{post(seed=2, search={'draws': 2})}/cancel")
         post(seed=3, name="half trained")
@@ -85,8 +117,8 @@ def _live_a_little(settings):
         return {"token": token, "answers": answers, "training_version": TRAINING_VERSION}
 
 
-def main():
-    target = STORED / f"{schema._revisions()[0]}.tar.xz"
+def main(label=None):
+    target = STORED / f"{label or schema._revisions()[0]}.tar.xz"
     with TemporaryDirectory() as scratch, postgres_server() as server:
         folder, url = Path(scratch), create_database(server.port, "stored")
         for name, changes in (("sqlite", {}), ("postgres", {"database_url": url})):
@@ -111,4 +143,4 @@ def main():
 
 if __name__ == "__main__":
     platform.node = lambda: "fixture"  # provenance would name this machine
-    main()
+    main(*sys.argv[1:])
