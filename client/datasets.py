@@ -1,10 +1,9 @@
 """Calls about datasets."""
 
-from os import PathLike
-from pathlib import Path
 from urllib.parse import quote
 
 from shiftproof.client.connection import PATIENT, Connection, Document
+from shiftproof.client.files import File, path_of, reading
 
 
 class DatasetCalls(Connection):
@@ -17,7 +16,7 @@ class DatasetCalls(Connection):
     def add_dataset(
         self,
         name: str,
-        archive: str | PathLike[str],
+        archive: File,
         *,
         label_column: str | None = None,
         domain_column: str | None = None,
@@ -26,12 +25,12 @@ class DatasetCalls(Connection):
         """Register a zip or tar file of domain/class/image folders, or of a manifest and images."""
         chosen = {"label": label_column, "domain": domain_column, "group": group_column}
         columns = {f"{kind}_column": each for kind, each in chosen.items() if each is not None}
-        if Path(archive).is_dir():
+        if (path := path_of(archive)) and path.is_dir():
             raise ValueError(
                 f"{archive} is a folder. Pack it first, as with shutil.make_archive, or run "
                 "`shiftproof data add`, which does."
             )
-        with Path(archive).open("rb") as file:
+        with reading(archive) as file:
             return self._upload("/datasets", file, {"name": name, **columns})
 
     def verify_dataset(self, name: str) -> Document:

@@ -12,6 +12,7 @@ from shiftproof.cli.embedded import connect
 from shiftproof.client import Client, ServiceError
 from shiftproof.core import load_model
 from support.needs import one_database
+from support.own_data import tree, zipped
 from support.recorded import record
 from support.uploads import DESCRIBED, upload, weights
 
@@ -50,6 +51,15 @@ def test_a_model_is_uploaded_from_a_name_a_path_or_a_file(settings, database, tm
         nameless = client.add_model(io.BytesIO(weights()), wait=False, **DESCRIBED)
     assert {(each["id"], each["name"]) for each in added} == {(added[0]["id"], "best")}
     assert nameless["name"] == "small_cnn"
+
+
+@one_database
+def test_a_dataset_is_added_from_a_path_or_a_file(settings, database, tmp_path):
+    (path := tmp_path / "scans.zip").write_bytes(zipped(tree()))
+    with connect(settings) as client:
+        from_path = client.add_dataset("scans", path)
+        assert client.add_dataset("scans", io.BytesIO(path.read_bytes())) == from_path
+    assert from_path["domains"] == {"clinic": 9, "field": 9, "studio": 9}
 
 
 @one_database
