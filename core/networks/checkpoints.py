@@ -1,13 +1,15 @@
 """Read the tensors of a user's file. Nothing in it is run."""
 
 import pickle
+import pickletools
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
+from zipfile import ZipFile
 
 import safetensors.torch
 import torch
@@ -68,8 +70,7 @@ def read_weights(path: Path) -> SavedWeights:
 
 def _unpickled(path: Path) -> Any:
     try:
-        zipped = is_zipfile(path)
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(_as_zip(path))
         with torch.serialization.safe_globals(_stand_ins(foreign)):
             return torch.load(path, map_location="cpu", weights_only=True)
     except (InputError, MemoryError):
@@ -83,6 +84,27 @@ def _unpickled(path: Path) -> Any:
             f"the PyTorch file is cut off or damaged ({type(error).__name__}). Copy or download "
             "it again."
         ) from error
+
+
+def _as_zip(path: Path) -> Path | BytesIO:
+    """Return the file's pickle in the zip format, the only one whose classes torch will list."""
+    with path.open("rb") as file:
+        if file.read(2) == b"PK":
+            return path
+        file.seek(0)
+        # Before PyTorch 1.6, three pickles of version data came first. `genops` only parses.
+        for _ in range(4):
+            start = file.tell()
+            deque(pickletools.genops(file), maxlen=0)
+        length = file.tell() - start
+        file.seek(start)
+        pickled = file.read(length)
+    zipped = BytesIO()
+    with ZipFile(zipped, "w") as archive:
+        archive.writestr("archive/data.pkl", pickled)
+        archive.writestr("archive/version", "3")
+    zipped.seek(0)
+    return zipped
 
 
 def _stand_ins(foreign: list[str]) -> list[Any]:

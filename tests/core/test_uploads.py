@@ -140,6 +140,27 @@ def test_safetensors_and_the_format_before_zip_files(theirs, load, tmp_path):
     assert_same(load(theirs.state_dict(), _use_new_zipfile_serialization=False), theirs)
 
 
+def test_the_format_before_zip_files_may_hold_settings_and_none_is_built(theirs, load, monkeypatch):
+    saved = {
+        "args": argparse.Namespace(lr=0.1, root=Path("data")),
+        "best": np.float64(0.9),
+        "state_dict": theirs.state_dict(),
+    }
+    built = []
+    monkeypatch.setattr(argparse.Namespace, "__setstate__", built.append, raising=False)
+    assert_same(load(saved, _use_new_zipfile_serialization=False), theirs)
+    assert built == []
+
+
+@pytest.mark.parametrize("kept", [20, 500, -500])
+def test_a_file_in_the_format_before_zip_files_that_is_cut_off(kept, theirs, tmp_path):
+    path = tmp_path / "weights"
+    torch.save(theirs.state_dict(), path, _use_new_zipfile_serialization=False)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match="cut off"):
+        read_weights(path)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_any_precision_is_measured_in_single(dtype, theirs, load):
     cast = copy.deepcopy(theirs).to(dtype)
@@ -266,7 +287,7 @@ def test_nothing_in_a_pickle_is_run(zipped, theirs, load, tmp_path):
     with pytest.raises(InputError, match=r"model\.state_dict\(\)"):
         load(saved, **options)
     assert not (tmp_path / "ran").exists()
-    with pytest.raises(InputError, match="whole pickled module" if zipped else "more than tensors"):
+    with pytest.raises(InputError, match="whole pickled module"):
         load(theirs, **options)
 
 
