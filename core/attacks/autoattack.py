@@ -9,11 +9,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
+from math import isqrt
 
 import torch
 from pyautoattack import AutoAttack, checks
 from torch import Tensor
+from torch.nn.functional import pad
 
+from shiftproof.core.attacks.gradient import Forward
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.errors import InputError
@@ -55,8 +59,28 @@ def _run(
             f"AutoAttack needs images shaped N×C×H×W, not {tuple(images.shape)}. "
             "Add the missing axes, or leave it out of the attacks."
         )
+    if name == "square" and threat.norm == "l2" and not _tiles_fit(*images.shape[2:]):
+        return _square_on_canvas(subject, images, labels, threat)
+    found = _reference(name, targets, subject, subject, images, labels, threat)
+    if name != "fab-t":
+        return found
+    # FAB stops a hair past the boundary, where another batch's rounding can undo the break.
+    further = threat.project(images + 1.05 * (found - images), images)
+    return torch.where(subject.right(further, labels).view(-1, 1, 1, 1), found, further)
+
+
+def _reference(
+    name: str,
+    targets: int,
+    subject: Subject,
+    forward: Forward,
+    images: Tensor,
+    labels: Tensor,
+    threat: Threat,
+) -> Tensor:
+    """Run one of the library's attacks on `forward`, and give its warnings to `subject`."""
     suite = AutoAttack(
-        subject,
+        forward,
         eps=threat.epsilon,
         norm={"linf": "Linf", "l2": "L2"}[threat.norm],
         seed=torch.initial_seed(),
@@ -70,11 +94,34 @@ def _run(
         found, _ = suite.run_standard_evaluation(
             images.contiguous(), labels, batch_size=len(images)
         )
-    if name != "fab-t":
-        return found
-    # FAB stops a hair past the boundary, where another batch's rounding can undo the break.
-    further = threat.project(images + 1.05 * (found - images), images)
-    return torch.where(subject.right(further, labels).view(-1, 1, 1, 1), found, further)
+    return found
+
+
+def _tiles_fit(height: int, width: int) -> bool:
+    """Whether ℓ2 Square can start. It fails where a tile would hang over the image's edge."""
+    if height < _SMALLEST_SIDE:
+        return False
+    tile, margin = height // _SMALLEST_SIDE, height % _SMALLEST_SIDE // 2
+    return tile == 1 or width < tile or margin <= min(height % tile, width % tile)
+
+
+def _square_on_canvas(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+    """Run Square on the same pixels in a shape that it takes: folded if thin, and padded."""
+    channels, height, width = images.shape[1:]
+    if height < _SMALLEST_SIDE:
+        area = height * width
+        height = max(side for side in range(1, isqrt(area) + 1) if area % side == 0)
+        width = area // height
+    padded = next(side for side in count(height) if _tiles_fit(side, width))
+    canvas = pad(images.reshape(-1, channels, height, width), [0, 0, 0, padded - height])
+
+    def cropped(batch: Tensor) -> Tensor:
+        return batch[:, :, :height].reshape(-1, *images.shape[1:])
+
+    def forward(batch: Tensor) -> Tensor:
+        return subject(cropped(batch))
+
+    return cropped(_reference("square", 0, subject, forward, canvas, labels, threat))
 
 
 class _Warnings(logging.Filter):

@@ -72,6 +72,34 @@ def test_masked_gradients_are_flagged_and_the_black_box_attack_wins(mask):
     assert "zero gradient" in warnings["autoattack"]
 
 
+@pytest.mark.parametrize("sides", [(2, 64), (64, 2), (1, 7), (4, 4), (12, 12), (24, 24), (32, 24)])
+@pytest.mark.usefixtures("brief_autoattack")
+def test_l2_square_breaks_examples_of_any_height_and_width(sides):
+    torch.manual_seed(0)
+    images = 0.49 + 0.02 * torch.rand(20, 3, *sides)
+    linear = nn.Linear(images[0].numel(), 4, bias=False)
+    model = Wrapped(linear, lambda x: x.flatten(1) - 0.5)
+    labels = model(images).argmax(dim=1)
+    with examined(model, 0) as subject:
+        found = autoattack.stages(4)[-1].run(subject, images, labels, Threat(2, "l2"))
+    assert (found - images).flatten(1).norm(dim=1).max() <= 2 + 1e-5
+    assert (model(found).argmax(dim=1) != labels).all()
+
+
+@pytest.mark.usefixtures("brief_autoattack")
+def test_a_thin_image_gets_the_figure_of_the_same_pixels_in_another_shape():
+    torch.manual_seed(0)
+    model, images = nn.Sequential(nn.Flatten(), nn.Linear(384, 4)), torch.rand(20, 3, 8, 16)
+    labels = model(images).argmax(dim=1)
+    thin, plain = (
+        evaluate(model, each, labels, epsilon=0.15, norm="l2")
+        for each in (images.view(20, 3, 2, 64), images)
+    )
+    assert 0 < thin.accuracy["autoattack"] < 1
+    assert torch.equal(thin.robust["autoattack"], plain.robust["autoattack"])
+    assert thin.details["autoattack"]["suite"] == STANDARD
+
+
 def test_the_trace_function_survives():
     def tracer(frame, event, argument):
         return None
