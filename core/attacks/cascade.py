@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core import trust
-from shiftproof.core.attacks import gallery
+from shiftproof.core.attacks import gallery, patches
 from shiftproof.core.attacks.ledger import Ledger
 from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
@@ -48,10 +48,12 @@ def attack_examples(
     earlier: Mapping[str, Tensor] | None = None,
     bookmark: Bookmark = UNKEPT,
     with_gallery: bool = False,
+    black_box: bool = False,
 ) -> AttackOutcome:
     """Each fooling image is written to its place in `adversarial`, if that is given.
 
     `earlier` is `robust` at a smaller radius. What fell there lies in this ball too.
+    `black_box` adds a black-box search to the first attack, which all the others include.
     """
     with examined(model, derive_seed("attack", seed)) as subject:
         subject.chunker = Chunker.fitting(images, subject.device)
@@ -68,6 +70,9 @@ def attack_examples(
         ledger = Ledger(subject, len(labels), bookmark)
         cascade = _Cascade(subject, images, labels, threat, seed, adversarial, ledger, with_gallery)
         plan = _plan(settings, look.classes)
+        if black_box and plan:
+            name, follows, stages = plan[0]
+            plan[0] = name, follows, [*stages, patches.stage()]
         stretches = iter(
             divide(progress, [stage.cost for _, _, stages in plan for stage in stages])
         )

@@ -4,15 +4,41 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.attacks.margins import Margins
+from shiftproof.core.attacks.stage import Stage
+from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.subject import Subject
 
 # A square's side, as a share of the image's, shrinks from the first to the last.
 _FIRST_SIDE, _LAST_SIDE = 0.3, 0.04
 # Under ℓ2, the length of one change, as a share of ε.
 _L2_STEP = 0.3
+# As many as AutoAttack gives Square.
+_QUERIES = 5000
+_RETRIES = 10
 
 
-def search_patches(margins: Margins, examples: Tensor, queries: int) -> None:
-    """From where each example's last climb ended."""
+def stage() -> Stage:
+    """Return the search as a stage, to stand in for gradients that are missing."""
+    return Stage("patches", _attack, _QUERIES, black_box=True, substitute=True)
+
+
+def _attack(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+    margins = Margins(subject, images, labels, threat)
+    search_patches(margins, torch.arange(len(images), device=images.device), _QUERIES, ties=True)
+    # The search stops a hair past the boundary, where a quantised model's rounding in another
+    # batch can undo the break.
+    for _ in range(_RETRIES):
+        undone = (margins.fallen & subject.right(margins.found, labels)).nonzero()[:, 0]
+        margins.fallen[undone] = False
+        search_patches(margins, undone, _QUERIES // _RETRIES, ties=True)
+    return margins.found
+
+
+def search_patches(margins: Margins, examples: Tensor, queries: int, *, ties: bool = False) -> None:
+    """Search from where each example's last climb ended.
+
+    With `ties`, a change that gains nothing is kept too, to cross a quantised model's plateaus.
+    """
     if not len(examples):
         return
     current = margins.found[examples]
@@ -29,7 +55,7 @@ def search_patches(margins: Margins, examples: Tensor, queries: int) -> None:
         logits = margins.subject.logits(tried)
         margins.observe(examples, tried, logits)
         closed = margins.closed_at(examples, logits).amax(dim=1)
-        better, standing = closed > best, ~margins.fallen[examples]
+        better, standing = closed >= best if ties else closed > best, ~margins.fallen[examples]
         current[better], best[better] = tried[better], closed[better]
         examples, current, best = examples[standing], current[standing], best[standing]
 
