@@ -47,7 +47,7 @@ class Chunker:
             try:
                 result = work(chunk)
             except (RuntimeError, MemoryError) as error:
-                if len(chunk) == 1 or not _out_of_memory(error):
+                if len(chunk) == 1 or not is_out_of_memory(error):
                     raise
                 self.size = len(chunk) // 2
             else:
@@ -65,7 +65,7 @@ class Chunker:
         return list(parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True)))
 
 
-def _out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     # On a CPU, torch has no class for it.
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         "can't allocate memory" in str(error)

@@ -10,7 +10,7 @@ ONE_CLASS = "one_class"
 COPIES = "copies"
 _OF_ATTACKS = (
     *("probabilities", "zero_gradients", "misleading_gradients", "misleading_outputs"),
-    *("black_box_wins", "autoattack"),
+    *("missing_gradients", "black_box_wins", "autoattack"),
 )
 _OF_ANY_FIGURE = ("random_outputs", "single_class")
 _BY_ROLE = {

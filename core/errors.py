@@ -41,6 +41,14 @@ def require_numeric_stack() -> None:
         )
 
 
+def described(error: Exception) -> str:
+    """Return another library's error as one short line, to quote in a message."""
+    lines = str(error).strip().splitlines() or [""]
+    # TorchScript puts a traceback before the cause.
+    line = lines[-1] if "TorchScript" in lines[0] else lines[0]
+    return f"{type(error).__name__}: {line[:300]}".rstrip(".: ")
+
+
 def code_of(warning: str) -> str:
     """A warning reads `code: what it means`."""
     return warning.partition(":")[0]

@@ -3,10 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils.data import Dataset
 
+from shiftproof.core.adapter.context import adapted
+from shiftproof.core.adapter.inputs import read_examples
+from shiftproof.core.adapter.layout import ChannelsFirst, channels_come_last
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.catalogue import numbers, smoothings
 from shiftproof.core.catalogue.attacks import DEFAULT_ATTACKS, NORMS, check_epsilon, in_order
@@ -14,9 +21,10 @@ from shiftproof.core.catalogue.names import match
 from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
 from shiftproof.core.certification.certifier import certify_examples
 from shiftproof.core.certification.fixed import ABSTAIN
-from shiftproof.core.errors import InputError
-from shiftproof.core.subject import examined
-from shiftproof.core.trust import in_range
+from shiftproof.core.errors import InputError, code_of
+
+# A tensor, an array, a `DataLoader`, a `Dataset`, or a list of images or of (image, label) pairs.
+Examples = Tensor | Dataset[Any] | Iterable[Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,6 +33,8 @@ class AttackReport:
 
     #: For "clean" and each attack: the share of examples that are right and survive.
     accuracy: dict[str, float]
+    #: The same share within each class of the labels, averaged over those classes.
+    balanced: dict[str, float]
     #: The same, as a bool for each example.
     robust: dict[str, Tensor]
     #: Like the images: the fooling input where one was found, else the original.
@@ -43,6 +53,8 @@ class CertificateReport:
     radius: Tensor
     #: For each radius asked for: the share of examples certified at least that far.
     accuracy: dict[float, float]
+    #: The same share within each class of the labels, averaged over those classes.
+    balanced: dict[float, float]
     #: The noisy inputs spent on each example.
     samples: Tensor
     #: Whether the smoothed classifier gave no answer, as opposed to a wrong one.
@@ -53,9 +65,9 @@ class CertificateReport:
 
 
 def evaluate(
-    model: nn.Module,
-    images: Tensor,
-    labels: Tensor,
+    model: nn.Module | ExportedProgram,
+    images: Examples,
+    labels: Tensor | Iterable[int] | None = None,
     *,
     epsilon: float | str,
     attacks: Iterable[str] = DEFAULT_ATTACKS,
@@ -65,40 +77,48 @@ def evaluate(
     """Attack `model`, which maps images in [0, 1] to logits, on the device where it is.
 
     `pgd` includes FGSM, and `fast` and `autoattack` each include `pgd`, whichever are listed.
-    Raises `ValueError` for an argument that cannot be used.
+    Leave `labels` out if the images come with theirs. Raises `ValueError` for an argument that
+    cannot be used, and for a model for which no figure would be right.
     """
     norm = match("norm", norm, NORMS)
     with _argument("epsilon"):
         radius = check_epsilon(epsilon, norm)
     with _argument("seed"):
         seed = numbers.seed(seed)
-    names = in_order([attacks] if isinstance(attacks, str) else attacks)
+    names = in_order(_listed(attacks))
     with torch.inference_mode(False):
-        pixels, labels = _checked(model, images, labels)
-        adversarial = torch.as_tensor(images).detach().clone()
+        pixels, targets = read_examples(images, labels, seed)
+        adversarial = pixels.clone()
         if torch.finfo(adversarial.dtype).bits < 32:  # rounding would undo a break
             adversarial = adversarial.float()
-        outcome = attack_examples(
-            model,
-            pixels,
-            labels,
-            AttackSettings(names, radius, norm),
-            seed,
-            adversarial=adversarial,
-        )
+        with adapted(model, pixels, targets, gradients=bool(names)) as (adapter, gradient):
+            outcome = attack_examples(
+                adapter,
+                pixels.float(),
+                targets,
+                AttackSettings(names, radius, norm),
+                seed,
+                adversarial=adversarial,
+                black_box=not gradient.sound,
+            )
+    warnings = outcome.warnings
+    if gradient.warning:
+        others = (each for each in warnings if code_of(each) != code_of(gradient.warning))
+        warnings = [gradient.warning, *others]
     return AttackReport(
         accuracy={name: _share(robust) for name, robust in outcome.robust.items()},
+        balanced={name: _balanced(robust, targets) for name, robust in outcome.robust.items()},
         robust=outcome.robust,
         adversarial=adversarial,
-        warnings=outcome.warnings,
+        warnings=warnings,
         details=outcome.details,
     )
 
 
 def certify(
-    model: nn.Module,
-    images: Tensor,
-    labels: Tensor,
+    model: nn.Module | ExportedProgram,
+    images: Examples,
+    labels: Tensor | Iterable[int] | None = None,
     *,
     sigma: float | str,
     smoothing: str = "pixel",
@@ -112,7 +132,8 @@ def certify(
 
     `sequential` stops sampling an image once its answer at these radii is settled, so its radius
     may be smaller than `fixed` would find. Raises `ValueError` for an argument that cannot be
-    used, such as a radius beyond the samples' reach.
+    used, such as a radius beyond the samples' reach, and for a model for which no figure would
+    be right.
     """
     entry = smoothings.SMOOTHINGS[smoothing]
     method = match("method", method, smoothings.METHODS)
@@ -124,13 +145,20 @@ def certify(
         alpha = smoothings.check_alpha(alpha)
     with _argument("seed"):
         seed = numbers.seed(seed)
-    listed = [radii] if isinstance(radii, int | float) else radii
-    reported = entry.radii(listed, level, samples, alpha)
+    reported = entry.radii(None if radii is None else _listed(radii), level, samples, alpha)
     settings = CertificateSettings(level, entry.name, samples, alpha, reported, method)
-    outcome = certify_examples(model, *_checked(model, images, labels), settings, seed)
+    warps = entry.name != "pixel"
+    with torch.inference_mode(False):
+        pixels, targets = read_examples(images, labels, seed)
+        with adapted(model, pixels, targets, sigma=0 if warps else level) as (adapter, _):
+            network: nn.Module = adapter
+            if warps and channels_come_last(pixels.shape, adapter.weights()):
+                network, pixels = ChannelsFirst(adapter), pixels.permute(0, 3, 1, 2)
+            outcome = certify_examples(network, pixels.float(), targets, settings, seed)
     return CertificateReport(
         radius=outcome.radius,
         accuracy={radius: _share(outcome.radius >= radius) for radius in reported},
+        balanced={radius: _balanced(outcome.radius >= radius, targets) for radius in reported},
         samples=outcome.samples,
         abstained=outcome.prediction == ABSTAIN if method == smoothings.FIXED else None,
         warnings=outcome.warnings,
@@ -145,29 +173,16 @@ def _argument(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from None
 
 
-def _checked(model: object, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
-    images, labels = torch.as_tensor(images).detach(), torch.as_tensor(labels).detach()
-    if images.ndim < 2 or images.numel() == 0:
-        raise InputError(f"images must be one or more, as N×C×H×W, not {tuple(images.shape)}.")
-    if not images.is_floating_point():
-        raise InputError(f"images must be floats in [0, 1], not {images.dtype}. Divide by 255.")
-    in_range(images)
-    if labels.shape != images.shape[:1] or labels.is_floating_point() or labels.min() < 0:
-        raise InputError(
-            f"labels must be {len(images)} class numbers from 0 up, one for each image, not "
-            f"{labels.dtype} shaped {tuple(labels.shape)}."
-        )
-    with examined(model, seed=0) as subject, torch.no_grad():
-        classes = subject(images[:1].to(subject.device)).shape[1]
-    if int(labels.max()) >= classes:
-        raise InputError(
-            f"The labels go up to {int(labels.max())}, but the model has {classes} classes. "
-            f"Number them from 0 to {classes - 1}."
-        )
-    return images.float(), labels.long().cpu()
+def _listed(given: Any) -> list[Any]:
+    """Return one value or several as a list."""
+    several = isinstance(given, Iterable) and getattr(given, "ndim", 1) > 0
+    return list(given) if several and not isinstance(given, str) else [given]
 
 
 def _share(flags: Tensor) -> float:
     return int(flags.sum()) / len(flags)
+
+
+def _balanced(flags: Tensor, labels: Tensor) -> float:
+    """Return the mean, over the classes in `labels`, of each one's share of `flags`."""
+    return fmean(_share(flags[labels == label]) for label in labels.unique())

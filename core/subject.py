@@ -1,11 +1,13 @@
 """A model under examination: frozen, in full precision, and left as it was found."""
 
+import pickle
+import random
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,18 +34,23 @@ def require_finite(logits: Tensor) -> Tensor:
     return logits
 
 
+def placement(tensors: Sequence[Tensor]) -> tuple[torch.device, torch.dtype]:
+    """Return the device and the precision of a model with these weights. Refuses half precision."""
+    dtypes = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    if {torch.float16, torch.bfloat16} & set(dtypes):
+        raise InputError(
+            "The model is in half precision, where vanishing gradients pass for robustness. "
+            "Pass model.float()."
+        )
+    device = tensors[0].device if tensors else torch.device("cpu")
+    return device, dtypes[0] if dtypes else torch.float32
+
+
 class Subject:
     """Calls the model, and shields the caller and the model from each other's writes."""
 
     def __init__(self, model: nn.Module) -> None:
-        tensors = list(chain(model.parameters(), model.buffers()))
-        dtypes = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
-        if {torch.float16, torch.bfloat16} & set(dtypes):
-            raise InputError(
-                "The model is in half precision, where vanishing gradients pass for robustness. "
-                "Pass model.float()."
-            )
-        self.device = tensors[0].device if tensors else torch.device("cpu")
+        self.device, self._dtype = placement([*model.parameters(), *model.buffers()])
         self.random = False
         self.probabilities = False
         self.tally: Counter[str] = Counter()
@@ -53,7 +60,6 @@ class Subject:
         # Whoever has the images fits it to them.
         self.chunker = Chunker(500)
         self._model = model
-        self._dtype = dtypes[0] if dtypes else torch.float32
 
     def __call__(self, images: Tensor) -> Tensor:
         logits = self._model(images.to(self._dtype, copy=True))
@@ -94,6 +100,27 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def seeded_everywhere(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed NumPy's and Python's global generators as well as torch's, and put them back."""
+    with seeded(seed, device), ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        yield
+
+
+def generator_states(device: torch.device) -> bytes:
+    """Return a value that changes with any draw from the global generators."""
+    states = [torch.get_rng_state()]
+    if device.type == "cuda":
+        states.append(torch.cuda.get_rng_state(device))
+    return pickle.dumps(
+        ([each.numpy() for each in states], np.random.get_state(), random.getstate())
+    )
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from pyautoattack import AutoAttack
 from torch import Tensor, nn
 
 from shiftproof.core.attacks.autoattack import MAX_TARGETS
+from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.benchmarks import zoo
 from shiftproof.core.benchmarks.bench import Bench, Entry, compared, metered, overall
 from shiftproof.core.benchmarks.zoo import Specimen
+from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.errors import InputError, code_of
-from shiftproof.core.library import evaluate
 from shiftproof.core.subject import float32_arithmetic
 
 SOUND, MISLEADING, COLOUR = "sound gradients", "misleading gradients", "colour"
@@ -73,9 +74,11 @@ def run(bench: Bench) -> Iterator[Entry]:
 def _contest(specimen: Specimen, device: torch.device) -> Entry:
     model = specimen.model.to(device).eval()
     images, labels, epsilon = specimen.images, specimen.labels, specimen.epsilon
-    evaluate(model, images[:4], labels[:4], epsilon=epsilon, attacks=["fgsm"])  # to warm up
+    # Not `evaluate`, whose remedies for masked gradients are no part of `fast`.
+    fgsm, fast = (AttackSettings((name,), epsilon, "linf") for name in ("fgsm", "fast"))
+    attack_examples(model, images[:4], labels[:4], fgsm, 0)  # to warm up
     with metered(model) as ours:
-        report = evaluate(model, images, labels, epsilon=epsilon, attacks=["fast"])
+        report = attack_examples(model, images, labels, fast, 0)
 
     with metered(model) as peer:
         peer_robust = reference_autoattack(model, images, labels, epsilon, device)
@@ -83,7 +86,7 @@ def _contest(specimen: Specimen, device: torch.device) -> Entry:
     return compared(ours, peer) | {
         "model": specimen.about,
         "n": len(labels),
-        "accuracy": report.accuracy["fast"],
+        "accuracy": int(robust.sum()) / len(labels),
         "peer_accuracy": int(peer_robust.sum()) / len(labels),
         "points_above_peer": 100 * (int(robust.sum()) - int(peer_robust.sum())) / len(labels),
         "only_peer_broke": int((robust & ~peer_robust).sum()),

@@ -7,7 +7,9 @@ from torch import nn
 
 from shiftproof.core import evaluate
 from shiftproof.core.attacks import autoattack
+from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.catalogue.recipes import AttackSettings
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.subject import examined
 from support.samples import Wrapped, boundary_distance, linear_problem
@@ -64,8 +66,9 @@ def test_our_stages_are_the_librarys_standard_run():
 @pytest.mark.parametrize("mask", [lambda x: (x * 255).round() / 255, lambda x: x.detach()])
 def test_masked_gradients_are_flagged_and_the_black_box_attack_wins(mask):
     model, images, labels = linear_problem(classes=4, count=30)
-    report = evaluate(Wrapped(model, mask), images, labels, epsilon=0.25)
-    assert report.accuracy["autoattack"] == 0 < report.accuracy["pgd"]
+    settings = AttackSettings(("pgd", "autoattack"), 0.25, "linf")
+    report = attack_examples(Wrapped(model, mask), images, labels, settings, 0)
+    assert report.robust["autoattack"].sum() == 0 < report.robust["pgd"].sum()
     warnings = dict(warning.split(": ", 1) for warning in report.warnings)
     assert "100.0%" in warnings["zero_gradients"]
     assert "in autoattack, the black-box search alone broke" in warnings["black_box_wins"]

@@ -77,7 +77,7 @@ def test_noise_has_the_asked_spread_and_is_not_clipped():
     certify(
         Wrapped(model, lambda x: seen.append(x) or x), images, labels, sigma=0.5, samples=20_000
     )
-    noisy = torch.cat([batch for batch in seen if len(batch) > 1]).flatten()
+    noisy = torch.cat([batch for batch in seen if len(batch) >= 100]).flatten()
     assert len(noisy) == 20_100
     assert stats.kstest(noisy, stats.norm(1, 0.5).cdf).pvalue > 0.001
 

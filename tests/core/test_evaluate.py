@@ -259,7 +259,7 @@ def test_a_failure_also_restores_the_model():
         (lambda given: {"labels": given["labels"][1:]}, "60 class numbers"),
         (lambda given: {"labels": given["labels"] + 1}, "from 0 to 1"),
         (lambda given: {"model": given["model"].half()}, r"model.float\(\)"),
-        (lambda given: {"model": Wrapped(given["model"], after=lambda z: (z,))}, "N×K logits"),
+        (lambda given: {"model": Wrapped(given["model"], after=lambda z: (z, -z))}, "N×K logits"),
         (lambda given: {"epsilon": 8}, "epsilon: .*'8/255'"),
         (lambda given: {"epsilon": -0.1}, "out of range"),
         (lambda given: {"attacks": ["pdg"]}, "Did you mean 'pgd'"),

@@ -27,6 +27,11 @@ def codes(report):
     return {warning.partition(":")[0] for warning in report.warnings}
 
 
+def fast_alone(model, images, labels, epsilon, norm="linf"):
+    """Without `evaluate`'s own remedies for masked gradients, which would leave it no work."""
+    return attack_examples(model, images, labels, AttackSettings(("fast",), epsilon, norm), 0)
+
+
 def halfway(model, images, labels, norm="linf"):
     """The exact distances, and an ε at which half of the examples fall."""
     exact = boundary_distance(model, images, labels, norm)
@@ -71,10 +76,8 @@ def test_masked_gradients_bring_the_black_box_attack_and_its_warning(mask, cause
     model, images, labels = linear_problem(4, side=6)
     exact = boundary_distance(model, images, labels, norm)
     epsilon = 1.5 * float(exact.max())
-    report = evaluate(
-        Wrapped(model, mask), images, labels, epsilon=epsilon, attacks="fast", norm=norm
-    )
-    assert report.accuracy["fast"] == 0
+    report = fast_alone(Wrapped(model, mask), images, labels, epsilon, norm)
+    assert not report.robust["fast"].any()
     assert {cause, "black_box_wins"} <= codes(report)
 
 
@@ -82,8 +85,7 @@ def test_masked_gradients_bring_the_black_box_attack_and_its_warning(mask, cause
 def test_inputs_that_square_cannot_take_get_our_own_black_box_search(shape):
     model, images, labels = linear_problem(3, count=20)
     masked = Wrapped(model, torch.Tensor.detach)
-    report = evaluate(masked, images.view(-1, *shape), labels, epsilon=0.25, attacks="fast")
-    assert report.accuracy["fast"] == 0
+    assert not fast_alone(masked, images.view(-1, *shape), labels, 0.25).robust["fast"].any()
 
 
 def disguised(disguise):
@@ -106,11 +108,10 @@ def disguised(disguise):
 
 @pytest.mark.parametrize("disguise", AUTOATTACK_ON_DISGUISES)
 def test_masks_that_leave_a_useless_gradient_do_not_flatter(disguise):
-    *problem, epsilon = disguised(disguise)
-    report = evaluate(*problem, epsilon=epsilon, attacks="fast")
+    report = fast_alone(*disguised(disguise))
     # On the one-hot model both are a random search, so they differ by chance.
     slack = 0.05 if disguise == "one-hot" else 0.01
-    assert report.accuracy["fast"] <= AUTOATTACK_ON_DISGUISES[disguise] + slack
+    assert int(report.robust["fast"].sum()) / 100 <= AUTOATTACK_ON_DISGUISES[disguise] + slack
     assert codes(report) & {"misleading_gradients", "misleading_outputs"}
 
 
@@ -203,8 +204,8 @@ def test_the_recorded_figures_are_the_librarys(hard):
     found = {}
     for disguise in AUTOATTACK_ON_DISGUISES:
         *problem, epsilon = disguised(disguise)
-        report = evaluate(*problem, epsilon=epsilon, attacks="autoattack")
-        found[disguise] = report.accuracy["autoattack"]
+        outcome = attack_examples(*problem, AttackSettings(("autoattack",), epsilon, "linf"), 0)
+        found[disguise] = int(outcome.robust["autoattack"].sum()) / 100
     assert found == AUTOATTACK_ON_DISGUISES
 
     model, images, labels, epsilon, _ = hard
