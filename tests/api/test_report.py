@@ -31,7 +31,9 @@ def report(api, settings, database, monkeypatch):
     monkeypatch.setattr(Kind, "draw", lambda *_: b"")
 
     def written(spec, shares, **options):
-        spec["evaluate"]["attacks"], spec["certify"]["radii"] = ["pgd"], [0.25]
+        spec["evaluate"]["attacks"] = ["pgd"]
+        if "certify" in spec:
+            spec["certify"]["radii"] = [0.25]
 
         def reach(recipe, environment):
             found = shares(recipe)

@@ -108,7 +108,7 @@ def test_real_runs_give_the_cells_intervals_and_comparisons_of_their_outcomes(ap
     spec["evaluate"] |= {"attacks": ["fgsm"], "max_examples": 8}
     spec["certify"] |= {"radii": [0.05], "samples": 40, "alpha": 0.05}
     complete(spec)
-    complete(spec | {"algorithm": "erm", "seed": 1, "sigma": None})
+    complete(spec | {"algorithm": "erm", "seed": 1, "sigma": None, "certify": None})
     assert tables(api)[0]["lines"][0]["average"]["gap"]["seeds"] == [0, 1]
     assert check_against_pandas(api) == (3 + 1) * 2 * 2 * 3
 

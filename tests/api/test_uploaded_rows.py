@@ -98,7 +98,11 @@ def test_a_model_whose_every_domain_is_a_target(api, upload, complete, capsys, m
 
 def test_two_models_with_sources_are_compared_and_never_pooled(api, upload, complete):
     ids = [upload("a"), upload("other", "mnist_cnn"), upload("bb")]
-    asked = ASKED | {"held_out": 75, "evaluate": {"attacks": [], "max_examples": 4}}
+    asked = ASKED | {
+        "held_out": 75,
+        "certify": None,
+        "evaluate": {"attacks": [], "max_examples": 4},
+    }
     first, second, _ = (complete(asked | {"model": each})[1] for each in ids)
     found = tables(api, metric="clean")
     assert [[line["label"] for line in each["lines"]] for each in found] == [["other"], ["a", "bb"]]
@@ -121,7 +125,10 @@ def test_a_model_certified_as_it_is_does_not_pass_for_its_noisy_twin(api, comple
         quick_spec(train={"steps": 2}, sigma=0.25, evaluate={"attacks": "fgsm"})
     )
     asked = {"dataset": "rotated_digits", "sigma": 0.25, "evaluate": {"attacks": []}}
-    asked |= {"model": experiment["runs"][0]["model_id"], "certify": quick_spec()["certify"]}
+    asked |= {
+        "model": experiment["runs"][0]["model_id"],
+        "certify": quick_spec(sigma=0.25)["certify"],
+    }
     given, _ = complete(asked)
     (table,) = tables(api, metric="certified", radius=0)
     assert [line["label"] for line in table["lines"]] == ["erm", "erm (trained with no noise)"]

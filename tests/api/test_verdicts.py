@@ -27,7 +27,9 @@ def staged(api, settings, database):
             return found and surviving(found[environment == recipe.held_out], n)
 
         spec = quick_spec(**changes)
-        spec["evaluate"]["attacks"], spec["certify"]["radii"] = ["pgd"], [radius]
+        spec["evaluate"]["attacks"] = ["pgd"]
+        if "certify" in spec:
+            spec["certify"]["radii"] = [radius]
         experiment_id = stage(settings, database, spec, reach, warnings=warnings)
         return lambda **scope: gather(api.app.state.services, experiment_id, Scope(**scope))
 

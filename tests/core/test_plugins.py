@@ -122,7 +122,7 @@ def test_changed_code_is_trained_anew_and_results_outlive_it(site, restart, comp
     restart()
     assert api.post("/experiments", json=QUICK).status_code == 422
     (table,) = api.get("/tables?metric=fgsm&dataset=Stripes&algorithm=worst-domain").json()["items"]
-    assert [line["cells"]["dim"]["source"]["n"] for line in table["lines"]] == [40, 40]
+    assert [line["cells"]["dim"]["source"]["n"] for line in table["lines"]] == [20, 20]
     for path in (
         "/ui/experiments/{}",
         "/ui/experiments/{}/runs",

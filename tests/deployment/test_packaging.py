@@ -36,7 +36,7 @@ def test_the_locks_meet_the_declared_bounds(image, extra):
 
 def test_the_api_image_is_the_workers_without_torch():
     assert locked("api").items() < locked("worker").items()
-    assert {"scipy", "torch"} & locked("api").keys() == set()
+    assert {"scikit-learn", "torch"} & locked("api").keys() == set()
 
 
 @pytest.fixture

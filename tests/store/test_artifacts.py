@@ -37,7 +37,7 @@ def test_s3_holds_a_run_and_refuses_wrong_keys(api, settings, database, complete
         store = Artifacts(settings.artifacts_url)
         store.require_writable()
         assert complete(small())[0]["status"] == "succeeded"
-        assert complete(small(epsilon=0.2))[0]["runs"][0]["reused"]
+        assert complete(small(name="again"))[0]["runs"][0]["reused"]
         assert not (settings.home / "artifacts").exists()
 
         stray = store.put("models/stray/", b"weights")

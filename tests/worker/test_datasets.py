@@ -29,23 +29,32 @@ def camelyon17(root):
 
 @one_database
 @pytest.mark.parametrize(
-    ("write", "typed", "target", "sources", "size", "published"),
+    ("write", "typed", "target", "sources", "size", "n", "published"),
     [
-        (colored_mnist, -90, "-90%", ["+90%", "+80%"], 20, "23,333"),
-        (office_home, "R", "Real World", ["Art", "Clipart", "Product"], 15, "4,357"),
+        (colored_mnist, -90, "-90%", ["+90%", "+80%"], 20, (16, 2), "23,333"),
+        (office_home, "R", "Real World", ["Art", "Clipart", "Product"], 15, (12, 2), "4,357"),
         (
             terra_incognita,
             "L38",
             "location_38",
             [f"location_{n}" for n in (100, 43, 46)],
             6,
+            (4, 2),
             "9,736",
         ),
-        (camelyon17, 0, "hospital_0", [f"hospital_{n}" for n in (1, 2, 3, 4)], 10, "59,436"),
+        (
+            camelyon17,
+            0,
+            "hospital_0",
+            [f"hospital_{n}" for n in (1, 2, 3, 4)],
+            10,
+            (8, 2),
+            "59,436",
+        ),
     ],
 )
 def test_a_small_copy_runs_and_its_results_say_that_it_is_small(
-    complete, settings, write, typed, target, sources, size, published
+    complete, settings, write, typed, target, sources, size, n, published
 ):
     write(settings.data)
     spec = folder_spec(
@@ -58,8 +67,8 @@ def test_a_small_copy_runs_and_its_results_say_that_it_is_small(
     assert experiment["status"] == "succeeded", experiment["runs"]
     scored = {row["environment"]: (row["role"], row["n"]) for row in rows}
     assert scored == {
-        target: ("target", size - size // 5),
-        **dict.fromkeys(sources, ("source", size // 5)),
+        target: ("target", n[0]),
+        **dict.fromkeys(sources, ("source", n[1])),
     }
     for row in rows:
         assert any(f"{target} has {size} of {published}" in text for text in row["warnings"])

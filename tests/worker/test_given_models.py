@@ -202,7 +202,7 @@ def test_an_upload_has_the_roles_that_are_asked_and_is_measured_once(api, folder
 
     # Another seed is another sample of the same setting, and another model is another setting.
     add(saved(network()), name="other", resize=20)
-    narrow = spec | {"sigma": None, "held_out": "S"}
+    narrow = spec | {"sigma": None, "certify": None, "held_out": "S"}
     assert not dry_run(narrow | {"seed": 1})["runs"][0]["measured"]
     reseeded, other = (
         figures(complete(narrow | change)[1], "fgsm")["SUN09"]
@@ -217,7 +217,9 @@ def test_a_trained_model_keeps_its_splits_and_downloads(api, add, complete, sett
     trained, first = complete(quick_spec(seed=3, evaluate={"attacks": ["fgsm"]}))
     model_id = trained["runs"][0]["model_id"]
     spec = quick_spec(model=model_id, train=None, held_out="all", evaluate={"attacks": ["fgsm"]})
-    experiment, rows = complete(spec | {"sigma": 0.5})
+    experiment, rows = complete(
+        spec | {"sigma": 0.5, "certify": {"samples": 200, "max_examples": 4}}
+    )
     assert (experiment["spec"]["held_out"], experiment["spec"]["seed"]) == ("30", 3)
     assert [each["id"] for each in api.get("/models").json()["items"]] == [model_id]
     same = ("evaluation_id", "setting_id", "environment", "role", "value", "algorithm", "origin")

@@ -69,7 +69,7 @@ def test_the_figures_can_be_checked_from_the_stored_weights_and_outcomes(
         answers = network(dataset.domain(row["environment"]).read(outcomes["index"])).argmax(dim=1)
         assert torch.equal(answers == outcomes["label"], outcomes["clean"])
         assert row["value"] == int(outcomes[row["metric"]].sum()) / row["n"]
-        assert row["n"] == 240 if row["role"] == "target" else row["n"] in (59, 60)
+        assert row["n"] == (240 if row["role"] == "target" else 30)
 
 
 @one_database

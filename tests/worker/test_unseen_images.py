@@ -220,7 +220,7 @@ def test_a_target_of_nothing_but_copies_fails_with_the_cause(api, complete):
 def test_default_training_keeps_a_label_that_a_mirror_would_erase(api, complete):
     generator, files = np.random.default_rng(0), {}
     for site in SITES:
-        for at in range(40):
+        for at in range(200):
             pixels = generator.integers(90, size=(16, 16, 3), dtype=np.uint8)
             pixels[5:11, 10 * (at % 2) :][:, :6] += 160
             files[f"{site}/{('left', 'right')[at % 2]}/{at}.png"] = encoded(pixels)
@@ -232,8 +232,12 @@ def test_default_training_keeps_a_label_that_a_mirror_would_erase(api, complete)
 
     assert target() == ([], 1)
     assert target(augment=["brightness", "Contrast"]) == (["brightness", "contrast"], 1)
-    assert target(augment="flip")[1] < 0.8
-    assert target(augment="published")[1] < 0.8
+    for mirroring in ("flip", "published"):  # nothing is left to learn, so the loss stays at log 2
+        experiment, _ = complete(
+            clean_spec("sides", steps=40, every=39, train={"augment": mirroring})
+        )
+        (training,) = api.get(f"/experiments/{experiment['id']}/curves").json()["items"]
+        assert training["curve"][-1]["loss"] > 0.65
 
 
 def test_a_training_that_never_beats_its_first_checkpoint_says_so_on_every_row(api, complete):
