@@ -15,7 +15,7 @@ _OF_ATTACKS = (
 _OF_ANY_FIGURE = ("random_outputs", "single_class")
 _BY_ROLE = {
     "target": ("oracle",),
-    "source": ("published_protocol", "whole_source", "unknown_groups"),
+    "source": ("published_protocol", "whole_source", "unknown_groups", "unread_columns"),
 }
 DOUBTS = (*_OF_ATTACKS, *_OF_ANY_FIGURE, *_BY_ROLE["target"], *_BY_ROLE["source"], COPIES)
 

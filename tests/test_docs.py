@@ -9,7 +9,7 @@ from shiftproof.cli.specs import read_spec
 from support.processes import ROOT
 from support.samples import linear_problem, planned
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def python_examples():

@@ -88,6 +88,7 @@ def judged(text, warning=None, accepted=(), **changes):
         ("source.pgd>=0.5", "published_protocol", True),
         ("target.pgd>=0.5", "published_protocol", False),
         ("source.clean>=0.5", "whole_source", True),
+        ("source.clean>=0.5", "unread_columns", True),
         ("target.pgd>=0.5", "missing_class", False),
     ],
 )
