@@ -14,8 +14,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftproof.api.problems import database_down, problem
-from shiftproof.store import sessions, tokens
-from shiftproof.store.database import Database
+from shiftproof.store.access import sessions, tokens
+from shiftproof.store.db.database import Database
 
 HEALTH = ("/healthz", "/readyz")
 STATIC = "/ui/static"

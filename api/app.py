@@ -11,12 +11,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftproof.api import problems
 from shiftproof.api.access import STATIC, Access, Guard, Guarded, document
-from shiftproof.api.observing import Observed
-from shiftproof.api.pages.browsers import ForBrowsers
+from shiftproof.api.pages import routes as pages
+from shiftproof.api.pages.headers import ForBrowsers
+from shiftproof.api.request_metrics import Observed
 from shiftproof.api.routes import (
     catalogue,
     certificates,
-    comparisons,
     datasets,
     distances,
     events,
@@ -26,22 +26,20 @@ from shiftproof.api.routes import (
     imports,
     metrics,
     models,
-    pages,
-    reports,
     results,
     runs,
     tables,
     workers,
 )
 from shiftproof.api.services import Services
-from shiftproof.store.broker import Broker
-from shiftproof.store.database import Database
-from shiftproof.store.datasets import known
+from shiftproof.store.datasets.queries import known
+from shiftproof.store.db.database import Database
+from shiftproof.store.queue.broker import Broker
 from shiftproof.store.settings import Settings
 
 _ROUTES = (
     *(experiments, events, runs, results, certificates, models, catalogue, datasets, imports),
-    *(tables, comparisons, figures, distances, reports),
+    *(tables, figures, distances),
     *(workers, metrics, health, pages),
 )
 

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from shiftproof.store.documents import MAX_SPEC_BYTES, parse_json
+from shiftproof.spec.parsing import MAX_SPEC_BYTES, parse_json
 
 _TOO_LARGE = f"A spec may hold at most {MAX_SPEC_BYTES:,} bytes."
 

@@ -9,9 +9,9 @@ from sqlalchemy import RowMapping
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
-from shiftproof.store import datasets
-from shiftproof.store.availability import anywhere
-from shiftproof.store.database import Database
+from shiftproof.store.datasets import queries as datasets
+from shiftproof.store.db.database import Database
+from shiftproof.store.queue.availability import anywhere
 
 
 class Skipped(BaseModel):

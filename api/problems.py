@@ -14,10 +14,9 @@ from starlette.exceptions import HTTPException
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
-from shiftproof.store.artifacts import FULL, ArtifactsError
-from shiftproof.store.database import explain, is_full
-from shiftproof.store.datasets import ConflictError
-from shiftproof.store.experiments import NotFoundError
+from shiftproof.store.artifacts.storage import FULL, ArtifactsError
+from shiftproof.store.db.database import explain, is_full
+from shiftproof.store.db.errors import ConflictError, NotFoundError
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from fastapi import Depends, Request
 from prometheus_client import CollectorRegistry
 
 from shiftproof.api.access import Guard
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.broker import Broker
-from shiftproof.store.database import Database
-from shiftproof.store.ownership import open_store
+from shiftproof.store.artifacts.ownership import open_store
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db.database import Database
+from shiftproof.store.queue.broker import Broker
 from shiftproof.store.settings import Settings
 
 

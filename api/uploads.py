@@ -10,7 +10,7 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shiftproof.store.scratch import scratch
+from shiftproof.store.artifacts.scratch import scratch
 from shiftproof.store.settings import Settings
 
 # None of these is a type that a foreign web page can post without the browser asking first.

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from shiftproof.core.catalogue.recipes import Recipe, RunSettings
-from shiftproof.store.experiments import RECIPE, RUN_SETTINGS, Row, StoredExperiment, run_status
-from shiftproof.store.forecast import RunForecast
-from shiftproof.store.standing import Standing
-from shiftproof.store.tables import UNFINISHED, Status
+from shiftproof.core.catalogue.configs import Recipe, RunSettings
+from shiftproof.spec.serialization import RECIPE, RUN_SETTINGS
+from shiftproof.store.db.tables import UNFINISHED, Status
+from shiftproof.store.experiments.dry_run import RunForecast
+from shiftproof.store.experiments.progress import Standing
+from shiftproof.store.experiments.queries import Row, StoredExperiment, run_status
 
 Fields = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from sqlalchemy.exc import DBAPIError
 
-from shiftproof.cli import (
+from shiftproof.cli.commands import (
     backup,
     bench,
     clean,
@@ -16,17 +16,17 @@ from shiftproof.cli import (
     doctor,
     importing,
     model,
-    parts,
     report,
     results,
     run,
     serve,
+    services,
     tokens,
 )
-from shiftproof.cli.terminal import say
+from shiftproof.cli.output.terminal import say
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
-from shiftproof.store.database import explain
+from shiftproof.store.db.database import explain
 from shiftproof.store.redaction import presentable
 
 FAILED = 1
@@ -34,7 +34,7 @@ BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
-    *(run.run, serve.serve, parts.api, parts.worker, parts.migrate),
+    *(run.run, serve.serve, services.api, services.worker, services.migrate),
     *(results.results, results.table, report.report),
     *(doctor.doctor, clean.clean, backup.backup, backup.restore, bench.bench),
 ):

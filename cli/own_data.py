@@ -9,19 +9,19 @@ from rich.cells import cell_len
 from rich.progress import Progress
 
 from shiftproof.api.dataset_view import Dataset
-from shiftproof.cli.embedded import connect, own_database
-from shiftproof.cli.terminal import err
+from shiftproof.cli.local.embedded import connect, own_database
+from shiftproof.cli.output.terminal import err
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.connection import Document
-from shiftproof.core.catalogue.names import first_of
-from shiftproof.core.reading.archives import is_archive
-from shiftproof.core.reading.columns import ColumnChoice
-from shiftproof.core.reading.gathering import Skipped
-from shiftproof.core.reading.sources import gather
-from shiftproof.store.ownership import open_store
-from shiftproof.store.packs import pack
-from shiftproof.store.registration import Registrar, checked_name
-from shiftproof.store.scratch import scratch
+from shiftproof.core.ingest.archives import is_archive
+from shiftproof.core.ingest.collector import Skipped
+from shiftproof.core.ingest.columns import ColumnChoice
+from shiftproof.core.ingest.sources import gather
+from shiftproof.core.text.names import first_of
+from shiftproof.store.artifacts.ownership import open_store
+from shiftproof.store.artifacts.scratch import scratch
+from shiftproof.store.datasets.packs import pack
+from shiftproof.store.datasets.registration import Registrar, checked_name
 from shiftproof.store.settings import Settings
 
 _CLASSES_SHOWN, _DOMAINS_SHOWN, _COPIES_SHOWN = 40, 8, 10

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from math import isclose
 from typing import NamedTuple
 
-from shiftproof.cli.watch import label
+from shiftproof.cli.output.progress import label
 from shiftproof.client.http import Document
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.names import match, quoted
-from shiftproof.core.catalogue.numbers import as_typed, real
 from shiftproof.core.catalogue.smoothings import FIXED
 from shiftproof.core.doubts import COPIES, DOUBTS, doubts, has_one_answer
 from shiftproof.core.errors import InputError, code_of
-from shiftproof.store.results import MODEL_METRICS
+from shiftproof.core.text.names import match, quoted
+from shiftproof.core.text.numbers import as_typed, real
+from shiftproof.store.results.queries import MODEL_METRICS
 
 _FORM = re.compile(
     r"(\w+)\.(\w+)(\.\w+)? ?(?:@([^<>=]+?)(\.[a-z]+ ?)?)?(>=|<=|>|<)([^<>=]+)", re.IGNORECASE

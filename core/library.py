@@ -15,13 +15,14 @@ from shiftproof.core.adapter.context import adapted
 from shiftproof.core.adapter.inputs import read_examples
 from shiftproof.core.adapter.layout import ChannelsFirst, channels_come_last
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.catalogue import numbers, smoothings
+from shiftproof.core.catalogue import smoothings
 from shiftproof.core.catalogue.attacks import DEFAULT_ATTACKS, NORMS, check_epsilon, in_order
-from shiftproof.core.catalogue.names import match
-from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
+from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
+from shiftproof.core.catalogue.smoothings import ABSTAIN
 from shiftproof.core.certification.certifier import certify_examples
-from shiftproof.core.certification.fixed import ABSTAIN
 from shiftproof.core.errors import InputError, code_of
+from shiftproof.core.text import numbers
+from shiftproof.core.text.names import match
 
 # A tensor, an array, a `DataLoader`, a `Dataset`, or a list of images or of (image, label) pairs.
 Examples = Tensor | Dataset[Any] | Iterable[Any]

@@ -9,11 +9,11 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from shiftproof.core.catalogue import numbers
 from shiftproof.core.catalogue.distances import d_avg
 from shiftproof.core.datasets.colored import COLOUR_NOISE
 from shiftproof.core.errors import InputError
 from shiftproof.core.library import evaluate
+from shiftproof.core.text import numbers
 
 Number = TypeVar("Number", int, float)
 

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from shiftproof.core.chunks import Images
 from shiftproof.core.errors import InputError
-from shiftproof.core.subject import VOTES, Subject, require_finite
+from shiftproof.core.model_wrapper import VOTES, Subject, require_finite
 
 # AutoAttack's own thresholds.
 _RANDOMNESS = 1e-4

@@ -3,10 +3,9 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from shiftproof.store import datasets, ownership, sessions  # noqa: F401 (each adds tables)
-from shiftproof.store.database import Database
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.tables import metadata
 from shiftproof.store.settings import load_settings
-from shiftproof.store.tables import metadata
 
 
 def run(connection: Connection) -> None:

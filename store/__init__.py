@@ -1,1 +1,1 @@
-"""Specs, the database, the broker and the artifact store. Never imports torch."""
+"""The database, the broker and the artifact store. Never imports torch."""

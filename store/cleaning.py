@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, Table, delete, false, select
 
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.store import ownership
-from shiftproof.store.artifacts import Artifacts, StoredFile
-from shiftproof.store.database import Database
-from shiftproof.store.references import named_in
-from shiftproof.store.tables import (
+from shiftproof.store.artifacts import ownership
+from shiftproof.store.artifacts.references import named_in
+from shiftproof.store.artifacts.storage import Artifacts, StoredFile
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.tables import (
     UNFINISHED,
     Readiness,
     Status,

@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from shiftproof.core.catalogue.names import storable
+from shiftproof.core.text.names import storable
 
 TOKEN_PREFIX = "spf_"
 _HIDDEN = "***"

@@ -18,9 +18,9 @@ from fastapi.testclient import TestClient
 from sqlalchemy import select
 
 from shiftproof.api.app import create_app
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.database import Database
-from shiftproof.store.schema import migrate
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.migration import migrate
 from shiftproof.store.settings import Settings
 from support.needs import lacking
 from support.processes import Commands, free_port

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from shiftproof.cli.specs import read_spec
+from shiftproof.cli.spec_files import read_spec
 from support.processes import ROOT
 from support.samples import linear_problem, planned
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.store import tables
+from shiftproof.store.db import tables
 from support.needs import one_database
 from support.processes import ROOT
 from support.samples import quick_spec

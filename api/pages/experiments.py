@@ -9,7 +9,8 @@ from shiftproof.api.paging import Cursor
 from shiftproof.api.routes.experiments import Listing, list_experiments
 from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import Experiment
-from shiftproof.store import experiments, workers
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.queue import workers
 
 router = APIRouter()
 

@@ -7,17 +7,18 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
-from shiftproof.api.pages import words
+from shiftproof.api.pages import formatting
 from shiftproof.api.pages.findings import tables
 from shiftproof.api.pages.pager import PageNumber
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import Cursor
 from shiftproof.api.services import Shared
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.numbers import as_typed
-from shiftproof.store import browsing, results
-from shiftproof.store.database import Database
-from shiftproof.store.results import METRICS, MODEL_METRICS, Filters
+from shiftproof.core.text.numbers import as_typed
+from shiftproof.store.db.database import Database
+from shiftproof.store.results import browsing
+from shiftproof.store.results import queries as results
+from shiftproof.store.results.queries import METRICS, MODEL_METRICS, Filters
 
 router = APIRouter()
 
@@ -76,7 +77,7 @@ def explore(
 
 def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, list[Option]]:
     specs = browsing.specs(database, typed["experiment_id"], _NEWEST_EXPERIMENTS)
-    titles = {key: words.title(spec) for key, spec in specs.items()}
+    titles = {key: formatting.title(spec) for key, spec in specs.items()}
     uses = Counter(titles.values())
     labels: dict[str, Mapping[Any, str]] = {
         "experiment_id": {

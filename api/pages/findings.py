@@ -9,16 +9,16 @@ from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import MAX_LIMIT, Paging
-from shiftproof.api.reports.figures.evidence import Scope
-from shiftproof.api.reports.tables import LEGEND, build_tables, sheet
 from shiftproof.api.routes.distances import DistanceAndGap, list_distances
 from shiftproof.api.routes.figures import FigureQuery, draw_figure, list_figures
 from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.errors import InputError
-from shiftproof.store import browsing
-from shiftproof.store.fields import choice
-from shiftproof.store.results import MODEL_METRICS, Filters
+from shiftproof.reporting.figures.experiment_results import Scope
+from shiftproof.reporting.tables import LEGEND, build_tables, sheet
+from shiftproof.spec.fields import choice
+from shiftproof.store.results import browsing
+from shiftproof.store.results.queries import MODEL_METRICS, Filters
 
 router = APIRouter()
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from fastapi import Request
 
-from shiftproof.store.fields import whole
+from shiftproof.spec.fields import whole
 
 Item = TypeVar("Item")
 PageNumber = Annotated[int, whole(1, 1_000_000)]

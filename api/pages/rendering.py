@@ -11,8 +11,8 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment
 from markupsafe import Markup
 
-from shiftproof.api.pages import words
-from shiftproof.api.templating import templates_of
+from shiftproof.api.pages import formatting
+from shiftproof.reporting.templating import templates_of
 
 _NOTHING_ELSE = (
     "default-src 'none'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -24,7 +24,7 @@ _POLICY = f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'
 @cache
 def _templates() -> Environment:
     templates = templates_of("shiftproof.api")
-    templates.filters |= words.FILTERS
+    templates.filters |= formatting.FILTERS
     return templates
 
 

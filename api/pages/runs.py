@@ -4,14 +4,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from shiftproof.api.pages import words
+from shiftproof.api.pages import formatting
 from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.services import Shared
 from shiftproof.api.views import Run, state_of
-from shiftproof.store import browsing, experiments
-from shiftproof.store.tables import Status
+from shiftproof.store.db.tables import Status
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.results import browsing
 
 router = APIRouter()
 
@@ -46,7 +47,7 @@ def show_run(run_id: str, request: Request, services: Shared, number: Number = 1
     settings = row["settings"]
     facts = _facts(settings["model"] if run else settings)
     facts |= (
-        {"Uploaded model": run.model, "Measures": words.measures(run)}
+        {"Uploaded model": run.model, "Measures": formatting.measures(run)}
         if run
         else {"Draw": settings["draw"]}
     )

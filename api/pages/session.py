@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from shiftproof.api.access import SESSION, SIGNING, bearer_token, cookie_name, signed_part
 from shiftproof.api.services import Shared
-from shiftproof.store import sessions
+from shiftproof.store.access import sessions
 
 router = APIRouter()
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.services import Shared
-from shiftproof.store import workers
+from shiftproof.store.queue import workers
 
 router = APIRouter()
 

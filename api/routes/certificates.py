@@ -11,7 +11,7 @@ from shiftproof.api.services import Shared
 from shiftproof.core.analysis.envelope import curve, envelope
 from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
 from shiftproof.core.doubts import has_one_answer
-from shiftproof.store.certificates import Member, families
+from shiftproof.store.results.certificates import Member, families
 
 router = APIRouter(tags=["results"])
 

@@ -14,12 +14,12 @@ from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import InputError
-from shiftproof.core.reading.archives import TooLargeError
-from shiftproof.core.reading.columns import ColumnChoice
-from shiftproof.store.datasets import ConflictError, RemovedError
-from shiftproof.store.experiments import NotFoundError
-from shiftproof.store.fields import Section, Text
-from shiftproof.store.registration import Registrar, checked_name
+from shiftproof.core.ingest.archives import TooLargeError
+from shiftproof.core.ingest.columns import ColumnChoice
+from shiftproof.spec.fields import Section, Text
+from shiftproof.store.datasets.queries import RemovedError
+from shiftproof.store.datasets.registration import Registrar, checked_name
+from shiftproof.store.db.errors import ConflictError, NotFoundError
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 

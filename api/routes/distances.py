@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
 from shiftproof.core.analysis.correlation import pearson, spearman
-from shiftproof.store.distances import Pairing, pairings
+from shiftproof.store.results.distances import Pairing, pairings
 
 router = APIRouter(tags=["results"])
 

@@ -11,9 +11,10 @@ from sqlalchemy.exc import OperationalError
 
 from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import Overall
-from shiftproof.store import experiments, workers
-from shiftproof.store.experiments import NotFoundError
-from shiftproof.store.tables import UNFINISHED
+from shiftproof.store.db.errors import NotFoundError
+from shiftproof.store.db.tables import UNFINISHED
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.queue import workers
 
 router = APIRouter(tags=["experiments"])
 

@@ -11,18 +11,20 @@ from shiftproof.api.body import JsonRoute
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import DryRun, Experiment
+from shiftproof.core.catalogue.configs import PUBLISHED
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
-from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.errors import InputError, about
-from shiftproof.store import experiments, models, workers
-from shiftproof.store.availability import anywhere
-from shiftproof.store.fields import Section, Text
-from shiftproof.store.forecast import forecast
-from shiftproof.store.given import StoredModel, require_fitting
-from shiftproof.store.plan import Plan, plan
-from shiftproof.store.spec import Spec
-from shiftproof.store.submission import draft
+from shiftproof.spec.fields import Section, Text
+from shiftproof.spec.plan import Plan, plan
+from shiftproof.spec.schema import Spec
+from shiftproof.spec.stored_model import StoredModel, require_fitting
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.experiments.dry_run import forecast
+from shiftproof.store.experiments.submission import draft
+from shiftproof.store.models import queries as models
+from shiftproof.store.queue import workers
+from shiftproof.store.queue.availability import anywhere
 
 router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=JsonRoute)
 

@@ -1,17 +1,19 @@
-"""List an experiment's figures, and draw them."""
+"""An experiment's figures and its report."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from shiftproof.api.paging import Page
-from shiftproof.api.reports.figures.evidence import Scope, gather
-from shiftproof.api.reports.figures.kinds import FIGURES, MEDIA_TYPES
 from shiftproof.api.services import Shared
 from shiftproof.core.errors import InputError
-from shiftproof.store.experiments import NotFoundError
-from shiftproof.store.fields import choice
+from shiftproof.reporting.figures.experiment_results import Scope, gather
+from shiftproof.reporting.figures.registry import FIGURES, MEDIA_TYPES
+from shiftproof.reporting.report.page import POLICY, write_report
+from shiftproof.spec.fields import choice
+from shiftproof.store.db.errors import NotFoundError
 
 router = APIRouter(tags=["results"])
 
@@ -56,3 +58,15 @@ def draw_figure(
     # Both parts of the name are known to be plain by now.
     disposition = f'inline; filename="{experiment_id}-{kind.name}.{query.format}"'
     return Response(content, 200, {"Content-Disposition": disposition}, MEDIA_TYPES[query.format])
+
+
+@router.get("/experiments/{experiment_id}/report", response_class=HTMLResponse)
+def show_report(experiment_id: str, services: Shared) -> HTMLResponse:
+    """One self-contained page that answers the four questions from the runs that have succeeded."""
+    page = write_report(services, experiment_id)
+    headers = {
+        "Content-Security-Policy": POLICY,
+        # The id is plain, or the experiment would not have been found.
+        "Content-Disposition": f'inline; filename="report-{experiment_id}.html"',
+    }
+    return HTMLResponse(page, headers=headers)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from shiftproof.api.services import Shared
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.store.schema import require_current
+from shiftproof.store.db.migration import require_current
 
 router = APIRouter(tags=["health"])
 

@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 
 from shiftproof.api import uploads
 from shiftproof.api.services import Shared
-from shiftproof.store.fields import Section, Text
-from shiftproof.store.imports.records import MAX_BYTES
-from shiftproof.store.imports.saving import import_records
+from shiftproof.spec.fields import Section, Text
+from shiftproof.store.domainbed.records import MAX_BYTES
+from shiftproof.store.domainbed.saving import import_records
 
 router = APIRouter(tags=["imports"])
 

@@ -12,8 +12,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from shiftproof.api.services import Services, Shared
-from shiftproof.store import workers
-from shiftproof.store.census import census
+from shiftproof.store.queue import workers
+from shiftproof.store.queue.stats import census
 
 router = APIRouter(tags=["operations"])
 

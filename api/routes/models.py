@@ -14,11 +14,13 @@ from sqlalchemy import RowMapping
 from shiftproof.api import uploads
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
-from shiftproof.core.catalogue.weights_files import MAX_WEIGHTS_BYTES, with_card
-from shiftproof.store import models, uploaded_models
-from shiftproof.store.artifacts import LostError
-from shiftproof.store.descriptions import Description
-from shiftproof.store.tables import Readiness
+from shiftproof.core.formats.weights_files import MAX_WEIGHTS_BYTES, with_card
+from shiftproof.spec.model_card import Description
+from shiftproof.store.artifacts.storage import LostError
+from shiftproof.store.db.tables import Readiness
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.models import queries as models
+from shiftproof.store.models import uploaded_models
 
 router = APIRouter(tags=["models"])
 
@@ -180,5 +182,7 @@ def list_curves(
     experiment_id: str, paging: Annotated[Paging, Query()], services: Shared
 ) -> Page[Training]:
     """One for each training that has ended."""
-    rows, position = models.curves_of(services.database, experiment_id, paging.limit, paging.cursor)
+    rows, position = experiments.curves_of(
+        services.database, experiment_id, paging.limit, paging.cursor
+    )
     return Page[Training].of(list(map(Training.of, rows)), position)

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from shiftproof.api.exports import EXPORTS
 from shiftproof.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
 from shiftproof.api.services import Shared
-from shiftproof.store import results
-from shiftproof.store.fields import choice
-from shiftproof.store.results import Filters, Result
+from shiftproof.reporting.exports import EXPORTS
+from shiftproof.spec.fields import choice
+from shiftproof.store.results import queries as results
+from shiftproof.store.results.queries import Filters, Result
 
 router = APIRouter(tags=["results"])
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from shiftproof.api.services import Shared
 from shiftproof.api.views import State, state_of
-from shiftproof.store import experiments
-from shiftproof.store.attempts import Ending
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.queue.attempts import Ending
 
 router = APIRouter(prefix="/runs", tags=["experiments"])
 

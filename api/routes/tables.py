@@ -1,4 +1,4 @@
-"""Tables of algorithm by held-out domain."""
+"""Tables of algorithm by held-out domain, and paired comparisons."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
@@ -7,14 +7,16 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from shiftproof.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, Paging
-from shiftproof.api.reports.tables import Table, build_tables
-from shiftproof.api.reports.tables.flat import flat
-from shiftproof.api.reports.tables.latex import latex
-from shiftproof.api.reports.tables.markdown import markdown
-from shiftproof.api.reports.tables.sheets import SPREADS
 from shiftproof.api.services import Shared
-from shiftproof.store.fields import choice
-from shiftproof.store.results import Filters
+from shiftproof.reporting.comparison import Comparison, compare
+from shiftproof.reporting.tables import Table, build_tables
+from shiftproof.reporting.tables.csv_table import flat
+from shiftproof.reporting.tables.latex import latex
+from shiftproof.reporting.tables.markdown import markdown
+from shiftproof.reporting.tables.text_table import SPREADS
+from shiftproof.spec.fields import Text, choice
+from shiftproof.store.models import queries as models
+from shiftproof.store.results.queries import Algorithms, Filters
 
 router = APIRouter(tags=["results"])
 
@@ -60,3 +62,25 @@ def list_tables(query: Annotated[TablesQuery, Query()], services: Shared) -> Pag
     return Response(
         file.write(page.items, query.spread), headers=headers, media_type=file.media_type
     )
+
+
+class ComparisonsQuery(Paging, Filters):
+    algorithm: Algorithms = Field([], description="Give it twice: the first, then the second")
+    model_id: list[Text] = Field(
+        [],
+        description="Without `algorithm`, give it twice: the ids or names of two uploaded models",
+    )
+
+
+@router.get("/comparisons")
+def list_comparisons(
+    query: Annotated[ComparisonsQuery, Query()], services: Shared
+) -> Page[Comparison]:
+    """Give `algorithm` twice, or the `model_id` of two uploaded models.
+
+    There is an item for each figure that both have under one seed.
+    """
+    if not query.algorithm and len(query.model_id) == 2:
+        ids = [models.id_of(services.database, given) for given in query.model_id]
+        query = query.model_copy(update={"model_id": ids})
+    return Page[Comparison].of(*compare(services, query, query.limit, query.cursor or 0))

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.services import Shared
-from shiftproof.store import workers
-from shiftproof.store.workers import Worker
+from shiftproof.store.queue import workers
+from shiftproof.store.queue.workers import Worker
 
 router = APIRouter(tags=["operations"])
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from shiftproof.core.adapter.module import Adapter
 from shiftproof.core.adapter.state import ModelState
 from shiftproof.core.errors import InputError
-from shiftproof.core.subject import generator_states, seeded_everywhere
+from shiftproof.core.model_wrapper import generator_states, seeded_everywhere
 
 # A difference is rounding up to this share of the spread between images' logits, plus this share
 # of the logits' size.

@@ -14,7 +14,7 @@ from shiftproof.core.adapter.module import Adapter
 from shiftproof.core.adapter.state import ModelState
 from shiftproof.core.chunks import Chunker, is_out_of_memory
 from shiftproof.core.errors import InputError, ShiftproofError, described
-from shiftproof.core.subject import examined, seeded_everywhere
+from shiftproof.core.model_wrapper import examined, seeded_everywhere
 
 Result = TypeVar("Result")
 

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from shiftproof.core.adapter.module import Adapter
 from shiftproof.core.chunks import is_out_of_memory
-from shiftproof.core.subject import seeded_everywhere
+from shiftproof.core.model_wrapper import seeded_everywhere
 
 # Kinks spoil a long step, and rounding a short one. Powers of two are exact in float32.
 _STEPS = (2**-13, 2**-16, 2**-20, 2**-10)

@@ -15,7 +15,7 @@ from torch.utils.data import (
 )
 
 from shiftproof.core.errors import InputError, described
-from shiftproof.core.subject import seeded_everywhere
+from shiftproof.core.model_wrapper import seeded_everywhere
 from shiftproof.core.trust import in_range
 
 _IMAGE_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "data")

@@ -12,7 +12,7 @@ from shiftproof.core.adapter.outputs import AmbiguousOutputError, Path, find_log
 from shiftproof.core.adapter.state import ModelState
 from shiftproof.core.chunks import is_out_of_memory
 from shiftproof.core.errors import InputError, described
-from shiftproof.core.subject import placement
+from shiftproof.core.model_wrapper import placement
 
 # What autograd runs under, to get the gradient of a model that gives no right one as it is.
 Workaround = Callable[[], AbstractContextManager[object]]

@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy
 
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.certification.noise import Perturb
+from shiftproof.core.checkpointing import State
 from shiftproof.core.networks.classifier import Classifier
-from shiftproof.core.resuming import State
 
 # Attributes that the recipe gives again when a training resumes.
 _GIVEN = ("hparams", "threat", "domains", "device")

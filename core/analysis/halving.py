@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from shiftproof.core.analysis.selection import Candidate, Curve, ranked
-from shiftproof.core.catalogue.recipes import Recipe, RunSettings
+from shiftproof.core.catalogue.configs import Recipe, RunSettings
 from shiftproof.core.catalogue.search import rounds
 
 

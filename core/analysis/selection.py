@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from shiftproof.core.catalogue.recipes import Recipe
+from shiftproof.core.catalogue.configs import Recipe
 from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION
 
 

@@ -21,7 +21,7 @@ from shiftproof.core.attacks.gradient import Forward
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.errors import InputError
-from shiftproof.core.subject import Subject
+from shiftproof.core.model_wrapper import Subject
 
 _ITERATIONS = 100
 _QUERIES = 5000

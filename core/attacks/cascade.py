@@ -14,12 +14,12 @@ from shiftproof.core.attacks.ledger import Ledger
 from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.attacks import with_included
-from shiftproof.core.catalogue.recipes import AttackSettings
+from shiftproof.core.catalogue.configs import AttackSettings
+from shiftproof.core.checkpointing import UNKEPT, Bookmark
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
+from shiftproof.core.model_wrapper import Subject, examined, seeded
 from shiftproof.core.progress import Progress, divide, unreported
-from shiftproof.core.resuming import UNKEPT, Bookmark
-from shiftproof.core.subject import Subject, examined, seeded
 
 # A pooled stage holds this many chunks of images at once, to refill its batch from.
 _CHUNKS_PER_POOL = 8

@@ -13,7 +13,7 @@ from shiftproof.core.attacks.patches import search_patches
 from shiftproof.core.attacks.pool import Schedule
 from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject
+from shiftproof.core.model_wrapper import Subject
 
 _SCOUT = Schedule(5, 2, 0.1, momentum=0.25, random_start=False)
 _LONG = Schedule(100, 2, 0.01, momentum=0.25)

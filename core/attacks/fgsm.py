@@ -5,7 +5,7 @@ from torch import Tensor
 from shiftproof.core.attacks.gradient import logits_and_gradient
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject
+from shiftproof.core.model_wrapper import Subject
 
 
 def fgsm(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:

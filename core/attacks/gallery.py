@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.chunks import Images
-from shiftproof.core.subject import Subject, seeded
+from shiftproof.core.model_wrapper import Subject, seeded
 
 # Six digits, or three colour images of 224×224. A value takes two bytes, so under 1 MB in all.
 _MOST_IMAGES, _MOST_VALUES, _LONGEST_SIDE = 6, 3 * 3 * 224 * 224, 224

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.attacks.gallery import Exhibits
-from shiftproof.core.resuming import Bookmark, State
-from shiftproof.core.subject import Subject
+from shiftproof.core.checkpointing import Bookmark, State
+from shiftproof.core.model_wrapper import Subject
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from shiftproof.core.attacks.pool import Pool
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject
+from shiftproof.core.model_wrapper import Subject
 
 
 class Margins(Pool):

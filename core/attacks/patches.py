@@ -6,7 +6,7 @@ from torch import Tensor
 from shiftproof.core.attacks.margins import Margins
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject
+from shiftproof.core.model_wrapper import Subject
 
 # A square's side, as a share of the image's, shrinks from the first to the last.
 _FIRST_SIDE, _LAST_SIDE = 0.3, 0.04

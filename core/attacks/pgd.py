@@ -7,7 +7,7 @@ from shiftproof.core.attacks.gradient import Forward, logits_and_gradient
 from shiftproof.core.attacks.pool import Pool, Schedule
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject
+from shiftproof.core.model_wrapper import Subject
 
 STEPS = 20
 STEP_SHARE = 0.25

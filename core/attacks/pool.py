@@ -10,7 +10,7 @@ from torch import Tensor
 
 from shiftproof.core.attacks.gradient import ANY_CLASS, logits_and_gradient
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import Subject, is_right
+from shiftproof.core.model_wrapper import Subject, is_right
 
 # Topping up copies the batch, so it waits until this share of the places is free.
 _REFILL = 0.2

@@ -7,7 +7,7 @@ from shiftproof.core.attacks.margins import Margins
 from shiftproof.core.attacks.patches import search_patches
 from shiftproof.core.attacks.pool import Schedule
 from shiftproof.core.attacks.stage import BLACK_BOX
-from shiftproof.core.subject import is_right
+from shiftproof.core.model_wrapper import is_right
 
 QUERIES = 200
 _NEAREST, _FURTHEST, _CROSSINGS = 24, 12, 16

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.subject import GRADIENT_COST, Subject
+from shiftproof.core.model_wrapper import GRADIENT_COST, Subject
 
 # What an attack counts in `Subject.tally`: the examples that only a black-box search broke, and
 # those on which it fell back on its full budget.

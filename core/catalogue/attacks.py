@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shiftproof.core.catalogue.names import Registry
-from shiftproof.core.catalogue.numbers import real, real_between
+from shiftproof.core.catalogue.registry import Registry
 from shiftproof.core.errors import InputError
+from shiftproof.core.text.numbers import real, real_between
 
 NORMS = ("linf", "l2")
 DEFAULT_ATTACKS = ("fgsm", "pgd", "autoattack")

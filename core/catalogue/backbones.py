@@ -6,8 +6,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from shiftproof.core.catalogue.names import Registry, match, nearest, quoted, unknown
+from shiftproof.core.catalogue.registry import Registry
 from shiftproof.core.errors import InputError
+from shiftproof.core.text.names import match, nearest, quoted, unknown
 
 TIMM_PREFIX = "timm:"
 # The tag that timm itself picks. Only a worker can look it up.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shiftproof.core.catalogue.downloads import Download
-from shiftproof.core.catalogue.names import match
+from shiftproof.core.text.names import match
 
 
 @dataclass(frozen=True, kw_only=True)

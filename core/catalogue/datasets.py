@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shiftproof.core.catalogue import downloads
 from shiftproof.core.catalogue.dataset_entry import DatasetEntry, dealt
-from shiftproof.core.catalogue.names import Registry
+from shiftproof.core.catalogue.registry import Registry
 
 __all__ = ["DATASETS", "DatasetEntry"]
 
@@ -21,7 +21,7 @@ _OBJECTS = """
 _ANIMALS = "bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel"
 _LOCATIONS = {"100": 4741, "38": 9736, "43": 3970, "46": 5883}
 _HOSPITALS = {"0": 59_436, "1": 34_904, "2": 85_054, "3": 129_838, "4": 146_722}
-_SURVEYS = "shiftproof.core.catalogue.surveys"
+_SURVEYS = "shiftproof.core.catalogue.scanners"
 _FOLDERS = "shiftproof.core.datasets.folders:FolderDataset"
 
 _ROTATED_MNIST = DatasetEntry(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import BACKBONES, TIMM_PREFIX, find_backbone
-from shiftproof.core.catalogue.names import fold, nearest, quoted
-from shiftproof.core.catalogue.recipes import Recipe
+from shiftproof.core.catalogue.configs import Recipe
 from shiftproof.core.errors import InputError
+from shiftproof.core.text.names import fold, nearest, quoted
 
 FID, RFID, DISCREPANCY, D_AVG = DISTANCES = ("fid", "rfid", "discrepancy", "d_avg")
 DEFAULT_MAX_EXAMPLES = 5000

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from shiftproof.core.catalogue import numbers
+from shiftproof.core.text import numbers
 
 
 @dataclass(frozen=True)

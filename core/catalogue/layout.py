@@ -10,9 +10,9 @@ from typing import Any
 
 from shiftproof.core.catalogue.dataset_entry import DatasetEntry
 from shiftproof.core.catalogue.listing import Listing
-from shiftproof.core.catalogue.names import first_of, storable
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
+from shiftproof.core.text.names import first_of, storable
 
 # With fewer, the 20 % split is empty.
 MIN_DOMAIN_SIZE = 5

@@ -13,9 +13,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, get_args, get_origin, get_type_hints
 
-from shiftproof.core.catalogue.names import fold, quoted
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest, digest_bytes
+from shiftproof.core.text.names import fold, quoted
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
+from shiftproof.core.catalogue.configs import Recipe, RunSettings
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.hyperparameters import Hyperparameter, LogUniform
-from shiftproof.core.catalogue.recipes import Recipe, RunSettings
 from shiftproof.core.hashing import SEEDS, derive_seed
 
 SOURCE_VALIDATION, LEAVE_ONE_OUT, ORACLE = SELECTIONS = (

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context
 from statistics import NormalDist
 
-from shiftproof.core.catalogue import numbers
-from shiftproof.core.catalogue.names import Registry
+from shiftproof.core.catalogue.registry import Registry
 from shiftproof.core.errors import InputError
+from shiftproof.core.text import numbers
 
 SEQUENTIAL, FIXED = METHODS = ("sequential", "fixed")
+# Under `fixed`: the samples that guess the class, and the prediction that stands for no answer.
+SELECTION_SAMPLES, ABSTAIN = 100, -1
 DEFAULT_METHOD = SEQUENTIAL
 DEFAULT_SAMPLES = 100_000
 DEFAULT_ALPHA = 0.001

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core import trust
-from shiftproof.core.catalogue.recipes import CertificateSettings
-from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
-from shiftproof.core.certification.fixed import SELECTION_SAMPLES, Verdict, certify_fixed
+from shiftproof.core.catalogue.configs import CertificateSettings
+from shiftproof.core.catalogue.smoothings import FIXED, SELECTION_SAMPLES, SMOOTHINGS
+from shiftproof.core.certification.fixed import Verdict, certify_fixed
 from shiftproof.core.certification.noise import make_noise
 from shiftproof.core.certification.sequential import Sequential
+from shiftproof.core.checkpointing import UNKEPT, Bookmark
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
+from shiftproof.core.model_wrapper import examined, require_finite, seeded
 from shiftproof.core.progress import Progress, unreported
-from shiftproof.core.resuming import UNKEPT, Bookmark
-from shiftproof.core.subject import examined, require_finite, seeded
 
 UNCERTIFIED = -1.0
 _DRAWS_AT_ONCE = 100_000

@@ -6,9 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from shiftproof.core.analysis.intervals import lower_bound
-
-SELECTION_SAMPLES = 100
-ABSTAIN = -1
+from shiftproof.core.catalogue.smoothings import ABSTAIN, SELECTION_SAMPLES
 
 
 class Verdict(NamedTuple):

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.analysis.intervals import lower_bound
-from shiftproof.core.catalogue.recipes import CertificateSettings
-from shiftproof.core.catalogue.smoothings import SMOOTHINGS
-from shiftproof.core.certification.fixed import ABSTAIN, Verdict
+from shiftproof.core.catalogue.configs import CertificateSettings
+from shiftproof.core.catalogue.smoothings import ABSTAIN, SMOOTHINGS
+from shiftproof.core.certification.fixed import Verdict
 
 _FIRST_LOOK = 32
 _GROWTH = 1.2

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
-from shiftproof.core.catalogue.augmentations import AUGMENTATIONS
+from shiftproof.core.catalogue.configs import AUGMENTATIONS
 
 _COLOUR_CHANGES = ("brightness", "contrast", "saturation", "hue")
 _LEAST_AREA, _WIDEST, _TRIES = 0.7, 4 / 3, 10

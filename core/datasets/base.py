@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from shiftproof.core.catalogue.configs import PUBLISHED
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, survey
-from shiftproof.core.catalogue.protocols import PUBLISHED
 from shiftproof.core.datasets.partition import (
     Groups,
     Indices,
@@ -25,7 +25,7 @@ from shiftproof.core.datasets.partition import (
 from shiftproof.core.hashing import derive_seed
 
 if TYPE_CHECKING:
-    from shiftproof.core.datasets.copies import Copies
+    from shiftproof.core.images.copies import Copies
 
 
 class Domain(ABC):

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from shiftproof.core.catalogue.listing import Listing
-from shiftproof.core.catalogue.surveys.camelyon import patches
+from shiftproof.core.catalogue.scanners.camelyon import patches
 from shiftproof.core.datasets.folders import FolderDataset
 
 

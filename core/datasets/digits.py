@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from shiftproof.core.catalogue.surveys.mnist import SIDE, read_items
+from shiftproof.core.catalogue.scanners.mnist import SIDE, read_items
 from shiftproof.core.datasets.base import Dataset, Domain
-from shiftproof.core.datasets.index import stamp
 from shiftproof.core.hashing import derive_seed, digest_bytes
+from shiftproof.core.images.index import stamp
 
 Bytes = NDArray[np.uint8]
 Value = TypeVar("Value")

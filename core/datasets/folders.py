@@ -10,12 +10,12 @@ from shiftproof.core.catalogue.layout import check_size
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.datasets.augmentation import augment, draw
 from shiftproof.core.datasets.base import Dataset, Domain
-from shiftproof.core.datasets.bit_depth import FULL_DEPTH
-from shiftproof.core.datasets.copies import Copies
-from shiftproof.core.datasets.examples import Examples, fingerprint_of
-from shiftproof.core.datasets.index import examine_files
-from shiftproof.core.datasets.pixels import Pixels
 from shiftproof.core.hashing import digest
+from shiftproof.core.images.bit_depth import FULL_DEPTH
+from shiftproof.core.images.copies import Copies
+from shiftproof.core.images.examples import Examples, fingerprint_of
+from shiftproof.core.images.index import examine_files
+from shiftproof.core.images.pixel_cache import Pixels
 
 
 class FileDomain(Domain):

@@ -11,13 +11,13 @@ from torchvision import transforms
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import to_pil_image, to_tensor
 
-from shiftproof.core.catalogue.cards import Card
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import survey
 from shiftproof.core.datasets.base import Dataset, Domain, Split
 from shiftproof.core.datasets.folders import FileDomain
-from shiftproof.core.datasets.images import decode
+from shiftproof.core.formats.cards import Card
 from shiftproof.core.hashing import digest
+from shiftproof.core.images.decoding import decode
 
 
 def open_unframed(

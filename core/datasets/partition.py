@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shiftproof.core.catalogue.dataset_entry import smaller_split
 from shiftproof.core.catalogue.listing import Role
-from shiftproof.core.hashing import derive_seed, digest, digest_bytes
+from shiftproof.core.hashing import derive_seed
 
 Indices = NDArray[np.int64]
 Groups = NDArray[np.uint64]
@@ -54,12 +54,6 @@ def separate_partition(
     chosen_on = (ranks >= scored) & (ranks < held)
     training, validation, test = order[ranks >= held], order[chosen_on], order[ranks < scored]
     return Partition(training, validation, test, order[~chosen_on], validation)
-
-
-def split_fingerprint(groups: Groups | None, roles: NDArray[np.uint8] | None) -> str:
-    """The identity of a domain's groups and assigned splits. Empty if it has neither."""
-    parts = [None if each is None else digest_bytes(each.tobytes()) for each in (groups, roles)]
-    return digest(parts) if any(parts) else ""
 
 
 def _assigned(

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from shiftproof.core.catalogue.configs import SEPARATE
 from shiftproof.core.catalogue.layout import only_training_images
 from shiftproof.core.catalogue.listing import Role
-from shiftproof.core.catalogue.protocols import SEPARATE
 from shiftproof.core.datasets.base import Dataset, Split
 from shiftproof.core.datasets.partition import Indices
 from shiftproof.core.errors import InputError

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.catalogue.recipes import AttackSettings
+from shiftproof.core.catalogue.configs import AttackSettings
 from shiftproof.core.distances.features import Pool, features_of
 from shiftproof.core.errors import code_of
 from shiftproof.core.hashing import derive_seed

@@ -13,8 +13,8 @@ from shiftproof.core.datasets.base import Dataset, Split
 from shiftproof.core.distances.frechet import Moments
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import derive_seed
+from shiftproof.core.model_wrapper import examined
 from shiftproof.core.progress import Progress
-from shiftproof.core.subject import examined
 
 # Inception enlarges a digit a hundredfold, so the images' own size says little about a chunk's.
 _CPU_CHUNK, _GPU_CHUNK = 8, 256

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core.catalogue.backbones import TIMM_PREFIX, find_backbone
-from shiftproof.core.catalogue.weights_files import BLUEPRINT, header_of
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.formats.weights_files import BLUEPRINT, header_of
 from shiftproof.core.networks.normalise import Normalise
 
 

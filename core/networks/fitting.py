@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.catalogue.backbones import DEFAULT_TAG, TIMM_PREFIX, find_backbone
-from shiftproof.core.catalogue.cards import Card
-from shiftproof.core.catalogue.names import quoted
-from shiftproof.core.catalogue.weights_files import BLUEPRINT
 from shiftproof.core.errors import InputError
-from shiftproof.core.networks.checkpoints import SavedWeights
+from shiftproof.core.formats.cards import Card
+from shiftproof.core.formats.checkpoints import SavedWeights
+from shiftproof.core.formats.tensor_names import TIMM_EPS, TRANSFORMERS_EPS, respelled, unwrapped
+from shiftproof.core.formats.weights_files import BLUEPRINT
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.core.networks.spellings import TIMM_EPS, TRANSFORMERS_EPS, respelled, unwrapped
+from shiftproof.core.text.names import quoted
 
 # What only training uses: batch counts, a loss's class weights, and DomainBed's adversaries.
 _UNUSED = re.compile(

@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from shiftproof.core.catalogue.weights_files import (
+from shiftproof.core.errors import InputError
+from shiftproof.core.formats.weights_files import (
     BLUEPRINT,
     CARD,
     SAFETENSORS,
     metadata_of,
     suffix_of,
 )
-from shiftproof.core.errors import InputError
 from shiftproof.core.networks.classifier import Classifier
 
 

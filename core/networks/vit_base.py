@@ -12,9 +12,9 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.formats.tensor_names import TRANSFORMERS_BLOCK, TRANSFORMERS_EPS
 from shiftproof.core.networks.classifier import Blueprint, Features
 from shiftproof.core.networks.normalise import Normalise
-from shiftproof.core.networks.spellings import TRANSFORMERS_BLOCK, TRANSFORMERS_EPS
 
 REPOSITORY = "google/vit-base-patch16-224"
 WIDTH, DEPTH, PATCH = 768, 12, 16

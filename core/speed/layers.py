@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
+from shiftproof.core.model_wrapper import float32_arithmetic
 from shiftproof.core.speed import winograd
-from shiftproof.core.subject import float32_arithmetic
 
 log = logging.getLogger(__name__)
 

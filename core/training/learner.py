@@ -11,17 +11,17 @@ from torch import Tensor
 from shiftproof.core.algorithms.base import Algorithm, Batch
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.configs import BFLOAT16, FLOAT32, Recipe
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import BFLOAT16, FLOAT32, Recipe
 from shiftproof.core.certification.noise import draw_or_none, make_noise
 from shiftproof.core.hashing import derive_seed
+from shiftproof.core.model_wrapper import seeded
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.core.speed import gears
+from shiftproof.core.speed import autotune
 from shiftproof.core.speed.layers import streamlined
 from shiftproof.core.speed.memory import recycled
-from shiftproof.core.subject import seeded
 from shiftproof.core.training.batches import Steps
-from shiftproof.core.training.material import Material
+from shiftproof.core.training.splits import Material
 
 # bfloat16 rounds a bright pixel by up to 1/512, which would drown a finer attack.
 _FINEST_IN_BFLOAT16 = 2 / 255
@@ -46,8 +46,8 @@ class Learner:
             material.training, recipe.batch_size, recipe.steps, self._seed, recipe.augment
         )
         self.network = initial_network(recipe, material.classes, self._seed).to(device)
-        gear = gears.Gear(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
-        self.drive = gears.Drive(self.network.featurizer, gear)
+        gear = autotune.Gear(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
+        self.drive = autotune.Drive(self.network.featurizer, gear)
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -60,15 +60,15 @@ class Learner:
                 stack.enter_context(streamlined(self.network, probe))
             stack.enter_context(recycled())
             # Not on a CPU, where a choice by the clock would cost the same bits from the same seed.
-            long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * gears.TRIAL_STEPS
+            long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * autotune.TRIAL_STEPS
             if self._device.type == "cuda" and long_enough and self._recipe.precision != BFLOAT16:
                 self.choose_gear(self.precisions())
-                stack.callback(gears.forget_compiled)
+                stack.callback(autotune.forget_compiled)
             yield
 
     def choose_gear(self, precisions: list[str]) -> None:
         featurizer, steps = self.network.featurizer, self._recipe.steps
-        self.drive = gears.fastest(featurizer, self._rehearse, precisions, steps)
+        self.drive = autotune.fastest(featurizer, self._rehearse, precisions, steps)
 
     def new_algorithm(self) -> Algorithm:
         kind: type[Algorithm] = resolve_name(ALGORITHMS[self._recipe.algorithm].implementation)
@@ -92,7 +92,7 @@ class Learner:
         try:
             # Where there is a discriminator, these are the classifier's turn and one of its own.
             turn = int(self._recipe.hparams.get("d_steps_per_g_step", 1))
-            for number in (turn - 1, turn) * (gears.TRIAL_STEPS // 2):
+            for number in (turn - 1, turn) * (autotune.TRIAL_STEPS // 2):
                 yield self._update(algorithm, number, images, labels)
         finally:
             self.network.load_state_dict(weights)
@@ -101,7 +101,7 @@ class Learner:
     def precisions(self) -> list[str]:
         if self._recipe.precision == FLOAT32:
             return []
-        offered = gears.precisions(self._device)
+        offered = autotune.precisions(self._device)
         return [each for each in offered if each != BFLOAT16 or not self._perturbs_finely]
 
     def warnings(self) -> list[str]:

@@ -8,16 +8,16 @@ from statistics import fmean
 import torch
 
 from shiftproof.core.analysis.selection import Checkpoint, kept
-from shiftproof.core.catalogue.recipes import Recipe
+from shiftproof.core.catalogue.configs import Recipe
+from shiftproof.core.checkpointing import UNKEPT, Bookmark
 from shiftproof.core.datasets.base import Split
+from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress, divide, unreported
-from shiftproof.core.resuming import UNKEPT, Bookmark
-from shiftproof.core.subject import GRADIENT_COST
 from shiftproof.core.training.batches import load_steps
 from shiftproof.core.training.learner import Learner
-from shiftproof.core.training.material import Material
-from shiftproof.core.training.place import DivergedError, Place
+from shiftproof.core.training.splits import Material
+from shiftproof.core.training.state import DivergedError, Place
 from shiftproof.core.training.validation import ATTACK_STEPS, validate
 
 

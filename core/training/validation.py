@@ -12,9 +12,9 @@ from shiftproof.core.certification.noise import Noise, draw_or_none
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed
+from shiftproof.core.model_wrapper import Subject, examined, is_right
 from shiftproof.core.progress import Progress
 from shiftproof.core.speed.layers import held_still
-from shiftproof.core.subject import Subject, examined, is_right
 
 ATTACK_STEPS = 10
 

@@ -13,7 +13,8 @@ from typing import Annotated, Self
 from pydantic import BaseModel, StringConstraints
 
 from shiftproof.core.errors import InputError
-from shiftproof.store import durable, schema
+from shiftproof.store.artifacts import atomic_files
+from shiftproof.store.db import migration
 
 MANIFEST, DATABASE, ARTIFACTS = "backup.json", "database", "artifacts"
 FORMAT = 1
@@ -40,7 +41,7 @@ class Manifest(BaseModel):
     lost: list[str]
 
     def write(self, folder: Path) -> None:
-        with durable.written(folder / MANIFEST) as file:
+        with atomic_files.written(folder / MANIFEST) as file:
             file.write(self.model_dump_json(indent=1).encode())
 
     @classmethod
@@ -56,7 +57,7 @@ class Manifest(BaseModel):
             )
         try:
             found = json.loads((folder / MANIFEST).read_bytes())
-            if found["format"] == FORMAT and schema.is_known(found["revision"]):
+            if found["format"] == FORMAT and migration.is_known(found["revision"]):
                 return cls.model_validate(found)
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{folder / MANIFEST} is damaged. Use another copy.") from None

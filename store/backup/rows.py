@@ -31,9 +31,10 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.core.hashing import digest_file
-from shiftproof.store import durable, schema
+from shiftproof.store.artifacts import atomic_files
 from shiftproof.store.backup.manifest import SavedTable
-from shiftproof.store.tables import Moment
+from shiftproof.store.db import migration
+from shiftproof.store.db.tables import Moment
 
 Row = dict[str, Any]
 
@@ -43,7 +44,7 @@ _BATCH = 1000
 
 
 def saved_tables(revision: str) -> dict[str, Table]:
-    return {each.name: each for each in schema.tables_at(revision) if each.name not in LEFT_OUT}
+    return {each.name: each for each in migration.tables_at(revision) if each.name not in LEFT_OUT}
 
 
 def read_rows(connection: Connection, source: Table) -> Iterator[Row]:
@@ -60,7 +61,7 @@ def read_rows(connection: Connection, source: Table) -> Iterator[Row]:
 
 def save(rows: Iterable[Row], source: Table, path: Path) -> SavedTable:
     count, encoder = 0, json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat)
-    with durable.written(path) as file, gzip.open(file, "wt", 1, "ascii") as lines:
+    with atomic_files.written(path) as file, gzip.open(file, "wt", 1, "ascii") as lines:
         for row in rows:
             lines.write(f"{encoder.encode(list(row.values()))}\n")
             count += 1

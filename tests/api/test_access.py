@@ -7,7 +7,8 @@ from sqlalchemy import select
 
 from shiftproof.api.access import Access
 from shiftproof.api.app import create_app
-from shiftproof.store import tables, tokens
+from shiftproof.store.access import tokens
+from shiftproof.store.db import tables
 from support.needs import one_database
 from support.samples import quick_spec
 

@@ -14,18 +14,18 @@ from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.search import trainings
 from shiftproof.core.errors import InputError
-from shiftproof.store import workers
-from shiftproof.store.artifacts import Artifacts
+from shiftproof.spec.plan import plan
+from shiftproof.spec.schema import Spec
+from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.cleaning import Cleaner
-from shiftproof.store.database import Database
-from shiftproof.store.datasets import known
-from shiftproof.store.plan import plan
-from shiftproof.store.queue import Claimant, any_ready
-from shiftproof.store.registration import Registrar
-from shiftproof.store.schema import migrate
+from shiftproof.store.datasets.queries import known
+from shiftproof.store.datasets.registration import Registrar
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.migration import migrate
+from shiftproof.store.queue import workers
+from shiftproof.store.queue.claims import Claimant, any_ready
 from shiftproof.store.settings import Settings
-from shiftproof.store.spec import Spec
-from shiftproof.worker.holdings import Holdings, drop_stale_copies
+from shiftproof.worker.supervisor.local_datasets import Holdings, drop_stale_copies
 from support.layouts import write_files
 from support.needs import one_database
 from support.own_data import CLASSES, DOMAINS, picture, rows, table, tree, zipped

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftproof.store import runs
-from shiftproof.store.queue import claim_next
-from shiftproof.store.spec import Certify, Evaluate, Search, Spec, Train
+from shiftproof.spec.schema import Certify, Evaluate, Search, Spec, Train
+from shiftproof.store.queue import runs
+from shiftproof.store.queue.claims import claim_next
 from support.needs import one_database
 from support.samples import quick_spec
 

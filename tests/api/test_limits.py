@@ -28,7 +28,7 @@ MANY = list(range(1, 50_001))
     ],
 )
 def test_a_spec_past_a_limit_is_refused_before_it_is_expanded(api, monkeypatch, changes, limit):
-    monkeypatch.setattr("shiftproof.store.grid.Grid.cells", None)
+    monkeypatch.setattr("shiftproof.spec.grid.Grid.cells", None)
     answer = api.post("/experiments", json=quick_spec(**changes))
     assert answer.status_code == 422
     assert limit in answer.json()["detail"]

@@ -1,6 +1,6 @@
 """An upload's name stands for its id in every filter."""
 
-from shiftproof.cli.embedded import connect
+from shiftproof.cli.local.embedded import connect
 from support.uploads import SPEC, add_dataset, upload
 
 NAME = "Best, 50% 'é'"

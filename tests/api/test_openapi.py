@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shiftproof.store import tokens
+from shiftproof.store.access import tokens
 from support.samples import quick_spec
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance"

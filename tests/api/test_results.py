@@ -5,7 +5,7 @@ import json
 import pyarrow.parquet
 import pytest
 
-from shiftproof.store import results
+from shiftproof.store.results import queries as results
 from support.needs import one_database
 from support.samples import quick_spec
 

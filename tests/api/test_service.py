@@ -4,9 +4,9 @@ import pytest
 from fastapi.testclient import TestClient
 
 from shiftproof.api.app import create_app
-from shiftproof.store.results import Result
+from shiftproof.spec.schema import Certify, Evaluate, Search, Spec, Train
+from shiftproof.store.results.queries import Result
 from shiftproof.store.settings import Settings
-from shiftproof.store.spec import Certify, Evaluate, Search, Spec, Train
 from support.needs import one_database
 from support.processes import ROOT, free_port
 from support.samples import quick_spec, write_folders

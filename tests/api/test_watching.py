@@ -8,9 +8,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import survey
-from shiftproof.store import experiments, runs, tokens, workers
-from shiftproof.store.queue import Claimant, claim_next
-from shiftproof.store.tables import now
+from shiftproof.store.access import tokens
+from shiftproof.store.db.tables import now
+from shiftproof.store.experiments import queries as experiments
+from shiftproof.store.queue import runs, workers
+from shiftproof.store.queue.claims import Claimant, claim_next
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
@@ -161,7 +163,7 @@ def test_metrics_parse_and_count_what_is_stored(api, database):
 
 @one_database
 def test_a_page_of_experiments_ends_before_it_is_larger_than_a_grid(api, monkeypatch):
-    monkeypatch.setattr("shiftproof.store.experiments.MAX_RUNS", 3)
+    monkeypatch.setattr("shiftproof.store.experiments.queries.MAX_RUNS", 3)
     for count in (4, 2, 1):
         api.post("/experiments", json=quick_spec(seed=list(range(count))))
     first = api.get("/experiments").json()

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from shiftproof.cli.embedded import prepare
+from shiftproof.cli.local.embedded import prepare
 from shiftproof.cli.main import main
 from shiftproof.client import Client
 from shiftproof.store.settings import Settings

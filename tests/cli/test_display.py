@@ -3,9 +3,9 @@ import io
 import pytest
 from rich.console import Console
 
-from shiftproof.cli import tables, watch
-from shiftproof.core.catalogue.numbers import as_typed
-from shiftproof.worker.gpus import devices
+from shiftproof.cli.output import progress, tables
+from shiftproof.core.text.numbers import as_typed
+from shiftproof.worker.supervisor.gpus import devices
 from support.needs import one_database
 from support.samples import quick_spec
 
@@ -44,10 +44,10 @@ def test_a_narrow_window_cuts_no_figure(complete, monkeypatch):
 def test_a_terminal_gets_bars_with_the_time_left(monkeypatch):
     screen = io.StringIO()
     console = Console(file=screen, force_terminal=True, width=100)
-    monkeypatch.setattr(watch, "err", console)
+    monkeypatch.setattr(progress, "err", console)
     run = {"id": "a", "status": "running", "stage": "training", "algorithm": "at", "seed": 0}
     run |= {"held_out": "30", "epsilon": 0.1, "sigma": None, "backbone": "small_cnn"}
-    with watch._Display(runs=1) as display:
+    with progress._Display(runs=1) as display:
         run |= {"progress": 0.4, "seconds_left": 50}
         display.show({"runs": [run], "notice": None, "seconds_left": None})
         display.refresh()

@@ -8,8 +8,8 @@ from sklearn.metrics import balanced_accuracy_score
 from shiftproof.cli.requirements import parse, parse_accepted
 from shiftproof.core.analysis.envelope import envelope
 from shiftproof.core.errors import InputError
+from shiftproof.core.model_wrapper import seeded
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.core.subject import seeded
 from support.needs import one_database
 from support.simulated import SIDE, SITES, as_tree, by_chance, figures, register, texture, upload
 

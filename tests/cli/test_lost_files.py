@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from shiftproof.cli import checks
-from shiftproof.store.artifacts import Artifacts, ArtifactsError
-from shiftproof.worker.inspection import inspect
-from shiftproof.worker.inspector import inspect_apart
+from shiftproof.cli import doctor_checks
+from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError
+from shiftproof.worker.pipeline.upload_check import inspect
+from shiftproof.worker.supervisor.upload_checker import inspect_apart
 from support.needs import one_database
 from support.services import Service, run_command
 from support.uploads import BINARY, DESCRIBED, SPEC, weights
@@ -17,7 +17,7 @@ pytestmark = one_database
 
 @pytest.fixture
 def filled(api, settings, database, complete, monkeypatch):
-    monkeypatch.setattr(checks, "find_spec", lambda _: None)  # starting torch takes seconds
+    monkeypatch.setattr(doctor_checks, "find_spec", lambda _: None)  # starting torch takes seconds
     (own := Service(api, settings, database)).fill()
     assert complete(SPEC)[0]["status"] == "succeeded"
     return own
@@ -70,7 +70,7 @@ def test_an_unforeseen_error_shows_no_password(settings, capsys, monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("cannot reach redis://:hunter22@db.lab")
 
-    monkeypatch.setattr(checks, "findings", fail)
+    monkeypatch.setattr(doctor_checks, "findings", fail)
     status, said = run_command(capsys, settings, "doctor")
     assert (status, said.splitlines()[-1]) == (1, "RuntimeError: cannot reach redis://:***@db.lab")
     assert "hunter22" not in said

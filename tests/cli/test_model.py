@@ -13,9 +13,9 @@ from shiftproof.cli.main import app
 from shiftproof.core import load_model
 from shiftproof.core.errors import InputError
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.worker import inspector
-from shiftproof.worker.inspection import inspect
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.worker.pipeline.upload_check import inspect
+from shiftproof.worker.supervisor import upload_checker
 
 pytestmark = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 DESCRIBED = ["--backbone", "small_cnn", "--image-size", "8", "--normalisation", "none"]
@@ -39,7 +39,7 @@ def test_add_list_download_and_remove(model, theirs, tmp_path, monkeypatch):
     def in_this_process(settings, database, model_id, _):
         inspect(settings, database, Artifacts(settings.artifacts_url), model_id)
 
-    monkeypatch.setattr(inspector, "inspect_apart", in_this_process)
+    monkeypatch.setattr(upload_checker, "inspect_apart", in_this_process)
     with pytest.raises(InputError, match=r"best\.pt: the tensor '2\.weight' has shape \(2, 256\)"):
         model("add", "best.pt", *DESCRIBED, "--classes", "a,b,c")
     (tmp_path / "page.pt").write_text("<html>")
@@ -73,7 +73,7 @@ def test_a_check_that_dies_refuses_the_file(model, theirs, settings, monkeypatch
     def killed(*_, **__):
         return subprocess.Popen(["sh", "-c", "kill -9 $$"], start_new_session=True)
 
-    monkeypatch.setattr(inspector, "spawn", killed)
+    monkeypatch.setattr(upload_checker, "spawn", killed)
     with pytest.raises(InputError, match="ended with status -9"):
         model("add", "best.pt", *DESCRIBED, "--classes", "a,b")
     assert not list(Artifacts(settings.artifacts_url).listed())
@@ -81,10 +81,12 @@ def test_a_check_that_dies_refuses_the_file(model, theirs, settings, monkeypatch
 
 @pytest.mark.long
 def test_a_workers_thread_checks_uploads_in_a_process(model, theirs, settings, database):
-    from shiftproof.cli.embedded import connect
+    from shiftproof.cli.local.embedded import connect
 
     stopping = threading.Event()
-    thread = threading.Thread(target=inspector.keep_inspecting, args=(settings, database, stopping))
+    thread = threading.Thread(
+        target=upload_checker.keep_inspecting, args=(settings, database, stopping)
+    )
     described = {"backbone": "small_cnn", "image_size": 8, "normalisation": "none"}
     thread.start()
     try:

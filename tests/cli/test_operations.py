@@ -6,12 +6,12 @@ import socket
 import pytest
 
 from shiftproof.api.access import Access
-from shiftproof.cli import checks
+from shiftproof.cli import doctor_checks
+from shiftproof.cli.commands.services import choose_access, listen
 from shiftproof.cli.main import main
-from shiftproof.cli.parts import choose_access, listen
 from shiftproof.core.errors import InputError
-from shiftproof.store import tokens
-from shiftproof.store.artifacts import Artifacts
+from shiftproof.store.access import tokens
+from shiftproof.store.artifacts.storage import Artifacts
 from support.needs import one_database
 from support.processes import free_port
 from support.samples import quick_spec
@@ -98,7 +98,7 @@ def test_doctor_names_what_is_wrong_and_no_secret(command, api, monkeypatch):
     assert (status, found["device"]["status"]) == (0, "ok")
     assert "No running worker has rotated_digits" in found["queue"]["detail"]
 
-    monkeypatch.setattr(checks, "find_spec", lambda _: None)
+    monkeypatch.setattr(doctor_checks, "find_spec", lambda _: None)
     monkeypatch.setenv(
         "SHIFTPROOF_DATABASE_URL", f"postgresql://me:hunter22@127.0.0.1:{free_port()}/db"
     )

@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from shiftproof.api.views import _cell
-from shiftproof.cli import run, tables, workers
+from shiftproof.cli.commands import run
+from shiftproof.cli.local import workers
 from shiftproof.cli.main import app
+from shiftproof.cli.output import tables
 from shiftproof.cli.requirements import parse
 from shiftproof.core.errors import InputError
-from shiftproof.store import experiments
+from shiftproof.store.experiments import queries as experiments
 from support.needs import one_database
 from support.recorded import record
 from support.samples import planned, quick_spec

@@ -6,7 +6,7 @@ import signal
 import httpx
 import pytest
 
-from shiftproof.cli.embedded import connect
+from shiftproof.cli.local.embedded import connect
 from shiftproof.store.settings import Settings
 from support.processes import alive, descendants, ended, eventually, free_port
 from support.samples import ENDLESS, quick_spec, write_folders

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from shiftproof.cli.specs import read_spec
+from shiftproof.cli.spec_files import read_spec
 from shiftproof.core.errors import InputError
 from support.processes import ROOT
 from support.samples import planned

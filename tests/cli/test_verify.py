@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from shiftproof.cli.main import main
-from shiftproof.core.catalogue.comparison import remarks
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.scanners.published_counts import remarks
 from support.layouts import camelyon_files, read_files, write_files
 from support.samples import write_folders
 

@@ -4,7 +4,7 @@ import sys
 import httpx
 import pytest
 
-from shiftproof.cli.embedded import connect
+from shiftproof.cli.local.embedded import connect
 from shiftproof.client import Client, ServiceError, waiting
 from support.needs import one_database
 from support.recorded import record

@@ -8,7 +8,7 @@ import httpx
 import pandas
 import pytest
 
-from shiftproof.cli.embedded import connect
+from shiftproof.cli.local.embedded import connect
 from shiftproof.client import Client, ServiceError
 from shiftproof.core import load_model
 from support.needs import one_database

@@ -12,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "scipy", "sklearn", "pyautoattack")
-BENCH = ["-m", "shiftproof.core.benchmarks"]
+BENCH = ["-m", "shiftproof.benchmarks.methods"]
 # Each part's share of the time. What one leaves goes to those after it.
 PARTS = {
     "certify": (1, [*BENCH, "certify", "--case", "trained"]),

@@ -11,18 +11,18 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from shiftproof.benchmarks.methods.trainings import Setup
+from shiftproof.benchmarks.methods.zoo import default_recipe
 from shiftproof.core import certify, evaluate
-from shiftproof.core.benchmarks.trainings import Setup
-from shiftproof.core.benchmarks.zoo import default_recipe
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.checkpointing import Bookmark, pack, unpack
 from shiftproof.core.datasets.augmentation import augment, draw
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.core.resuming import Bookmark, pack, unpack
-from shiftproof.core.speed import gears
+from shiftproof.core.speed import autotune
 from shiftproof.core.speed.layers import held_still, streamlined
 from shiftproof.core.training.learner import Learner
 from shiftproof.core.training.loop import train
-from shiftproof.core.training.material import Material
+from shiftproof.core.training.splits import Material
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -87,16 +87,18 @@ class OnDevice(unittest.TestCase):
         assert abs(whole - resumed) < 0.01 * whole
 
     def test_each_gear_takes_the_steps_of_float32(self):
-        halved = [gears.Gear(gears.BFLOAT16, compiler) for compiler in (None, *gears.COMPILED)]
+        halved = [
+            autotune.Gear(autotune.BFLOAT16, compiler) for compiler in (None, *autotune.COMPILED)
+        ]
         losses = []
-        for gear in (gears.Gear(), gears.Gear(gears.TF32), *halved):
+        for gear in (autotune.Gear(), autotune.Gear(autotune.TF32), *halved):
             learner = self.learner(self.recipe("at"))
             torch.manual_seed(0)
             # Its BatchNorm is folded for the attack, and live for the step.
             layers = [nn.Conv2d(1, 16, 4, 4), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten()]
             learner.network.featurizer = nn.Sequential(*layers).to(DEVICE)
             with self.subTest(str(gear)), learner.tuned():
-                learner.drive = gears.Drive(learner.network.featurizer, gear)
+                learner.drive = autotune.Drive(learner.network.featurizer, gear)
                 algorithm = learner.new_algorithm()
                 examples = learner.steps.finished(0, learner.steps[0], DEVICE)
                 losses.append([float(learner.step(algorithm, n, *examples)) for n in range(6)])

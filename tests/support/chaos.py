@@ -21,13 +21,13 @@ import psutil
 import redis
 from sqlalchemy import select
 
-from shiftproof.store import tables
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.database import Database
-from shiftproof.store.results import Result
-from shiftproof.store.schema import migrate
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db import tables
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.migration import migrate
+from shiftproof.store.experiments.submission import draft
+from shiftproof.store.results.queries import Result
 from shiftproof.store.settings import Settings
-from shiftproof.store.submission import draft
 from support.processes import Commands, alive, eventually, free_port
 from support.samples import planned, quick_spec
 from support.servers import create_database, postgres_server, redis_server
@@ -105,7 +105,7 @@ class Lab:
         for process in self.processes:
             with suppress(psutil.Error):
                 for child in alive(psutil.Process(process.pid).children(recursive=True)):
-                    if "shiftproof.worker.child" in child.cmdline():
+                    if "shiftproof.worker.executor.child" in child.cmdline():
                         # Only a child that has had a run is connected to the database.
                         working = self.has_database(child), child.status() == psutil.STATUS_RUNNING
                         pairs.append((working, child.parent(), child))

@@ -9,7 +9,7 @@ from torch import nn
 
 from shiftproof.core import certify, evaluate
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
+from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
 from shiftproof.core.certification.certifier import certify_examples
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from shiftproof.cli.benchmarks.postgres import free_port as free_port
+from shiftproof.benchmarks.service.postgres import free_port as free_port
 
 ROOT = Path(__file__).parents[2]
 SHIFTPROOF = str(Path(sys.executable).with_name("shiftproof"))

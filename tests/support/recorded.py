@@ -6,9 +6,9 @@ from sqlalchemy import insert, select
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.hashing import digest
-from shiftproof.store import tables
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.submission import draft
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db import tables
+from shiftproof.store.experiments.submission import draft
 from support.samples import planned
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import nn
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.store.plan import plan
-from shiftproof.store.spec import Spec
+from shiftproof.spec.plan import plan
+from shiftproof.spec.schema import Spec
 
 _QUICK = {
     "dataset": "rotated_digits",

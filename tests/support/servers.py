@@ -11,7 +11,7 @@ import psycopg
 import redis
 import s3fs
 
-from shiftproof.cli.benchmarks import postgres
+from shiftproof.benchmarks.service import postgres
 from support.needs import lacking
 from support.processes import eventually, free_port
 

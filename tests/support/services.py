@@ -9,9 +9,9 @@ from fastapi.testclient import TestClient
 
 from shiftproof.api.app import create_app
 from shiftproof.cli.main import main
-from shiftproof.store import references
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.database import Database
+from shiftproof.store.artifacts import references
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db.database import Database
 from shiftproof.store.settings import Settings
 from support.uploads import add_dataset, upload
 

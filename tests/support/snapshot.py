@@ -14,15 +14,17 @@ import torch
 from fastapi.testclient import TestClient
 
 from shiftproof.api.app import create_app
-from shiftproof.core.catalogue.recipes import TRAINING_VERSION
+from shiftproof.core.catalogue.configs import TRAINING_VERSION
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.store import runs, schema, tokens
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.database import Database
-from shiftproof.store.queue import claim_next
+from shiftproof.store.access import tokens
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db import migration
+from shiftproof.store.db.database import Database
+from shiftproof.store.queue import runs
+from shiftproof.store.queue.claims import claim_next
 from shiftproof.store.settings import Settings
-from shiftproof.worker.attempt import attempt
-from shiftproof.worker.job import Job
+from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.executor.attempt import attempt
 from support.dataset_forms import FORMS
 from support.own_data import CLASSES, tree, zipped
 from support.processes import ROOT
@@ -89,7 +91,7 @@ def _live_a_little(settings):
         closing(Database(settings.database_url)) as database,
         TestClient(create_app(settings), "http://localhost") as api,
     ):
-        schema.migrate(database)
+        migration.migrate(database)
         token = tokens.create(database, "fixture", may_write=True)
         api.headers["Authorization"] = f"Bearer {token}"
 
@@ -118,7 +120,7 @@ def _live_a_little(settings):
 
 
 def main(label=None):
-    target = STORED / f"{label or schema._revisions()[0]}.tar.xz"
+    target = STORED / f"{label or migration._revisions()[0]}.tar.xz"
     with TemporaryDirectory() as scratch, postgres_server() as server:
         folder, url = Path(scratch), create_database(server.port, "stored")
         for name, changes in (("sqlite", {}), ("postgres", {"database_url": url})):

@@ -6,19 +6,19 @@ import safetensors.torch
 import torch
 from sqlalchemy import insert, select, update
 
-from shiftproof.core.analysis.figures import attack_figures, certificate_figures
+from shiftproof.core.analysis.metrics import attack_figures, certificate_figures
 from shiftproof.core.analysis.selection import Checkpoint
+from shiftproof.core.catalogue.configs import DistanceSettings
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.recipes import DistanceSettings
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.datasets.scoring import Scoring
 from shiftproof.core.hashing import digest
-from shiftproof.store import tables
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.submission import draft
-from shiftproof.worker.distance_rows import defined_rows
-from shiftproof.worker.measuring import Evaluation
-from shiftproof.worker.rows import result_rows
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db import tables
+from shiftproof.store.experiments.submission import draft
+from shiftproof.worker.pipeline.evaluators.distance_rows import defined_rows
+from shiftproof.worker.pipeline.evaluators.model_evaluator import Evaluation
+from shiftproof.worker.pipeline.rows import result_rows
 from support.samples import planned
 
 CURVE = [

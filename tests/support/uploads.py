@@ -4,9 +4,9 @@ import safetensors.torch
 import torch
 
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.store import uploaded_models
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.worker.inspection import inspect
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.models import uploaded_models
+from shiftproof.worker.pipeline.upload_check import inspect
 from support.own_data import CLASSES, tree, zipped
 
 BINARY = {"Content-Type": "application/octet-stream"}

@@ -1,9 +1,9 @@
 """A worker's job, within the test's own process."""
 
-from shiftproof.store.artifacts import Artifacts
-from shiftproof.store.queue import claim_next
-from shiftproof.worker.attempt import attempt
-from shiftproof.worker.job import Job
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.queue.claims import claim_next
+from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.executor.attempt import attempt
 
 
 def work(settings, database):

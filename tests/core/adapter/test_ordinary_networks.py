@@ -7,11 +7,11 @@ import torch
 import torchvision
 from torch import nn
 
+from shiftproof.benchmarks.methods import zoo
+from shiftproof.benchmarks.methods.bench import Bench, metered
 from shiftproof.core import certify, evaluate
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.benchmarks import zoo
-from shiftproof.core.benchmarks.bench import Bench, metered
-from shiftproof.core.catalogue.recipes import AttackSettings, CertificateSettings
+from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
 from shiftproof.core.certification.certifier import certify_examples
 from support.plain import IMAGES, LABELS, Calling, attacked, net
 from support.samples import Wrapped

@@ -1,0 +1,81 @@
+"""Numbers, times and specs as the pages print them."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from shiftproof.api.views import Cell
+from shiftproof.core.text.numbers import as_typed
+from shiftproof.spec.fields import as_list
+from shiftproof.store.db.tables import now
+
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float, parts: int = 2) -> str:
+    left = max(1, round(seconds))
+    words: list[str] = []
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count or words:
+            words.append(f"{count} {unit}" if count else "")
+    return " ".join(words[:parts]).strip()
+
+
+def ago(moment: datetime) -> Markup:
+    seconds = (now() - moment).total_seconds()
+    words = "just now" if seconds < 10 else f"{duration(seconds, 1)} ago"
+    element = Markup('<time datetime="{}" title="{}">{}</time>')
+    return element.format(moment.isoformat(), f"{moment:%Y-%m-%d %H:%M:%S} UTC", words)
+
+
+def prose(text: str) -> Markup:
+    """The API's messages put commands between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def few(values: object, most: int = 4) -> str:
+    names = [str(value) for value in as_list(values)]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def title(spec: Mapping[str, Any]) -> str:
+    name = (spec.get("name") or "").strip()
+    return name or f"{methods(spec, 3)} on {few(spec['dataset'], 2)}"
+
+
+def methods(spec: Mapping[str, Any], most: int = 4) -> str:
+    return f"model {spec['model'][:8]}" if spec.get("model") else few(spec["algorithm"], most)
+
+
+def measures(run: Cell) -> str:
+    if run.distances:
+        return f"distance: {run.distances['metric']}"
+    if run.sigma is not None:
+        return f"certificates at {run.smoothing} σ {run.sigma:g}"
+    if run.evaluate and run.evaluate["attacks"] and run.epsilon is not None:
+        return f"attacks at ε {as_typed(run.epsilon)}"
+    return "clean accuracy"
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    **{each.__name__: each for each in (ago, as_json, counted, duration, few, measures, prose)},
+    "methods": methods,
+    "epsilon": as_typed,
+    "grouped": "{:,}".format,
+    "percent": lambda share: f"{100 * share:z.1f}",
+    "spec_title": title,
+}

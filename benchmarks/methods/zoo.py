@@ -1,0 +1,192 @@
+"""The models that the benchmarks examine: trained here, or published ones under the data root."""
+
+from collections import OrderedDict
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from shiftproof.benchmarks.methods.bench import Bench
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.configs import TRAINING_VERSION, Recipe
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.scanners.mnist import read_items
+from shiftproof.core.catalogue.search import SOURCE_VALIDATION
+from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.hashing import digest
+from shiftproof.core.networks.classifier import Blueprint, Classifier
+from shiftproof.core.training.loop import train
+from shiftproof.core.training.splits import Material
+
+_VALIDATION_EXAMPLES = 50
+_TAG = "a1_in1k"
+# The side of PACS's images, and how many stand in for each domain's class.
+_PACS_SIDE, _STAND_INS = 227, 120
+
+
+class Specimen(NamedTuple):
+    model: nn.Module
+    images: Tensor
+    labels: Tensor
+    epsilon: float
+    about: str
+
+
+def digits(bench: Bench) -> str:
+    return "rotated_mnist" if _holds(bench.data, "rotated_mnist") else "rotated_digits"
+
+
+def photos(bench: Bench) -> Path:
+    """A data root with PACS, or else with crops of scikit-learn's photographs in its layout."""
+    if _holds(bench.data, "pacs"):
+        return bench.data
+    bench.say("PACS is not under SHIFTPROOF_DATA, so other photographs stand in for it")
+    entry, root = DATASETS["pacs"], bench.cache / "bench" / "photos"
+    if not _holds(root, "pacs"):
+        from sklearn.datasets import load_sample_images  # slow to import
+
+        scenes, draws = load_sample_images().images, np.random.default_rng(0)
+        for domain, (label, name) in product(entry.domains, enumerate(entry.classes)):
+            (folder := root / entry.folder / domain / name).mkdir(parents=True, exist_ok=True)
+            for number, (top, left) in enumerate(draws.integers(200, size=(_STAND_INS, 2))):
+                crop = scenes[label % 2][top : top + _PACS_SIDE, left : left + _PACS_SIDE]
+                Image.fromarray(crop).save(folder / f"{number}.jpg")
+    return root
+
+
+def weights(bench: Bench) -> str | None:
+    """A tag for ResNet-18, if its weights can be had."""
+    try:
+        Classifier(Blueprint("resnet18", 3, 32, 2, _TAG))
+    except ShiftproofError:
+        bench.say("Pretrained weights cannot be had, so the ResNet starts at random")
+        return None
+    return _TAG
+
+
+def _holds(root: Path, dataset: str) -> bool:
+    try:
+        survey(DATASETS[dataset], root)
+    except InputError:
+        return False
+    return True
+
+
+def on_digits(bench: Bench, algorithm: str, examples: int, sigma: float | None = None) -> Specimen:
+    steps = (500 if bench.full else 200) * (3 if algorithm == "rdann" else 2) // 2
+    recipe = default_recipe(digits(bench), "30", algorithm, steps, 0.1)
+    if sigma is not None:
+        recipe = replace(recipe, sigma=sigma, smoothing="pixel")
+    return _trained(bench, recipe, examples)
+
+
+def on_pacs(bench: Bench, examples: int) -> Specimen:
+    """Undefended, at a radius so small that some examples survive."""
+    plain = default_recipe("pacs", "photo", "erm", 150, 0)
+    recipe = replace(
+        plain,
+        backbone="resnet18",
+        weights=_TAG,
+        image_size=64,
+        batch_size=8,
+        hparams=plain.hparams | {"lr": 5e-4},
+    )
+    return _trained(bench, recipe, examples)._replace(epsilon=0.5 / 255)
+
+
+def default_recipe(
+    dataset: str, held_out: str, algorithm: str, steps: int, epsilon: float
+) -> Recipe:
+    entry = ALGORITHMS[algorithm]
+    return Recipe(
+        dataset=dataset,
+        held_out=held_out,
+        algorithm=algorithm,
+        backbone="small_cnn",
+        weights=None,
+        seed=0,
+        steps=steps,
+        batch_size=16,
+        image_size=28,
+        checkpoint_every=steps,
+        hparams={each.name: each.default for each in entry.hparams(DATASETS[dataset].digits)},
+        selection=SOURCE_VALIDATION,
+        selection_metric="clean",
+        epsilon=epsilon if entry.adversarial else None,
+        norm="linf" if entry.adversarial else None,
+        sigma=None,
+        smoothing=None,
+    )
+
+
+def _trained(bench: Bench, recipe: Recipe, examples: int) -> Specimen:
+    """With a sample of the held-out domain. The weights are kept for the next time."""
+    dataset = open_dataset(
+        *(recipe.dataset, recipe.held_out),
+        root=bench.data,
+        cache=bench.cache,
+        seed=recipe.seed,
+        image_size=recipe.image_size,
+    )
+    identity = digest([TRAINING_VERSION, recipe.identifying(), dataset.fingerprint()])
+    path = bench.cache / "bench" / f"{identity}.safetensors"
+    if not path.exists():
+        bench.say(f"Training {recipe.algorithm} on {recipe.dataset}")
+        material = Material.of(recipe, dataset)
+        validation = [split.sample(_VALIDATION_EXAMPLES) for split in material.validation]
+        network = train(recipe, replace(material, validation=validation), bench.device).network
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".part").write_bytes(network.to_bytes())
+        path.with_suffix(".part").replace(path)
+    split = dataset.scored(recipe.held_out).sample(examples)
+    about = f"{recipe.backbone}, {recipe.algorithm} for {recipe.steps} steps on {recipe.dataset}"
+    model, images = Classifier.from_bytes(path.read_bytes()), split[torch.arange(len(split))]
+    return Specimen(model, images, split.labels, recipe.epsilon or 0, about)
+
+
+def published(bench: Bench, name: str, examples: int) -> Specimen:
+    """With the first of MNIST's test digits. The file's name ends in its ε."""
+    path = bench.data / "models" / f"{name}.safetensors"
+    if not path.is_file():
+        raise InputError(f"models/{path.name} is not under SHIFTPROOF_DATA")
+    model = _trades_network() if name.startswith("trades") else _wong_network()
+    model.load_state_dict(safetensors.torch.load_file(path))
+    entry = DATASETS["rotated_mnist"]
+    pixels, labels = (
+        torch.from_numpy(np.frombuffer(read_items(entry, file), np.uint8).copy())
+        for file in survey(entry, bench.data).shared_files[2:]
+    )
+    images = pixels.view(-1, 1, 28, 28)[:examples] / 255
+    return Specimen(
+        model, images, labels[:examples].long(), float(name.rpartition("linf")[2]), name
+    )
+
+
+def _wong_network() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10)),
+    )
+
+
+def _trades_network() -> nn.Module:
+    features, classifier = nn.Sequential(), nn.Sequential(nn.Flatten())
+    for number, widths in enumerate([(1, 32), (32, 32), (32, 64), (64, 64)], 1):
+        features.add_module(f"conv{number}", nn.Conv2d(*widths, 3))
+        features.add_module(f"relu{number}", nn.ReLU())
+        if number % 2 == 0:
+            features.add_module(f"pool{number}", nn.MaxPool2d(2))
+    for number, widths in enumerate([(1024, 200), (200, 200), (200, 10)], 1):
+        classifier.add_module(f"fc{number}", nn.Linear(*widths))
+        if number < 3:
+            classifier.add_module(f"relu{number}", nn.ReLU())
+    network = nn.Sequential(OrderedDict(feature_extractor=features, classifier=classifier))
+    return network.to(memory_format=torch.channels_last)

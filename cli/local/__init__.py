@@ -1,0 +1,1 @@
+"""The embedded service, for when SHIFTPROOF_URL is not set."""

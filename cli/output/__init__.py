@@ -1,0 +1,1 @@
+"""Print progress and results in a terminal."""

@@ -1,0 +1,115 @@
+"""Follow an experiment to its end, with progress bars or, in a log, a line now and then."""
+
+import time
+from collections.abc import Iterator
+
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from shiftproof.cli.output.terminal import err, printable, say
+from shiftproof.client import Client, ServiceError
+from shiftproof.client.http import Document
+from shiftproof.client.waiting import time_left
+from shiftproof.core.text.numbers import as_typed
+
+_POLL_SECONDS = 0.5
+_LOG_SECONDS = 15
+_OUTAGE_SECONDS = 120
+_UNFINISHED = ("queued", "running")
+
+
+def label(run: Document) -> str:
+    if asked := run.get("distances"):
+        return f"{run['dataset']}, distance {asked['metric']}"
+    uploaded = run.get("model") or run.get("details", {}).get("model")
+    parts = [uploaded or run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
+    if run["epsilon"] is not None:
+        parts.append(f"ε {as_typed(run['epsilon'])}")
+    if run["sigma"] is not None:
+        parts.append(f"{run['smoothing']} σ {run['sigma']:g}")
+    if run["seed"]:
+        parts.append(f"seed {run['seed']}")
+    return ", ".join(parts)
+
+
+def watch(client: Client, experiment: Document) -> Iterator[Document]:
+    """Yields the experiment at each look. The last has ended."""
+    with _Display(len(experiment["runs"])) as display:
+        while True:
+            display.show(experiment)
+            yield experiment
+            if experiment["status"] not in _UNFINISHED:
+                return
+            time.sleep(_POLL_SECONDS + len(experiment["runs"]) / 1000)
+            experiment = _look(client, experiment["id"])
+
+
+def _look(client: Client, experiment_id: str) -> Document:
+    """A restart of the service does not end the wait."""
+    deadline = time.monotonic() + _OUTAGE_SECONDS
+    while True:
+        try:
+            return client.experiment(experiment_id)
+        except ServiceError as error:
+            if (error.status or 500) < 500 or time.monotonic() > deadline:
+                raise
+        time.sleep(2)
+
+
+class _Display(Progress):
+    def __init__(self, runs: int) -> None:
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            TextColumn("{task.percentage:3.0f}%"),
+            TextColumn("{task.fields[left]}"),
+            console=err,
+            transient=True,
+            disable=not err.is_terminal,
+            refresh_per_second=2,
+        )
+        self._overall = self.add_task("", total=runs, left="")
+        self._bars: dict[str, TaskID] = {}
+        self._next_line = 0.0
+        # The command's own workers take a moment to report.
+        self._notices_from = time.monotonic() + _LOG_SECONDS
+
+    def show(self, experiment: Document) -> None:
+        runs = experiment["runs"]
+        ended = sum(run["status"] not in _UNFINISHED for run in runs)
+        running = {run["id"]: run for run in runs if run["status"] == "running"}
+        summary = f"{ended} of {len(runs)} runs done"
+        if not running and ended < len(runs):
+            summary += ", waiting for a free worker"
+        if experiment["notice"] and time.monotonic() >= self._notices_from:
+            summary += f". {experiment['notice']}"
+        partial = sum(run["progress"] for run in running.values())
+        self.update(
+            self._overall,
+            description=summary,
+            completed=ended + partial,
+            left=time_left(experiment),
+        )
+
+        for run_id in self._bars.keys() - running.keys():
+            self.remove_task(self._bars.pop(run_id))
+        for run_id, run in running.items():
+            if run_id not in self._bars:
+                self._bars[run_id] = self.add_task("", total=1, left="")
+            description = printable(f"{label(run)}: {run['stage']}")
+            self.update(
+                self._bars[run_id],
+                description=description,
+                completed=run["progress"],
+                left=time_left(run),
+            )
+        if self.disable and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _LOG_SECONDS
+            self._log()
+
+    def _log(self) -> None:
+        overall, *bars = self.tasks
+        lines = [overall.description]
+        for bar in bars:
+            left = f", {bar.fields['left']} left" if bar.fields["left"] else ""
+            lines.append(f"{bar.description} ({bar.percentage:.0f}%{left})")
+        say("; ".join(lines))

@@ -1,0 +1,38 @@
+"""Say what a search chose, and what a spec would cost."""
+
+from collections.abc import Iterator
+
+from shiftproof.cli.output.progress import label
+from shiftproof.client.http import Document
+
+
+def choices(experiment: Document) -> Iterator[str]:
+    for run in experiment["runs"]:
+        for draw in run["draws"]:
+            if draw["status"] == "failed":
+                fold = f" without {draw['left_out']}" if draw["left_out"] else ""
+                yield f"{label(run)}: draw {draw['draw']}{fold} failed: {draw['error']}"
+        if chosen := next((draw for draw in run["draws"] if draw["selected"]), None):
+            values = {"batch_size": chosen["batch_size"], **chosen["hparams"]}
+            searched = "".join(f", {name} {values[name]:g}" for name in run["search"]["searched"])
+            yield (
+                f"{label(run)}: {run['search']['selection']} chose draw {chosen['draw']}, "
+                f"step {chosen['step']}{searched} (score {100 * chosen['score']:.1f})."
+            )
+
+
+def forecast(dry_run: Document) -> Iterator[str]:
+    for run in dry_run["runs"]:
+        work = "trains nothing" if run["reused"] else "trains"
+        if run["draws"] and not run["reused"]:
+            found = sum(draw["reused"] for draw in run["draws"])
+            work = f"trains, and reuses {found} of its search's {len(run['draws'])} trainings"
+        if run["error"]:
+            work = f"would fail as it did before: {run['error']}"
+        if run["measured"]:
+            work += f"; already measured on {', '.join(run['measured'])}"
+        yield f"{run['dataset']}, {label(run)}: {work}"
+    yield (
+        f"Runs: {len(dry_run['runs']):,}. Trainings: {dry_run['new_trainings']:,} new, "
+        f"{dry_run['reused_trainings']:,} reused."
+    )

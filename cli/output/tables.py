@@ -1,0 +1,187 @@
+"""Result rows as tables for a terminal."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from rich import box
+from rich.table import Table
+
+from shiftproof.cli.output.terminal import out, printable
+from shiftproof.client.http import Document
+from shiftproof.core.catalogue.distances import DISTANCES
+from shiftproof.core.text.numbers import as_typed
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+_ATTACKED = "Accuracy under attack, %: upper bounds on robustness, for the base classifier"
+_UNSETTLED = (
+    "Each σ was sampled for its own radii, and may fall short between them. For a tight envelope, "
+    "give certify.radii, or certify.method: fixed."
+)
+_LEGEND = "Under each target figure: its 95 % interval, and its mean over the classes."
+_ENVELOPE = "Envelope of certified accuracy, %: the best smoothed classifier at each radius"
+_CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
+
+
+def print_results(rows: list[Document]) -> None:
+    accuracies = [row for row in rows if row["metric"] not in DISTANCES]
+    runs = [
+        part
+        for run in _grouped(accuracies, lambda row: row["run_id"]).values()
+        for part in _by_radius(run)
+    ]
+    for title, comparable in sorted(_grouped(runs, _title).items()):
+        print_table(title, _table(comparable))
+    if accuracies:
+        out.print(_LEGEND, style="dim")
+    _print_distances([row for row in rows if row["metric"] in DISTANCES])
+    _print_warnings(rows)
+
+
+def _print_distances(rows: list[Document]) -> None:
+    for setting in _grouped(rows, lambda row: row["setting_id"]).values():
+        table, first = new_table("held out"), setting[0]
+        for heading in ("seed", "n", "distance"):
+            table.add_column(heading, justify="right")
+        for row in setting:
+            size = str(row["n"] or "–")  # d_avg reads no image
+            table.add_row(row["held_out"], str(row["seed"]), size, f"{row['value']:.4g}")
+        title = f"{first['dataset']}, from the source domains\n{first['details']['label']}"
+        if first["epsilon"] is not None:
+            title += f", {first['norm']} ε {as_typed(first['epsilon'])}"
+        print_table(title, table)
+
+
+def _by_radius(run: list[Document]) -> list[list[Document]]:
+    """The run's rows for each ε, each with those that have none."""
+    radii = sorted({row["epsilon"] for row in run} - {None})
+    return [[row for row in run if row["epsilon"] in (None, radius)] for radius in radii] or [run]
+
+
+def print_envelopes(families: list[Document]) -> None:
+    for family in families:
+        if len(family["target"]["curves"]) < 2:
+            continue
+        table = new_table()
+        for heading in ("radius", "target", "σ", "sources", "σ"):
+            table.add_column(heading, justify="right")
+        for at, radius in enumerate(family["radii"]):
+            best = [
+                (f"{100 * side['envelope'][at]:.1f}", f"{side['envelope_sigma'][at]:g}")
+                if side and side["envelope"]
+                else ("–", "")
+                for side in (family["target"], family["source"])
+            ]
+            table.add_row(f"{radius:.4g}", *best[0], *best[1])
+        model = f"{_where(family)}, {family['algorithm'] or 'held out ' + family['held_out']}"
+        if family["train_epsilon"] is not None:
+            model += f" ε {as_typed(family['train_epsilon'])}"
+        print_table(f"{model}\n{_ENVELOPE}\n{family['smoothing']}; radii: {family['unit']}", table)
+        if not all(all(curve["settled"]) for curve in family["target"]["curves"]):
+            out.print(_UNSETTLED, style="dim")
+
+
+def new_table(*headings: str) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+
+
+def _name(row: Document) -> str:
+    return str(row["algorithm"] or row["details"].get("model", ""))
+
+
+def _where(row: Document) -> str:
+    if not row["algorithm"]:
+        return f"{row['dataset']}, uploaded {row['backbone']}, seed {row['seed']}"
+    return f"{row['dataset']}, held out {row['held_out']}, {row['backbone']}, seed {row['seed']}"
+
+
+def print_table(title: str, table: Table) -> None:
+    out.print(f"\n{title}", style="bold", soft_wrap=True)
+    # A table squeezed to the window would cut digits off.
+    table.width = out.measure(table, options=out.options.update_width(10**6)).maximum
+    out.print(table, crop=False, width=table.width)
+
+
+def _title(run: list[Document]) -> str:
+    last = run[-1]
+    where = _where(last)
+    if last["sigma"] is not None:
+        details = last["details"]
+        noise = f"{last['smoothing']} σ {last['sigma']:g}, {details['method']}"
+        noise += f", {details['samples']:,} samples"
+        return f"{where}\n{_CERTIFIED}\n{noise}, α {details['alpha']:g}; radii: {details['unit']}"
+    if last["epsilon"] is None:
+        return f"{where}\nAccuracy, %"
+    return f"{where}\n{_ATTACKED}\n{last['norm']} ε {as_typed(last['epsilon'])}"
+
+
+def _table(runs: list[list[Document]]) -> Table:
+    uploaded = runs[0][0]["origin"] == "uploaded"
+    if uploaded:  # it has a run for each target, and all of them have the same sources
+        once = {(row["environment"], _heading(row)): row for run in runs for row in run}
+        runs = [sorted(once.values(), key=lambda row: row["role"] != "target")]
+    table = new_table("model" if uploaded else "algorithm", "domain")
+    headings = list(dict.fromkeys(_heading(row) for row in runs[0]))
+    for heading in ("n", *headings):
+        table.add_column(heading, justify="right")
+    algorithms = [run[0]["algorithm"] for run in runs]
+    for run in runs:
+        name = _name(run[0])
+        if algorithms.count(name) > 1 and run[0]["train_epsilon"] is not None:
+            name += f" ε {as_typed(run[0]['train_epsilon'])}"
+        for environment, rows in _grouped(run, lambda row: row["environment"]).items():
+            cells = (name, f"{rows[0]['role']} {environment}", str(rows[0]["n"]))
+            target = rows[0]["role"] == "target"
+            table.add_row(*cells, *map(_value, rows), style="bold" if target else None)
+            if target:
+                table.add_row("", "", "", *map(_interval, rows), style="dim")
+                table.add_row("", "balanced", "", *map(_balanced, rows), style="dim")
+            name = ""
+        table.add_section()
+    return table
+
+
+def _heading(row: Document) -> str:
+    if row["metric"] == "certified":
+        return f"{row['radius']:.4g}"
+    return str(row["metric"]) + (" variant" if row["details"].get("variant") else "")
+
+
+def _value(row: Document) -> str:
+    return f"{row['value']:.3f}" if row["metric"] == "acr" else f"{100 * row['value']:.1f}"
+
+
+def _balanced(row: Document) -> str:
+    return "" if row["balanced"] is None else f"{100 * row['balanced']:.1f}"
+
+
+def _interval(row: Document) -> str:
+    if row["metric"] == "acr":
+        return f"{row['ci_low']:.2f}–{row['ci_high']:.2f}"
+    return f"{100 * row['ci_low']:.0f}–{100 * row['ci_high']:.0f}"
+
+
+def _print_warnings(rows: list[Document]) -> None:
+    def place(row: Document) -> str:
+        if row["metric"] in DISTANCES:
+            return f"{row['details']['label']} on {row['environment']}"
+        twin = "" if row["sigma"] is None else f" {row['smoothing']} σ {row['sigma']:g}"
+        return f"{_name(row)}{twin} on {row['environment']}"
+
+    everywhere = set(map(place, rows))
+    places: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        for warning in row["warnings"]:
+            places[warning][place(row)] = None
+    for warning, found in places.items():
+        scope = "" if found.keys() == everywhere else f" ({'; '.join(found)})"
+        out.print(printable(f"Warning{scope}: {warning}"), style="yellow", soft_wrap=True)
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -1,0 +1,45 @@
+"""Show what is on disk beside what was published."""
+
+from collections.abc import Iterator, Sequence
+
+from shiftproof.cli.output.terminal import printable
+from shiftproof.core.catalogue.datasets import DatasetEntry
+from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.scanners.published_counts import Finding, remarks
+from shiftproof.core.text.names import storable
+
+
+def whereabouts(entry: DatasetEntry, contents: Contents) -> str:
+    where = f"in {contents.location}" if contents.location else "built in"
+    return one_line(f"{entry.name} is {where}, with {sum(contents.domains.values()):,} images.")
+
+
+def report(entry: DatasetEntry, contents: Contents, findings: Sequence[Finding]) -> Iterator[str]:
+    """A table of the findings, the survey's warnings, and the verdict."""
+    if findings:
+        yield from _table(findings)
+    yield from map(one_line, (*contents.warnings, *remarks(entry, contents)))
+    if any(finding.differs for finding in findings):
+        yield f"{entry.name} differs from the published dataset."
+    else:
+        yield f"{entry.name} is as published."
+
+
+def one_line(text: str) -> str:
+    """A name from disk must not pass for a line of the report."""
+    return printable(storable(text)).replace("\n", "?")
+
+
+def _table(findings: Sequence[Finding]) -> Iterator[str]:
+    """Padded by hand, since a Rich table would crop a checksum to fit the terminal."""
+    rows = [("", "found", "published", "")] + [
+        (*map(_cell, finding), "differs" if finding.differs else "") for finding in findings
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for subject, found, published, mark in rows:
+        line = f"{subject:{widths[0]}}  {found:>{widths[1]}}  {published:>{widths[2]}}  {mark}"
+        yield line.rstrip()
+
+
+def _cell(value: int | str) -> str:
+    return f"{value:,}" if isinstance(value, int) else one_line(value)

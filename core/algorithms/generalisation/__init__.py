@@ -1,0 +1,1 @@
+"""Algorithms for domain generalisation. None trains at the spec's ε."""

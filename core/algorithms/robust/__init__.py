@@ -1,0 +1,1 @@
+"""Adversarial training algorithms."""

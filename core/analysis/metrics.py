@@ -1,0 +1,102 @@
+"""The figures that one environment's outcomes give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from torch import Tensor
+
+from shiftproof.core.analysis.intervals import class_weights, interval, mean_interval
+from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
+from shiftproof.core.catalogue.smoothings import ABSTAIN, FIXED, SELECTION_SAMPLES, SMOOTHINGS
+from shiftproof.core.trust import majority_count
+
+# One value for each example, under the names that the stored file uses.
+Outcomes = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Figure:
+    metric: str
+    value: float
+    n: int
+    ci_low: float
+    ci_high: float
+    radius: float | None = None
+    details: dict[str, object] = field(default_factory=dict)
+    # For an accuracy: its mean over the classes that the examples have, with its interval.
+    balanced: float | None = None
+    balanced_ci_low: float | None = None
+    balanced_ci_high: float | None = None
+
+
+def attack_figures(
+    outcomes: Outcomes, settings: AttackSettings, details: Mapping[str, dict[str, object]]
+) -> list[Figure]:
+    labels = outcomes["label"]
+    base: dict[str, object] = {"classifier": "base"}
+
+    def surviving(name: str, known: dict[str, object]) -> Figure:
+        return replace(_accuracy(name, outcomes[name], outcomes), details=base | known)
+
+    attacked = [surviving(name, {"bound": "upper"} | details[name]) for name in settings.attacks]
+    if settings.epsilons:  # the smallest radius has given the others
+        return attacked
+    return [
+        surviving("clean", {}),
+        _accuracy("majority", labels == labels.bincount().argmax(), outcomes),
+        *attacked,
+    ]
+
+
+def certificate_figures(outcomes: Outcomes, settings: CertificateSettings) -> list[Figure]:
+    labels, radius = outcomes["label"], outcomes["radius"]
+    smoothing, n = SMOOTHINGS[settings.smoothing], len(labels)
+    ceiling = smoothing.ceiling(settings.sigma, settings.samples, settings.alpha)
+    details: dict[str, object] = {
+        "classifier": "smoothed",
+        "method": settings.method,
+        "samples": settings.samples,
+        "selection_samples": SELECTION_SAMPLES if settings.method == FIXED else 0,
+        "mean_samples": float(outcomes["samples"].double().mean()),
+        "alpha": settings.alpha,
+        "unit": smoothing.unit,
+        "ceiling": ceiling,
+        "majority": majority_count(labels) / n,
+    }
+    lower = details | {"bound": "lower"}
+    certified = [
+        replace(_accuracy("certified", radius >= r, outcomes), radius=r, details=lower)
+        for r in settings.radii
+    ]
+    if settings.method != FIXED:  # an early stop leaves the radius, and the class, unsettled
+        return certified
+    abstained = _share("abstained", outcomes["prediction"] == ABSTAIN, outcomes)
+    # Radii lie between 0 and the ceiling, and vary most if each is at one end. That case's
+    # interval is therefore a cautious one, and never has zero width.
+    total = float(radius.clamp_min(0).sum())
+    low, high = interval(min(total / ceiling, n) if ceiling else 0, n)
+    if "group" in outcomes and ceiling:
+        low, high = mean_interval((radius / ceiling).clamp(0, 1).numpy(), outcomes["group"].numpy())
+    mean = min(total / n, ceiling)
+    acr = Figure("acr", mean, n, low * ceiling, high * ceiling, details=lower)
+    return [*certified, replace(abstained, details=details), acr]
+
+
+def _share(metric: str, flags: Tensor, outcomes: Outcomes) -> Figure:
+    count, n = int(flags.sum()), len(flags)
+    if "group" in outcomes:
+        return Figure(
+            metric, count / n, n, *mean_interval(flags.numpy(), outcomes["group"].numpy())
+        )
+    return Figure(metric, count / n, n, *interval(count, n))
+
+
+def _accuracy(metric: str, flags: Tensor, outcomes: Outcomes) -> Figure:
+    right, labels = flags.numpy(), outcomes["label"].numpy()
+    groups = outcomes["group"].numpy() if "group" in outcomes else None
+    sizes = np.bincount(labels)
+    balanced = float(np.mean(np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]))
+    low, high = mean_interval(right, groups, class_weights(labels))
+    figure = _share(metric, flags, outcomes)
+    return replace(figure, balanced=balanced, balanced_ci_low=low, balanced_ci_high=high)

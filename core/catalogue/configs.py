@@ -1,0 +1,224 @@
+"""One run's settings, checked and with nothing left to a default."""
+
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Any
+
+from shiftproof.core.catalogue import plugins
+from shiftproof.core.catalogue.smoothings import FIXED
+from shiftproof.core.hashing import digest
+
+# Part of every stored identity. Raise one when a change to the code alters the weights or the
+# figures that the same settings give, so that older work is not reused in place of new.
+TRAINING_VERSION = 2
+MEASURING_VERSION = 2
+DISTANCE_VERSION = 1
+
+# What to train in. The first is whichever is fastest on a GPU, and float32 on a CPU.
+AUTO, FLOAT32, BFLOAT16 = PRECISIONS = ("auto", "float32", "bfloat16")
+# Of a source's held-back images, `separate` selects on one half and scores the other.
+# `published` uses all of them for both.
+SEPARATE, PUBLISHED = PROTOCOLS = ("separate", "published")
+# Together, in this order, they are DomainBed's augmentation.
+AUGMENTATIONS = ("crop", "flip", "brightness", "contrast", "saturation", "hue", "greyscale")
+NEEDING_COLOUR = ("contrast", "saturation", "hue", "greyscale")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that determines a training, but for the images."""
+
+    dataset: str
+    held_out: str
+    algorithm: str
+    backbone: str
+    weights: str | None
+    seed: int
+    steps: int
+    batch_size: int
+    image_size: int
+    checkpoint_every: int
+    hparams: dict[str, int | float]
+    selection: str
+    selection_metric: str
+    # None where neither training nor selection attacks: such a model serves every ε.
+    epsilon: float | None
+    norm: str | None
+    sigma: float | None
+    smoothing: str | None
+    # Each draw of a search has first weights and batches of its own.
+    draw: int = 0
+    # For a fold of `leave_one_out`: the source that it does not train on.
+    left_out: str | None = None
+    # The most examples of each domain on which a checkpoint is scored.
+    validation_examples: int | None = None
+    precision: str = AUTO
+    protocol: str = PUBLISHED
+    # None for the dataset's published augmentation.
+    augment: tuple[str, ...] | None = None
+
+    @classmethod
+    def reading(
+        cls, dataset: str, held_out: str, seed: int, image_size: int, backbone: str
+    ) -> "Recipe":
+        """Where nothing is trained, it only says which images to read, and at what size."""
+        return cls(
+            dataset=dataset,
+            held_out=held_out,
+            algorithm="",
+            backbone=backbone,
+            weights=None,
+            seed=seed,
+            steps=0,
+            batch_size=0,
+            image_size=image_size,
+            checkpoint_every=0,
+            hparams={},
+            selection="",
+            selection_metric="",
+            epsilon=None,
+            norm=None,
+            sigma=None,
+            smoothing=None,
+        )
+
+    @property
+    def row_protocol(self) -> str:
+        """The protocol as rows give it: empty where no model is selected here."""
+        return self.protocol if self.selection else ""
+
+    def identifying(self) -> dict[str, Any]:
+        """A field at its default is left out, so that adding one changes no stored identity."""
+        values = dict(vars(self))
+        if self.left_out is not None:
+            # Holding out A and leaving out B is the same training as the reverse.
+            values["held_out"], values["left_out"] = sorted((self.held_out, self.left_out))
+        for name, default in _RECIPE_DEFAULTS.items():
+            if values[name] == default:
+                del values[name]
+        if plugged := plugins.fingerprints(values):  # so that changed code trains anew
+            values["plugins"] = plugged
+        return values
+
+
+_RECIPE_DEFAULTS = {
+    each.name: each.default for each in fields(Recipe) if each.default is not MISSING
+}
+
+
+@dataclass(frozen=True)
+class AttackSettings:
+    attacks: tuple[str, ...]
+    epsilon: float
+    norm: str
+    # Further radii. In one of a run's `questions`, the smaller ones that come before it.
+    epsilons: tuple[float, ...] = ()
+
+    def identifying(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class CertificateSettings:
+    sigma: float
+    smoothing: str
+    samples: int
+    alpha: float
+    radii: tuple[float, ...]
+    method: str
+
+    def identifying(self) -> dict[str, Any]:
+        """A fixed number of samples gives each image's radius, whichever radii are read off."""
+        return vars(self) | ({"radii": None} if self.method == FIXED else {})
+
+    def family(self, model: Recipe) -> str:
+        """Shared by the certified runs that differ only in σ."""
+        # A model that is certified as it is may have been trained with another noise.
+        return digest(replace(model, sigma=None, smoothing=self.smoothing).identifying())
+
+    def settles(self, radius: float) -> bool:
+        """Whether sampling goes on until the answer at this radius is known."""
+        return self.method == FIXED or radius in self.radii
+
+
+@dataclass(frozen=True)
+class DistanceSettings:
+    metric: str
+    # None for `d_avg`. Under `trained` the run's recipe makes the network, and otherwise only says
+    # which images to read.
+    features: str | None
+    # Each in turn is compared with all the other domains.
+    targets: tuple[str, ...]
+    # The discrepancy's attack.
+    epsilon: float | None = None
+    norm: str | None = None
+
+    def identifying(self) -> dict[str, Any]:
+        """Of one target's distance. On the same network, `fid` and `rfid` are the same work."""
+        return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
+
+
+Question = AttackSettings | CertificateSettings
+
+
+@dataclass(frozen=True)
+class GivenModel:
+    """A stored model that a spec names, to be measured as it is."""
+
+    id: str
+    # Only an uploaded model has one. Its run's recipe then says only which images to read.
+    name: str | None
+    # The domains that are scored beside the recipe's held-out one.
+    sources: tuple[str, ...]
+
+    @property
+    def uploaded(self) -> bool:
+        return self.name is not None
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """A model, and the one question asked of it in each environment."""
+
+    # In a search, the recipe of draw 0.
+    model: Recipe
+    measure: Question | DistanceSettings
+    max_examples: int | None
+    draws: int = 1
+    # What the other draws sample: hyperparameters, and perhaps `batch_size`.
+    searched: tuple[str, ...] = ()
+    given: GivenModel | None = None
+    halving: bool = False
+    # Where it is not `max_examples`.
+    max_source_examples: int | None = None
+
+    def sample_size(self, domain: str) -> int | None:
+        own = None if domain == self.model.held_out else self.max_source_examples
+        return own or self.max_examples
+
+    @property
+    def shortcuts(self) -> dict[str, Any]:
+        """Those in use. Rows that differ in one are never averaged."""
+        asked = {"halving": self.halving, "max_source_examples": self.max_source_examples}
+        return {name: value for name, value in asked.items() if value}
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.model.algorithm) and self.given is None
+
+    @property
+    def first_question(self) -> Question | DistanceSettings:
+        asked = self.measure
+        if not isinstance(asked, AttackSettings) or not asked.epsilons:
+            return asked
+        return replace(asked, epsilon=min(asked.epsilon, *asked.epsilons), epsilons=())
+
+    @property
+    def questions(self) -> list[Question]:
+        """One for each radius of attack, ascending. A distance asks nothing of a classifier."""
+        asked = self.measure
+        if isinstance(asked, DistanceSettings):
+            return []
+        if not isinstance(asked, AttackSettings):
+            return [asked]
+        radii = sorted({asked.epsilon, *asked.epsilons})
+        return [replace(asked, epsilon=r, epsilons=tuple(radii[:at])) for at, r in enumerate(radii)]

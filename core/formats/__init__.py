@@ -1,0 +1,1 @@
+"""Read files of weights, and the descriptions that go with them."""

@@ -1,0 +1,1 @@
+"""Decode, index and cache image files, and find copies among them."""

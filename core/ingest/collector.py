@@ -1,0 +1,186 @@
+"""Collect images from a tree or a manifest into domains that share one list of classes."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from shiftproof.core.catalogue.layout import MIN_DOMAIN_SIZE, Contents, size_of
+from shiftproof.core.catalogue.listing import Listing, Role
+from shiftproof.core.catalogue.scanners.published_counts import missing_classes
+from shiftproof.core.errors import InputError
+from shiftproof.core.ingest.folder_names import read_folder_names
+from shiftproof.core.ingest.spellings import are_whole_numbers, canonical, key
+from shiftproof.core.text.names import fold, quoted, storable
+
+MAX_DOMAINS, MAX_CLASSES, MAX_NAME_LENGTH = 200, 25_000, 100
+_EXAMPLES = 5
+
+
+@dataclass
+class Skipped:
+    reason: str
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        more = ", …" if self.count > len(self.examples) else ""
+        return f"{self.count:,} {self.reason}: {', '.join(self.examples)}{more}"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What reading a dataset's files has shown, beyond its images and labels."""
+
+    notes: list[str]
+    skipped: list[Skipped]
+    warnings: list[str]
+
+
+class Gathering:
+    """`name` is what messages call `folder`, which for an upload is not its path."""
+
+    def __init__(self, folder: Path, name: str, manifest: Path | None = None) -> None:
+        self.folder, self.name, self.manifest = folder, storable(name), manifest
+        self.skipped: dict[str, Skipped] = {}
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        # Which of `group` and `split` a manifest has a column for. Folders give the others.
+        self.stated: set[str] = set()
+        self._losses: set[str] = set()
+        self._listings: defaultdict[str, Listing] = defaultdict(Listing)
+        self._keys: dict[str, str] = {}
+        self._labels: dict[str, int] = {}
+        self._domain_uses: Counter[str] = Counter()
+        self._class_uses: Counter[str] = Counter()
+
+    def add(
+        self, path: str, domain: str, label: str, group: str = "", role: Role = Role.NONE
+    ) -> None:
+        if domain not in self._keys:
+            self._keys[domain] = key(domain)
+        number = self._labels.setdefault(label, len(self._labels))
+        self._listings[self._keys[domain]].add(path, number, key(group), role)
+        self._domain_uses[domain] += 1
+        self._class_uses[label] += 1
+        if len(self._listings) > MAX_DOMAINS or number >= MAX_CLASSES:
+            raise self.refusal(
+                f"has over {MAX_DOMAINS} domains or over {MAX_CLASSES:,} classes, such as "
+                f"{quoted(domain)} and {quoted(label)}. Check which level or column is which."
+            )
+
+    def skip(self, reason: str, what: str, *, is_loss: bool = False) -> None:
+        """A loss may have been meant as data, so that results mention it too."""
+        skipped = self.skipped.setdefault(reason, Skipped(reason))
+        skipped.count += 1
+        if len(skipped.examples) < _EXAMPLES:
+            skipped.examples.append(storable(what[:300]))
+        if is_loss:
+            self._losses.add(reason)
+
+    def findings(self) -> Findings:
+        losses = [f"left_out: {self.skipped[reason]}" for reason in sorted(self._losses)]
+        return Findings(self.notes, list(self.skipped.values()), [*self.warnings, *losses])
+
+    def adopt(self, findings: Findings) -> None:
+        """Take the findings of the machine that read the user's own files, and packed these."""
+        self.notes = list(map(storable, findings.notes))
+        self.warnings[:0] = map(storable, findings.warnings)
+        earlier = (
+            Skipped(storable(each.reason), each.count, list(map(storable, each.examples)))
+            for each in findings.skipped
+        )
+        self.skipped = {each.reason: each for each in earlier} | self.skipped
+
+    def refusal(self, problem: str) -> InputError:
+        return InputError(storable(f"{self.name} {problem}"))
+
+    def paths(self) -> Iterator[str]:
+        return (path for listing in self._listings.values() for path, _ in listing)
+
+    def contents(self) -> Contents:
+        domains, classes = canonical(self._domain_uses), canonical(self._class_uses)
+        if are_whole_numbers(classes):  # 007 may be a name, but 7.0 is how 7 was saved
+            classes = {each: name if name.isdigit() else each for each, name in classes.items()}
+        self._check_names(list(domains.values()), list(classes.values()))
+        position = {each: label for label, each in enumerate(classes)}
+        labels = [position[key(spelling)] for spelling in self._labels]
+        files = {name: self._listings[each].relabelled(labels) for each, name in domains.items()}
+        names = tuple(classes.values())
+        counts = {
+            domain: Counter(names[label] for label in listing.labels)
+            for domain, listing in files.items()
+        }
+        self.check_counts(counts)
+        read_folder_names(
+            files, names, groups="group" not in self.stated, splits="split" not in self.stated
+        )
+        return Contents(
+            {domain: len(listing) for domain, listing in files.items()},
+            names,
+            self.folder,
+            files,
+            (*self.findings().warnings, *missing_classes(names, counts)),
+            class_counts=counts,
+            outlines={domain: _outline(listing, names) for domain, listing in files.items()},
+        )
+
+    def _check_names(self, domains: list[str], classes: list[str]) -> None:
+        for name in (*domains, *classes):
+            if not 0 < len(name) <= MAX_NAME_LENGTH or any(each < " " for each in name):
+                raise self.refusal(
+                    f"has the name {quoted(name)}. Give each domain and class a name of 1 to "
+                    f"{MAX_NAME_LENGTH} characters, on one line."
+                )
+        typed: dict[str, str] = {}
+        for name in domains:
+            if fold(name) == "all":
+                raise self.refusal(
+                    f"has a domain called {name!r}, which in a spec means every domain. Rename "
+                    "it, or remove it if it only pools the others."
+                )
+            if (other := typed.setdefault(fold(name), name)) != name:
+                raise self.refusal(
+                    f"has the domains {other!r} and {name!r}, which a spec cannot tell apart. "
+                    "Spell them alike if they are one, and otherwise rename one."
+                )
+
+    def check_counts(self, counts: dict[str, Counter[str]]) -> None:
+        if len(counts) < 2:
+            raise self.refusal(
+                f"has only the domain {some(counts)}. Two or more are needed, so that one can "
+                "be held out."
+            )
+        for domain, held in counts.items():
+            if held.total() < MIN_DOMAIN_SIZE:
+                raise self.refusal(
+                    f"has {held.total()} usable images in {domain!r}, and a domain needs "
+                    f"{MIN_DOMAIN_SIZE} or more. Add images, or remove the domain."
+                )
+        spread = Counter(name for held in counts.values() for name in held)
+        if len(spread) < 2:
+            raise self.refusal(f"has only the class {some(spread)}. Two or more are needed.")
+        if max(spread.values()) < 2:
+            raise self.refusal(
+                f"has no class that is in two domains, with {some(counts)} as domains and "
+                f"{some(spread)} as classes. Check that they are, and name the classes alike "
+                "in every domain."
+            )
+
+
+def some(names: Iterable[str]) -> str:
+    """The first few, for a message."""
+    first = list(islice(names, _EXAMPLES + 1))
+    return ", ".join(map(quoted, first[:_EXAMPLES])) + ", …" * (len(first) > _EXAMPLES)
+
+
+def _outline(listing: Listing, classes: tuple[str, ...]) -> str:
+    """A sum of hashes, since hosts list a folder in different orders."""
+    total = 0
+    for path, label in listing:
+        facts = f"{classes[label]}/{path.rpartition(os.sep)[2]}/{size_of(path)}"
+        total += int.from_bytes(hashlib.sha256(storable(facts).encode()).digest())
+    return f"{total % 2**128:032x}"

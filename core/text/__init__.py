@@ -1,0 +1,1 @@
+"""Names, numbers and text as people type and save them."""

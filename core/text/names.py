@@ -1,0 +1,61 @@
+"""Match what a person typed to a canonical name."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+from shiftproof.core.errors import InputError
+
+_SEPARATORS = re.compile(r"[\s_\-−+%°]")
+_NAMED = 20
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: no case or separators, but a leading minus counts."""
+    sign = "-" if name.lstrip().startswith(("-", "−")) else ""
+    return sign + _SEPARATORS.sub("", unicodedata.normalize("NFC", name)).casefold()
+
+
+def quoted(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+def first_of(names: Sequence[str]) -> str:
+    """For a warning, which every result row repeats."""
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
+
+
+def storable(text: str) -> str:
+    """A file's name need not be UTF-8, but JSON and the database must be, and without NUL."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+def nearest(name: str, choices: Sequence[str]) -> str:
+    """A sentence that offers the closest choice, if one is close."""
+    folded = {fold(choice): choice for choice in choices}
+    close = difflib.get_close_matches(fold(name[:100]), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
+    hint = nearest(name, choices)
+    return InputError(
+        f"unknown {kind} {quoted(name)}.{hint} Choose from: {', '.join(choices)}.", choices=choices
+    )
+
+
+def match(kind: str, name: str, choices: Iterable[str] | Mapping[str, Sequence[str]]) -> str:
+    """The choice that `name` means. A mapping gives each choice's other names."""
+    aliases = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, ())
+    name = str(name)  # a library caller may pass anything
+    if name in aliases:
+        return name
+    wanted = fold(name)
+    for choice, others in aliases.items():
+        if wanted in map(fold, (choice, *others)):
+            return choice
+    raise unknown(kind, name, list(aliases))

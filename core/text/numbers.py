@@ -1,0 +1,55 @@
+"""Numbers as people type them: 0.1, "1e-3", "4/255", "100_000"."""
+
+import math
+import re
+from typing import SupportsFloat
+
+from shiftproof.core.errors import InputError
+from shiftproof.core.text.names import quoted
+
+
+def real(value: object) -> float:
+    try:
+        if isinstance(value, str):
+            numerator, slash, denominator = value.partition("/")
+            number = float(numerator) / (float(denominator) if slash else 1.0)
+        elif isinstance(value, SupportsFloat) and not isinstance(value, bool):
+            number = float(value)
+        else:
+            number = math.nan
+    except (ValueError, ArithmeticError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(
+            f"{quoted(value)} is not a number. Write one such as 0.25, 1e-3 or '4/255'."
+        )
+    return number + 0.0  # minus zero would hash as another setting
+
+
+def as_typed(number: float) -> str:
+    """0.1, but 4/255. `real` reads it back exactly, so two radii never look the same."""
+    short = (f"{number:g}", f"{number * 255:g}/255")
+    return min((text for text in short if real(text) == number), key=len, default=repr(number))
+
+
+def real_between(value: object, low: float, high: float) -> float:
+    number = real(value)
+    if not low <= number <= high:
+        raise InputError(f"{quoted(value)} is out of range. Use a number from {low:g} to {high:g}.")
+    return number
+
+
+def whole_between(value: object, low: int, high: int) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value.strip()):
+        raise InputError(f"{quoted(value)} could mean thousands. Write it without the point.")
+    try:
+        number = real(value)
+    except InputError:
+        number = math.nan
+    if not (number.is_integer() and low <= number <= high):
+        raise InputError(f"{quoted(value)} is not a whole number from {low:,} to {high:,}.")
+    return int(number)
+
+
+def seed(value: object) -> int:
+    return whole_between(value, 0, 2**32 - 1)

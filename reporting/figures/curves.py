@@ -1,0 +1,170 @@
+"""Figures of lines: certified accuracy, accuracy against ε, and training."""
+
+from collections.abc import Iterator
+from math import ceil
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from sqlalchemy import select
+
+from shiftproof.core.analysis.envelope import Certificates, curve, envelope
+from shiftproof.core.catalogue.configs import CertificateSettings
+from shiftproof.core.catalogue.smoothings import FIXED
+from shiftproof.core.doubts import has_one_answer
+from shiftproof.reporting.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
+from shiftproof.reporting.figures.experiment_results import Evidence, Reading, Run
+from shiftproof.reporting.figures.labels import Names, attack_of, norm_name, number, uploaded
+from shiftproof.store.db.tables import evaluations, models
+
+_MOST_COLOURS, _MOST_SEEDS, _MOST_POINTS = 7, 3, 200
+_SIDES = ("target", "mean of the sources")
+_RADII = {
+    "pixel": "ℓ2 radius",
+    "rotation": "Rotation (radians)",
+    "translation": "Shift (halves of the side)",
+    "scaling": "Change of scale",
+}
+
+
+def certified(evidence: Evidence) -> Chart:
+    chart, names = Chart(sides=_SIDES), Names(evidence.runs)
+    by_run = {each.run.id: each for each in evidence.of("certified")}
+    families = grouped(by_run.values(), lambda each: _family(each.run))
+    shown = chart.first(families.values(), MOST_PANELS, "panels")
+    members = [each for family in shown for each in family]
+    members = chart.first_groups(
+        members, lambda each: _asked(each.run).sigma, _MOST_COLOURS, "values of σ, envelope too"
+    )
+    for family in grouped(members, lambda each: _family(each.run)).values():
+        run = family[0].run
+        title = f"{names.place(run)}\n{names.seeded(names.method(run, noise=False), run)}"
+        smoothing = _asked(run).smoothing
+        if traces := list(_certified_traces(evidence, family)):
+            x_label = _RADII.get(smoothing, f"Radius of {smoothing}")
+            chart.panels.append(Panel(title, x_label, "Certified accuracy (%)", traces))
+    return chart
+
+
+def _asked(run: Run) -> CertificateSettings:
+    assert run.certificate is not None
+    return run.certificate
+
+
+def _family(run: Run) -> str:
+    return _asked(run).family(run.recipe)
+
+
+def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Trace]:
+    ids = [each for member in family for side in member.evaluations.values() for each in side]
+    query = select(evaluations.c.id, evaluations.c.details).where(evaluations.c.id.in_(ids))
+    with evidence.store.database.read() as connection:
+        details = {row.id: row.details for row in connection.execute(query)}
+    found: dict[str, dict[float, list[Certificates]]] = {"target": {}, "source": {}}
+    asked: dict[float, CertificateSettings] = {}
+    for member in family:
+        settings = _asked(member.run)
+        if all("radii" in details[each] for each in member.evaluations["target"]):  # not version 1
+            asked[settings.sigma] = settings
+            for role, side in member.evaluations.items():
+                if parts := [Certificates(details[each]["radii"], n) for each, n in side.items()]:
+                    found[role][settings.sigma] = parts
+    if not asked:
+        return
+    reported = {radius for settings in asked.values() for radius in settings.radii}
+    furthest = max(
+        [*reported, *(r for each in details.values() for r in each.get("radii", [])[-1:])]
+    )
+    radii = sorted(reported.union(np.linspace(0, 1.04 * furthest or 1, _MOST_POINTS).tolist()))
+    # Accuracy only falls with the radius, so a step that holds the value at its right end never
+    # shows more than is certified. A straight line between two radii could.
+    for role, by_sigma in found.items():
+        lines = {sigma: curve(each, radii) for sigma, each in sorted(by_sigma.items())}
+        for sigma, line in lines.items():
+            own = () if asked[sigma].method == FIXED else asked[sigma].radii
+            marked = [radii.index(radius) for radius in own]
+            series = f"σ {number(sigma)}"
+            yield Trace(series, "steps", radii, _percent(line), role == "source", marked=marked)
+        if len(lines) > 1:
+            useless = [_asked(e.run).sigma for e in family if has_one_answer(e.warnings)]
+            best = _percent(envelope(lines, useless)[0])
+            yield Trace("envelope", "envelope", radii, best, role == "source")
+
+
+def attacked_at_several_radii(evidence: Evidence) -> list[list[Reading]]:
+    by_model = grouped(evidence.of(evidence.attack), lambda each: each.run.key)
+    return [own for own in by_model.values() if len({each.radius for each in own}) > 1]
+
+
+def against_epsilon(evidence: Evidence) -> Chart:
+    chart, names = Chart(sides=_SIDES), Names(evidence.runs)
+    by_model = {own[0].run.key: own for own in attacked_at_several_radii(evidence)}
+    shown = _legible(chart, names, [own[0].run for own in by_model.values()], MOST_PANELS)
+    for place, runs in shown.items():
+        traces = []
+        for run in runs:
+            # Two runs may attack one model at one ε. Each is an upper bound, so the lower stands.
+            ranked = sorted(by_model[run.key], key=lambda each: -each.target.value)
+            at = {0.0: evidence.clean[run.key]} | {each.radius or 0.0: each for each in ranked}
+            radii, series = sorted(at), names.method(run)
+            target = [at[radius].target for radius in radii]
+            spans = [(100 * each.low, 100 * each.high) for each in target]
+            values = _percent([each.value for each in target])
+            traces.append(Trace(series, "joined", radii, values, y_intervals=spans))
+            if at[0.0].sources:
+                sources = _percent([at[radius].source.value for radius in radii])
+                traces.append(Trace(series, "line", radii, sources, secondary=True))
+        attack = attack_of([each for run in runs for each in by_model[run.key]])
+        y_label = f"Accuracy under {attack} (%)"
+        chart.panels.append(Panel(place, f"ε ({norm_name(runs[0])})", y_label, traces))
+    return chart
+
+
+def trained_here(evidence: Evidence) -> list[Run]:
+    return list({run.model_id: run for run in evidence.runs if not uploaded([run])}.values())
+
+
+def training(evidence: Evidence) -> Chart:
+    chart, names = Chart(in_pairs=True), Names(evidence.runs)
+    trained = trained_here(evidence)
+    trained.sort(key=lambda run: run.recipe.sigma is not None)  # the other figures' colours
+    for place, runs in _legible(chart, names, trained, MOST_PANELS // 3).items():
+        query = select(models.c.id, models.c.curve, models.c.selected_step)
+        query = query.where(models.c.id.in_([run.model_id for run in runs]))
+        with evidence.store.database.read() as connection:
+            stored = {row.id: row for row in connection.execute(query)}
+        losses, scores = [], []
+        for run in runs:
+            _, checkpoints, selected = stored[run.model_id]
+            attacked = run.recipe.selection_metric == "robust"
+            series = names.method(run) + " (validated under PGD)" * attacked
+            stride = ceil(len(checkpoints) / _MOST_POINTS)
+            kept = [
+                c for at, c in enumerate(checkpoints) if at % stride == 0 or c["step"] == selected
+            ]
+            loss = {c["step"]: c["loss"] for c in kept if c["loss"] is not None}
+            score = {
+                c["step"]: 100 * fmean(c["validation"].values()) for c in kept if c["validation"]
+            }
+            losses.append(_history(series, loss, selected))
+            scores.append(_history(series, score, selected))
+        chart.panels.append(Panel(place, "Step", "Training loss", losses, y_range=None))
+        chart.panels.append(Panel(place, "Step", "Source validation (%)", scores))
+    return chart
+
+
+def _history(series: str, by_step: dict[Any, float], selected: int) -> Trace:
+    steps = list(by_step)
+    marked = [at for at, step in enumerate(steps) if step == selected]
+    return Trace(series, "line", steps, list(by_step.values()), marked=marked)
+
+
+def _legible(chart: Chart, names: Names, runs: list[Run], places: int) -> dict[str, list[Run]]:
+    runs = chart.first_groups(runs, names.place, places, "held-out domains")
+    runs = chart.first_groups(runs, names.method, _MOST_COLOURS, "methods")
+    runs = chart.first_groups(runs, lambda run: run.recipe.seed, _MOST_SEEDS, "seeds")
+    return grouped(runs, names.place)
+
+
+def _percent(shares: list[float]) -> list[float]:
+    return [100 * share for share in shares]

@@ -1,0 +1,292 @@
+"""What an experiment's finished runs have measured: as much of it as one request may read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+from sqlalchemy import Connection, Row, select
+
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.configs import (
+    AttackSettings,
+    CertificateSettings,
+    Recipe,
+    RunSettings,
+)
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.errors import code_of
+from shiftproof.core.text import numbers
+from shiftproof.reporting.figures.estimates import Estimate
+from shiftproof.spec.fields import Real, Section, Text, choice, parsed
+from shiftproof.spec.serialization import RUN_SETTINGS
+from shiftproof.store.db.tables import Status, results, runs
+from shiftproof.store.experiments.queries import find
+from shiftproof.store.results.queries import IMPORTED, Filters
+from shiftproof.store.results.source import Store
+
+MOST_RUNS, MOST_ROWS = 2000, 50_000
+_OF_THE_MODEL = ("dataset", "algorithm", "backbone", "held_out", "seed")
+_OF_THE_NOISE = ("sigma", "smoothing")
+
+
+class Scope(Section):
+    """Which runs to draw. Repeat a filter to allow several values."""
+
+    dataset: list[Text] = Field([])
+    algorithm: list[Text] = Field([])
+    backbone: list[Text] = Field([])
+    held_out: list[Text] = Field([])
+    seed: list[Annotated[int, parsed(numbers.seed)]] = Field([])
+    sigma: list[Real] = Field([], description="Of the certified runs")
+    smoothing: list[Text] = Field([], description="Of the certified runs")
+    epsilon: list[Real] = Field([], description="Of the attack; by default, each run's own")
+    metric: Annotated[str, choice("attack", ATTACKS.names)] | None = Field(
+        None, description="The attack; by default, the strongest"
+    )
+
+    @property
+    def names_an_attack(self) -> bool:
+        return bool(self.metric or self.epsilon)
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    model_id: str
+    settings: RunSettings
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.settings.model
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """The model in its place. An uploaded one has many targets and seeds."""
+        return self.model_id, self.recipe.held_out, self.recipe.seed
+
+    @property
+    def certificate(self) -> CertificateSettings | None:
+        """A stored model may be certified under other noise than its recipe's."""
+        asked = self.settings.measure
+        return asked if isinstance(asked, CertificateSettings) else None
+
+
+class Reading(NamedTuple):
+    """One metric of one model, on its target and on the mean of its sources."""
+
+    run: Run
+    metric: str
+    # The ε of an attack, or the radius of a certificate.
+    radius: float | None
+    setting_id: str
+    target: Estimate
+    # None for an uploaded model whose every domain is a target.
+    sources: Estimate | None
+    # By role: each evaluation's id, and its number of examples.
+    evaluations: Mapping[str, Mapping[str, int]]
+    # By role: what always answering the commonest class would score, under any attack.
+    guessing: Mapping[str, float]
+    # The attack's suite is not the standard one.
+    variant: bool
+    # The codes of the trust warnings, in any of its environments.
+    warnings: frozenset[str]
+
+    @property
+    def source(self) -> Estimate:
+        assert self.sources is not None
+        return self.sources
+
+    @property
+    def gap(self) -> Estimate:
+        return self.source.minus(self.target)
+
+
+@dataclass
+class Evidence:
+    store: Store
+    experiment_id: str
+    scope: Scope
+    # By name. One that a plug-in gave may have gone.
+    datasets: Mapping[str, DatasetEntry]
+    runs: list[Run] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    # What a reader must know is missing.
+    notes: list[str] = field(default_factory=list)
+
+    def of(self, metric: str | None) -> list[Reading]:
+        """A figure that several runs share is given once."""
+        return _once([each for each in self.readings if each.metric == metric])
+
+    @cached_property
+    def attack(self) -> str | None:
+        measured = {each.metric for each in self.readings}
+        strongest = next((name for name in reversed(ATTACKS.names) if name in measured), None)
+        return self.scope.metric or strongest
+
+    @cached_property
+    def robust(self) -> list[Reading]:
+        """Under `attack`, at the ε asked for or else at each run's own."""
+        return _once(
+            [
+                each
+                for each in self.readings
+                if each.metric == self.attack
+                and isinstance(asked := each.run.settings.measure, AttackSettings)
+                and each.radius in (self.scope.epsilon or [asked.epsilon])
+            ]
+        )
+
+    @cached_property
+    def attacked(self) -> list[Reading]:
+        """`robust` without ε 0, where clean accuracy would pass for robustness."""
+        return [each for each in self.robust if each.radius]
+
+    @cached_property
+    def certified(self) -> list[Reading]:
+        """Each run at the middle one of its radii, a choice that no result has a say in.
+
+        Not at radius 0, which certifies nothing.
+        """
+        return [
+            each
+            for each in self.of("certified")
+            if isinstance(asked := each.run.settings.measure, CertificateSettings)
+            and each.radius == asked.radii[len(asked.radii) // 2] != 0
+        ]
+
+    @property
+    def threatened(self) -> list[Reading]:
+        """With sources: attacked or else certified, unless a filter asks for one of the two."""
+        if self.scope.names_an_attack:
+            return with_sources(self.attacked)
+        if self.scope.sigma or self.scope.smoothing:
+            return with_sources(self.certified)
+        return with_sources(self.attacked or self.certified)
+
+    @cached_property
+    def clean(self) -> dict[tuple[str, str, int], Reading]:
+        """By `Run.key`."""
+        return {each.run.key: each for each in self.of("clean")}
+
+
+def with_sources(readings: list[Reading]) -> list[Reading]:
+    return [each for each in readings if each.sources]
+
+
+def gather(store: Store, experiment_id: str, scope: Scope) -> Evidence:
+    evidence = Evidence(store, experiment_id, scope, {each.name: each for each in DATASETS})
+    with store.database.read() as connection:
+        if IMPORTED in find(connection, experiment_id)["spec"]:
+            return evidence  # it has no model, attack or outcome to draw
+        _choose_runs(connection, evidence)
+        evidence.readings = list(_readings(connection, evidence))
+    return evidence
+
+
+def _choose_runs(connection: Connection, evidence: Evidence) -> None:
+    """Whole runs, in the grid's order, so that no mean of the sources lacks one."""
+    scope = evidence.scope
+    # The filters of /results know each name's other spellings.
+    spelled = Filters.model_validate(scope.model_dump(include={*_OF_THE_MODEL, *_OF_THE_NOISE}))
+    wanted = {name: set(values) for name, values in spelled if values}
+    cells = select(runs.c.id, runs.c.model_id, runs.c.status, runs.c.settings)
+    cells = cells.where(runs.c.experiment_id == evidence.experiment_id, runs.c.parent_id.is_(None))
+    rows, lacking, cut = 0, 0, False
+    with connection.execute(cells.order_by(runs.c.serial)) as found:
+        for cell in found:
+            if not _matches(cell.settings, wanted, scope.epsilon):
+                continue
+            if cell.status != Status.SUCCEEDED:
+                lacking += 1
+                continue
+            if "targets" in cell.settings["measure"]:  # a distance, which `distances` reads
+                continue
+            if len(evidence.runs) >= MOST_RUNS or rows >= MOST_ROWS:
+                cut = True
+                continue  # to count those that are lacking
+            run = Run(cell.id, cell.model_id, RUN_SETTINGS.validate_python(cell.settings))
+            evidence.runs.append(run)
+            rows += _row_count(run.settings, evidence.datasets.get(run.recipe.dataset))
+    if cut:
+        evidence.notes.append(f"Only the grid's first {len(evidence.runs):,} runs are read.")
+    if lacking:
+        evidence.notes.append(f"Runs that have not succeeded are missing: {lacking:,}.")
+
+
+def _matches(
+    settings: Mapping[str, Any], wanted: Mapping[str, set[Any]], epsilons: list[float]
+) -> bool:
+    model, measure = settings["model"], settings["measure"]
+    if "targets" in measure:
+        return True
+    described = model | {name: measure.get(name) for name in _OF_THE_NOISE}
+    if any(described[name] not in {None, *values} for name, values in wanted.items()):
+        return False
+    if not epsilons or "epsilon" not in measure:
+        return True
+    return not {measure["epsilon"], *measure.get("epsilons", ())}.isdisjoint(epsilons)
+
+
+def _row_count(run: RunSettings, entry: DatasetEntry | None) -> int:
+    asked = run.measure
+    each = len(asked.radii) if isinstance(asked, CertificateSettings) else 2
+    if isinstance(asked, AttackSettings):
+        each += len(asked.attacks) * (1 + len(asked.epsilons))
+    return each * len(entry.domains) if entry else each
+
+
+def _readings(connection: Connection, evidence: Evidence) -> Iterator[Reading]:
+    names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
+    majority = results.c.details["majority"].as_float().label("majority")
+    variant = results.c.details["variant"].as_boolean().label("variant")
+    query = select(*(results.c[n] for n in names.split()), results.c.warnings, majority, variant)
+    query = query.where(results.c.run_id.in_([run.id for run in evidence.runs]))
+    by_run: dict[str, dict[str, list[Row[*tuple[Any, ...]]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    guesses: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    metrics = {"clean", "certified", *ATTACKS.names}
+    for row in connection.execute(query.order_by(results.c.serial)):
+        if row.metric in metrics:
+            by_run[row.run_id][row.setting_id].append(row)
+        # A run with attacks has a row for it, and a certificate has it in its details.
+        if (guess := row.value if row.metric == "majority" else row.majority) is not None:
+            guesses[row.run_id][row.role][row.evaluation_id] = guess
+    for run in evidence.runs:
+        entry = evidence.datasets.get(run.recipe.dataset)
+        chance = 1 / len(entry.classes) if entry else 0.5
+        guessing = {
+            role: fmean(guesses[run.id][role].values() or [chance]) for role in ("target", "source")
+        }
+        for setting_id, rows in by_run[run.id].items():
+            sides = {role: [r for r in rows if r.role == role] for role in ("target", "source")}
+            means = {
+                role: Estimate.mean([Estimate(r.value, r.ci_low, r.ci_high, r.n) for r in side])
+                for role, side in sides.items()
+                if side
+            }
+            if "target" not in means:
+                continue
+            target, source = means["target"], means.get("source")
+            ids = {role: {r.evaluation_id: r.n for r in side} for role, side in sides.items()}
+            first = rows[0]
+            radius = first.epsilon if first.radius is None else first.radius
+            doubts = any(r.variant for r in rows), codes(r.warnings for r in rows)
+            yield Reading(
+                run, first.metric, radius, setting_id, target, source, ids, guessing, *doubts
+            )
+
+
+def codes(warnings: Iterable[list[str]]) -> frozenset[str]:
+    return frozenset(code_of(text) for own in warnings for text in own)
+
+
+def _once(readings: list[Reading]) -> list[Reading]:
+    first: dict[object, Reading] = {}
+    for each in readings:
+        first.setdefault((each.run.key, each.setting_id), each)
+    return list(first.values())

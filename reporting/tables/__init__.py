@@ -1,0 +1,7 @@
+"""Algorithm by held-out domain, as the studies print it."""
+
+from shiftproof.reporting.tables.build import build_tables
+from shiftproof.reporting.tables.schema import Table
+from shiftproof.reporting.tables.text_table import LEGEND, Sheet, sheet
+
+__all__ = ["LEGEND", "Sheet", "Table", "build_tables", "sheet"]

@@ -1,0 +1,1 @@
+"""Validate a spec and expand it into runs. Needs no database and no torch."""

@@ -1,0 +1,282 @@
+"""The spec as it is posted. Checks that need the whole grid are in `plan`."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from shiftproof.core.catalogue import smoothings
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, in_order
+from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
+from shiftproof.core.catalogue.configs import AUGMENTATIONS, AUTO, PRECISIONS, PROTOCOLS, SEPARATE
+from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
+from shiftproof.core.catalogue.distances import (
+    D_AVG,
+    DEFAULT_MAX_EXAMPLES,
+    DISTANCES,
+    find_features,
+)
+from shiftproof.core.catalogue.search import (
+    HALVING_RATIO,
+    MAX_BATCH_SIZE,
+    MAX_DRAWS,
+    SELECTION_METRICS,
+    SELECTIONS,
+    SOURCE_VALIDATION,
+)
+from shiftproof.core.errors import InputError
+from shiftproof.core.text import numbers
+from shiftproof.core.text.names import fold, match, unknown
+from shiftproof.spec.fields import (
+    Axis,
+    Listed,
+    Name,
+    Real,
+    SpecSection,
+    Text,
+    as_list,
+    as_name,
+    choice,
+    parsed,
+    whole,
+)
+
+ALL = "all"
+PUBLISHED, _NONE = "published", "none"
+# What a spec with `model` has no use for.
+OF_TRAINING = ("algorithm", "backbone", "train", "search", "protocol")
+ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
+
+Steps = Annotated[int, whole(1, 10_000_000)]
+MaxExamples = Annotated[int, whole(1, 10_000_000)]
+Dataset = Annotated[str, choice("dataset", DATASETS)]
+Algorithm = Annotated[str, choice("algorithm", ALGORITHMS)]
+Smoothing = Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]
+Backbone = Annotated[
+    Name,
+    AfterValidator(lambda name: find_backbone(name).name),
+    Field(description=f"One of: {', '.join(BACKBONES.built_in)}, timm:NAME"),
+]
+
+
+def _augmentation(given: object) -> object:
+    if given is None:
+        return None
+    known = dict.fromkeys([*AUGMENTATIONS, PUBLISHED, _NONE], ()) | {"greyscale": ("grayscale",)}
+    names = {match("augmentation", as_name(name), known) for name in as_list(given)}
+    if len(names) > 1 and (whole := names & {PUBLISHED, _NONE}):
+        raise InputError(f"{min(whole)} cannot be listed with others. Give it alone, or only them.")
+    return PUBLISHED if names == {PUBLISHED} else [name for name in AUGMENTATIONS if name in names]
+
+
+class Train(SpecSection):
+    """A field left out takes the published value, or in a search the published distribution."""
+
+    steps: Steps | None = None
+    batch_size: Annotated[int, whole(1, MAX_BATCH_SIZE)] | None = Field(
+        None, description="Per domain"
+    )
+    image_size: Annotated[int, whole(8, 1024)] | None = None
+    weights: Name | None = Field(PUBLISHED, description="A timm tag, or null for random weights")
+    checkpoint_every: Steps | None = None
+    precision: Annotated[str, choice("precision", PRECISIONS)] = AUTO
+    augment: Annotated[str | list[str] | None, BeforeValidator(_augmentation)] = Field(
+        None,
+        description=f"{PUBLISHED}, {_NONE}, or any of: {', '.join(AUGMENTATIONS)}. By default "
+        f"{_NONE} on a registered dataset, else {PUBLISHED}.",
+    )
+    hparams: dict[str, Any] = Field({}, description="Listed by GET /algorithms")
+
+
+class Search(SpecSection):
+    draws: Annotated[int, whole(1, MAX_DRAWS)] = Field(1, description="Draw 0 is the defaults")
+    selection: Annotated[str, choice("selection", SELECTIONS)] = SELECTIONS[0]
+    metric: Annotated[str, choice("metric", SELECTION_METRICS)] | None = Field(
+        None, description="By default robust for adversarial algorithms, else clean"
+    )
+    max_examples: MaxExamples | None = Field(
+        None, description="Per domain, on which each checkpoint is scored; null for all"
+    )
+    halving: bool = Field(False, description="Train all draws briefly, and the best for longer")
+
+    @field_validator("halving")
+    @classmethod
+    def _require_a_search_to_halve(cls, asked: bool, info: ValidationInfo) -> bool:
+        if asked and info.data.get("draws", HALVING_RATIO) < HALVING_RATIO:
+            raise InputError(f"it needs {HALVING_RATIO} draws or more. Raise search.draws.")
+        if asked and info.data.get("selection", SOURCE_VALIDATION) != SOURCE_VALIDATION:
+            raise InputError(f"it works only with {SOURCE_VALIDATION}. Use that, or leave it out.")
+        return asked
+
+
+class Evaluate(SpecSection):
+    attacks: Annotated[
+        Listed[Annotated[str, choice("attack", ATTACKS.names)]],
+        AfterValidator(lambda names: list(in_order(names))),
+    ] = list(DEFAULT_ATTACKS)
+    epsilons: Annotated[Listed[Real], Field(max_length=100)] = Field(
+        [], description="Further radii at which to attack the same model"
+    )
+    max_examples: MaxExamples | None = Field(None, description="Per environment; null for all")
+    max_source_examples: MaxExamples | None = Field(
+        None, description="Per source, where that is not max_examples"
+    )
+
+
+class Certify(SpecSection):
+    samples: Annotated[int, parsed(smoothings.check_samples)] = smoothings.DEFAULT_SAMPLES
+    alpha: Annotated[float, parsed(smoothings.check_alpha)] = smoothings.DEFAULT_ALPHA
+    radii: (
+        Annotated[Listed[Annotated[Real, Field(ge=0)]], Field(max_length=smoothings.MAX_RADII)]
+        | None
+    ) = Field(None, description="By default seven from 0 to 3σ, as far as the samples reach")
+    method: Annotated[str, choice("method", smoothings.METHODS)] = smoothings.DEFAULT_METHOD
+    max_examples: MaxExamples | None = Field(500, description="Per environment; null for all")
+
+
+_WITH_FEATURES = [name for name in DISTANCES if name != D_AVG]
+
+
+def _features(given: object) -> object:
+    if not isinstance(given, dict):
+        return None if given is None else find_features(as_name(given))
+    return {
+        match("metric", metric, _WITH_FEATURES): find_features(as_name(name))
+        for metric, name in given.items()
+    }
+
+
+class Distances(SpecSection):
+    """How far each held-out domain is from the rest. `d_avg` is added wherever it is defined."""
+
+    metrics: Annotated[
+        Listed[Annotated[str, choice("distance", DISTANCES)]],
+        Field(min_length=1),
+        AfterValidator(lambda names: [name for name in DISTANCES if name in names]),
+    ] = _WITH_FEATURES
+    features: Annotated[str | dict[str, str] | None, BeforeValidator(_features)] = Field(
+        None,
+        description="inception, trained, a pretrained backbone or a model's id; or one per metric",
+    )
+    max_examples: Annotated[int, whole(4, 10_000_000)] | None = Field(
+        DEFAULT_MAX_EXAMPLES, description="Per domain; null for all"
+    )
+
+    @field_validator("features")
+    @classmethod
+    def _name_listed_metrics(cls, given: object, info: ValidationInfo) -> object:
+        for metric in given if isinstance(given, dict) else ():
+            if metric not in info.data.get("metrics", DISTANCES):
+                raise InputError(f"{metric} is not among the metrics. List it, or leave it out.")
+        return given
+
+
+class Exclusion(SpecSection):
+    """The runs that match every field given here, in any one of its values."""
+
+    dataset: Axis[Dataset] | None = None
+    algorithm: Axis[Algorithm] | None = None
+    backbone: Axis[Backbone] | None = None
+    epsilon: Axis[Real] | None = None
+    sigma: Axis[Real] | None = None
+    smoothing: Axis[Smoothing] | None = None
+    kind: Axis[Annotated[str, choice("kind", KINDS)]] | None = None
+
+
+class Spec(SpecSection):
+    """An experiment. Fields that take a list multiply into a grid of runs."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "dataset": "rotated_digits",
+                    "held_out": "30",
+                    "algorithm": ["erm", "at"],
+                    "evaluate": {"attacks": ["pgd"]},
+                }
+            ]
+        }
+    )
+
+    dataset: Axis[Dataset]
+    held_out: Axis[Name] = Field([ALL], description="A domain, or all for each in turn")
+    algorithm: Axis[Algorithm] = ["erm"]
+    epsilon: Axis[Real] | None = Field(None, description="In pixel units: 0.1, or '4/255'")
+    norm: Annotated[str, choice("norm", NORMS)] = "linf"
+    sigma: Axis[Real] | None = Field(None, description="Also train with this noise, and certify")
+    smoothing: Axis[Smoothing] = ["pixel"]
+    backbone: Axis[Backbone] | None = None
+    seed: Axis[Annotated[int, parsed(numbers.seed)]] = [0]
+    protocol: Annotated[str, choice("protocol", PROTOCOLS)] = Field(
+        SEPARATE, description="published scores each source on the images that chose the model"
+    )
+    model: Text | None = Field(
+        None, description="A stored model's id, or an upload's name: it is measured as it is"
+    )
+    exclude: Annotated[Listed[Exclusion], Field(max_length=50)] = []
+    train: Train = Train()
+    search: Search = Search()
+    evaluate: Evaluate = Evaluate()
+    certify: Certify = Certify()
+    distances: Distances | None = None
+    name: Text | None = None
+    tags: Annotated[Listed[Text], Field(max_length=50)] = []
+    priority: Annotated[int, whole(-1000, 1000)] = Field(0, description="Higher runs sooner")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _train_nothing_for_a_model(cls, given: object) -> object:
+        given = cls.respelled(given)  # the base class's turn comes after this
+        if not isinstance(given, dict) or given.get("model") is None:
+            return given
+        unused = (*OF_TRAINING, "distances")
+        for name in unused:
+            if given.get(name) not in (None, {}):
+                cure = "Ask for it in a spec of its own" if name == "distances" else "Leave it out"
+                raise InputError(
+                    f"a spec with model trains nothing, and measures that model alone. {cure}.",
+                    field=name,
+                )
+        return {name: value for name, value in given.items() if name not in unused}
+
+    @field_validator("held_out")
+    @classmethod
+    def _name_domains(cls, given: list[str], info: ValidationInfo) -> list[str]:
+        if "dataset" not in info.data:
+            return given
+        datasets = [DATASETS[name] for name in info.data["dataset"]]
+        names = [domain for name in given for domain in _domains(name, datasets)]
+        if ALL in names:
+            return [ALL]
+        for dataset in datasets:
+            if not dataset.domains.keys() & names:
+                raise InputError(
+                    f"none of these is a domain of {dataset.name}. Add one of "
+                    f"{', '.join(dataset.domains)}, or give {ALL!r} for each in turn.",
+                    choices=[*dataset.domains, ALL],
+                )
+        return list(dict.fromkeys(names))
+
+
+def _domains(name: str, datasets: list[DatasetEntry]) -> list[str]:
+    """What the name means in each dataset that has it."""
+    found = [ALL] if fold(name) == ALL else []
+    for dataset in datasets:
+        with suppress(InputError):
+            found.append(dataset.domain(name))
+    if not found:
+        kind = f"{' or '.join(dataset.name for dataset in datasets)} domain"
+        error = unknown(kind, name, [domain for each in datasets for domain in each.domains])
+        message = f"{error} Or give {ALL!r} for each in turn."
+        raise InputError(message, choices=[*error.choices, ALL])
+    return found

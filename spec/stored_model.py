@@ -1,0 +1,82 @@
+"""The runs of a spec that names a stored model: nothing is trained, and it is measured as it is."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from shiftproof.core.catalogue.configs import GivenModel, Recipe, RunSettings
+from shiftproof.core.catalogue.datasets import DatasetEntry
+from shiftproof.core.catalogue.layout import Contents, only_training_images
+from shiftproof.core.errors import InputError
+from shiftproof.core.formats.cards import match_classes, require_channels
+from shiftproof.spec.grid import Cell, Grid
+from shiftproof.spec.model_card import CARDS
+from shiftproof.spec.schema import ALL, Spec
+
+# A row of `models`.
+StoredModel = Mapping[Any, Any]
+
+_AS_AN_UPLOAD = "To score it on whole domains of any dataset, download it and add it as an upload."
+
+
+def with_own_roles(spec: Spec, model: StoredModel) -> Spec:
+    """A model that was trained here keeps them, or it would be scored on its training images."""
+    if model["name"] is not None:
+        return spec
+    for field in ("dataset", "held_out", "seed"):
+        own = model["recipe"][field]
+        allowed = [[own], [ALL]] if field == "held_out" else [[own]]
+        if field in spec.model_fields_set and getattr(spec, field) not in allowed:
+            raise InputError(
+                f"this model was trained here with {field} {own}, and keeps its own roles and "
+                f"splits. Give that{', or leave it out' * (field != 'dataset')}. {_AS_AN_UPLOAD}",
+                field=field,
+                choices=[str(own)],
+            )
+    return spec.model_copy(update={name: [model["recipe"][name]] for name in ("held_out", "seed")})
+
+
+def require_fitting(
+    model: StoredModel, dataset: DatasetEntry, contents: Contents, held_out: str
+) -> None:
+    """Refuse at submission what the worker would refuse later."""
+    if model["name"] is not None:
+        card = CARDS.validate_python(model["recipe"])
+        require_channels(card, dataset.name, dataset.channels)
+        match_classes(card.classes, contents.classes)
+        if list(contents.splits.get(held_out, ())) == ["train"]:
+            raise only_training_images(held_out)
+
+
+class GivenGrid(Grid):
+    """A run for each target. The runs share their sources' evaluations."""
+
+    def __init__(self, spec: Spec, dataset: DatasetEntry, model: StoredModel) -> None:
+        super().__init__(spec, dataset)
+        self._model = model
+        self.backbones = [model["recipe"]["backbone"]]
+        sources = tuple(name for name in dataset.domains if name not in self.held_out)
+        self._given = GivenModel(model["id"], model["name"], sources)
+        self._radii = (self.epsilons if spec.evaluate.attacks else [None]) * self._attacked
+
+    def size(self) -> int:
+        spec = self.spec
+        questions = len(self._radii) + len(spec.smoothing) * len(spec.sigma or [])
+        return len(self.held_out) * len(spec.seed) * questions
+
+    def cells(self) -> Iterator[Cell]:
+        spec, algorithm = self.spec, self._model["recipe"].get("algorithm", "")
+        for held_out, seed in product(self.held_out, spec.seed):
+            model = (self.dataset.name, held_out, self.backbones[0], seed, algorithm)
+            yield from (Cell(*model, epsilon) for epsilon in self._radii)
+            for noise in product(spec.smoothing, spec.sigma or []):
+                yield Cell(*model, None, *noise)
+
+    def run(self, cell: Cell, weights: Mapping[str, str | None]) -> RunSettings:
+        known = self._model["recipe"]
+        if self._given.uploaded:
+            reading = (cell.dataset, cell.held_out, cell.seed, known["image_size"], cell.backbone)
+            recipe = Recipe.reading(*reading)
+        else:
+            recipe = Recipe(**known)
+        return self._asking(cell, recipe, given=self._given)

@@ -1,0 +1,1 @@
+"""Stored files: weights, outcomes, checkpoints and datasets."""

@@ -1,0 +1,137 @@
+"""A dataset as one tar file: its images, and a manifest that leaves nothing to interpret."""
+
+import csv
+import json
+import re
+import shutil
+import tarfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from shiftproof.core.catalogue.dataset_entry import DatasetEntry
+from shiftproof.core.catalogue.layout import Contents, size_of
+from shiftproof.core.catalogue.listing import Listing, Role
+from shiftproof.core.errors import InputError
+from shiftproof.core.ingest.collector import Findings
+from shiftproof.core.ingest.folder_names import read_folder_names
+from shiftproof.core.ingest.spellings import role_of, tidy
+
+_MANIFEST, _WARNINGS, _FINDINGS = "manifest.csv", "warnings.json", "shiftproof-findings.json"
+_FINDINGS_FORMAT, _MAX_FINDINGS_BYTES = TypeAdapter(Findings), 100_000
+# What a file system, a CSV reader or an unpacker would take for something else.
+_AWKWARD = re.compile(r"[\\:\x00-\x1f]|^[.#]")
+
+
+def pack(contents: Contents, folder: Path, findings: Findings | None = None) -> Path:
+    """Write the tar file into `folder`: for the store or, with `findings`, for an upload."""
+    with (
+        tarfile.open(archive := folder / "pack.tar", "w") as tar,
+        (folder / _MANIFEST).open("w", encoding="utf-8", newline="") as manifest,
+    ):
+        rows = csv.writer(manifest, quoting=csv.QUOTE_ALL)
+        rows.writerow(["path", "label", "domain", "group", "split", "bytes"])
+        for path, row in _members(contents):
+            rows.writerow([*row, _add(tar, path, row[0])])
+        manifest.flush()
+        _add(tar, folder / _MANIFEST, _MANIFEST)
+        name, said = (_FINDINGS, asdict(findings)) if findings else (_WARNINGS, contents.warnings)
+        (folder / name).write_text(json.dumps(said))
+        _add(tar, folder / name, name)
+    return archive
+
+
+def take_findings(folder: Path, shown: str) -> Findings | None:
+    """Remove from an unpacked upload the findings that `pack` put there, and return them."""
+    if not (path := folder / _FINDINGS).is_file():
+        return None
+    with path.open("rb") as file:
+        content = file.read(_MAX_FINDINGS_BYTES)
+    path.unlink()
+    try:
+        return _FINDINGS_FORMAT.validate_json(content)
+    except ValidationError:
+        raise InputError(
+            f"{shown} holds a {_FINDINGS} that `shiftproof data add` did not write. Remove it."
+        ) from None
+
+
+def _members(contents: Contents) -> Iterator[tuple[Path, list[str]]]:
+    """Files keep their names, for the warnings' sake, unless some host would confuse two."""
+    taken = {hash(_MANIFEST), hash(_WARNINGS), hash(_FINDINGS)}
+    for domain, files in contents.files.items():
+        groups = list(files.groups)
+        for (file, label), group, role in zip(files, files.group_of, files.roles, strict=True):
+            inside = file.removeprefix(f"{contents.location}/").split("/")
+            member = _portable(inside if inside[0] else inside[-3:])
+            while hash(member.casefold()) in taken:
+                member = _portable([f"copy {len(taken)}", *member.split("/")])
+            taken.add(hash(member.casefold()))
+            split = Role(role).name.lower() if role else ""
+            yield Path(file), [member, contents.classes[label], domain, groups[group], split]
+
+
+def _portable(parts: Sequence[str]) -> str:
+    ends = (tidy(part).encode()[-255:].decode(errors="ignore") for part in parts)
+    return "/".join(_AWKWARD.sub("_", end) or "_" for end in ends)
+
+
+def _add(tar: tarfile.TarFile, path: Path, name: str) -> int:
+    member = tarfile.TarInfo(name)
+    if path.is_file():
+        with path.open("rb") as file:
+            member.size = path.stat().st_size
+            tar.addfile(member, file)
+    else:  # a dangling link or a pipe, which is then reported as empty
+        tar.addfile(member)
+    _forget_members(tar)
+    return member.size
+
+
+def unpack(archive: Path, folder: Path, pulse: Callable[[], None]) -> None:
+    """Only for an archive whose hash shows that `pack` wrote it."""
+    with tarfile.open(archive, "r:") as tar:
+        while (member := tar.next()) and (content := tar.extractfile(member)):
+            (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            _forget_members(tar)
+            pulse()
+
+
+def _forget_members(tar: tarfile.TarFile) -> None:
+    """It would otherwise keep half a kilobyte for each."""
+    vars(tar)["members"].clear()
+
+
+def survey(entry: DatasetEntry, root: Path) -> Contents:
+    """Raises `InputError` unless the unpacked copy is whole."""
+    folder, labels = root / entry.folder, {name: at for at, name in enumerate(entry.classes)}
+    files = {domain: Listing() for domain in entry.domains}
+    counts: dict[str, Counter[str]] = {domain: Counter() for domain in entry.domains}
+    lacking = InputError(f"{folder} is not a whole copy of {entry.name}.")
+    try:
+        warnings = tuple(json.loads((folder / _WARNINGS).read_text()))
+        with (folder / _MANIFEST).open(encoding="utf-8", newline="") as manifest:
+            rows = csv.DictReader(manifest)
+            stated = "group" in (rows.fieldnames or ())
+            for row in rows:
+                if size_of(path := f"{folder}/{row['path']}") != int(row["bytes"]):
+                    raise lacking
+                related = row.get("group", ""), role_of(row.get("split", ""))
+                files[row["domain"]].add(path, labels[row["label"]], *related)
+                counts[row["domain"]][row["label"]] += 1
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        raise lacking from None
+    sizes = {domain: len(listing) for domain, listing in files.items()}
+    if any(sizes[domain] < usable for domain, usable in entry.domains.items()):
+        raise lacking
+    if not stated:  # it was stored under schema 0006, and its files have kept their folders
+        read_folder_names(files, entry.classes, groups=True, splits=True)
+    outlines = dict.fromkeys(entry.domains, folder.name)
+    return Contents(
+        sizes, entry.classes, folder, files, warnings, class_counts=counts, outlines=outlines
+    )

@@ -1,0 +1,173 @@
+"""What a plan would find done already, judged by the data's file names and sizes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, RowMapping, Table, select
+
+from shiftproof.core.analysis.halving import narrowed
+from shiftproof.core.analysis.selection import Candidate, Curve, ranked, read_curve
+from shiftproof.core.catalogue.configs import DistanceSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, rounds, trainings
+from shiftproof.core.hashing import digest
+from shiftproof.spec.cache_keys import Overview
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.tables import curves, distances, evaluations, models
+from shiftproof.store.models.feature_models import require_models
+
+_KEYS_PER_QUERY = 500
+
+
+@dataclass(frozen=True)
+class TrainingForecast:
+    recipe: Recipe
+    # It is stored, or an earlier run of the same plan makes it.
+    reused: bool
+    model_id: str | None
+    # How it diverged before.
+    error: str | None
+
+
+@dataclass(frozen=True)
+class RunForecast:
+    settings: RunSettings
+    children: list[TrainingForecast]
+    # How many trainings it would make, and how many it would find made.
+    new: int
+    found: int
+    model_id: str | None
+    # The environments whose measurement is stored.
+    measured: list[str]
+    # Set if every draw is known to diverge.
+    error: str | None
+
+
+def forecast(
+    database: Database, runs: Sequence[RunSettings], contents: Mapping[str, Contents]
+) -> list[RunForecast]:
+    require_models(database, runs)
+    with database.read() as connection:
+        forecaster = _Forecaster(connection, contents)
+        return forecaster.runs(runs)
+
+
+class _Forecaster:
+    def __init__(self, connection: Connection, contents: Mapping[str, Contents]) -> None:
+        self._connection = connection
+        self._overviews = {name: Overview(each) for name, each in contents.items()}
+        self._stored: dict[str, RowMapping] = {}
+        self._planned: set[str] = set()
+
+    def runs(self, runs: Sequence[RunSettings]) -> list[RunForecast]:
+        recipes = [[(self._lookup(each), each) for each in trainings(run)] for run in runs]
+        self._load(lookup for listed in recipes for lookup, _ in listed)
+        return [self._run(run, listed) for run, listed in zip(runs, recipes, strict=True)]
+
+    def _run(self, run: RunSettings, recipes: list[tuple[str, Recipe]]) -> RunForecast:
+        if run.given:
+            return RunForecast(run, [], 0, 0, run.given.id, self._measured(run, run.given.id), None)
+        made = [
+            TrainingForecast(
+                recipe, self._reuses(lookup), self._model_id(lookup), self._error(lookup)
+            )
+            for lookup, recipe in recipes
+        ]
+        reuses = [each.reused for each in made]
+        candidates = self._ranked(recipes)
+        if run.halving:
+            candidates = self._halved(run, candidates, reuses)
+        winner = self._lookup(candidates[0].recipe) if candidates else None
+        if run.model.selection == LEAVE_ONE_OUT:
+            # Until the folds are there, all that is known of their winner is that it is theirs.
+            final = winner or digest([run.model.held_out, [lookup for lookup, _ in recipes]])
+            self._load([winner] if winner else [])
+            reuses.append(self._reuses(final))
+        model_id = self._model_id(winner) if winner else None
+        if isinstance(run.measure, DistanceSettings):
+            measured = self._measured_distances(run, run.measure.targets)
+        else:
+            measured = self._measured(run, model_id) if model_id else []
+        children = made if is_sweep(run) else []
+        errors = {each.recipe.draw: each.error for each in made if each.error}
+        error = errors[0] if len(errors) == run.draws else None
+        counts = reuses.count(False), sum(reuses)
+        return RunForecast(run, children, *counts, model_id, measured, error)
+
+    def _ranked(self, recipes: list[tuple[str, Recipe]]) -> list[Candidate]:
+        """Empty until every one is stored."""
+        if not all(lookup in self._stored for lookup, _ in recipes):
+            return []
+        return ranked((recipe, self._curve(lookup)) for lookup, recipe in recipes)
+
+    def _halved(
+        self, run: RunSettings, first: list[Candidate], reuses: list[bool]
+    ) -> list[Candidate]:
+        """The finalists, if they are known. `reuses` gains the later rounds' trainings."""
+        met: list[str] = []
+
+        def curve_of(recipe: Recipe) -> Curve | None:
+            self._load([lookup := self._lookup(recipe)])
+            curve = self._curve(lookup)
+            met.append(lookup)
+            return curve
+
+        with suppress(KeyError):  # at the first that is not stored
+            if first:
+                finalists = narrowed(run, first, curve_of).finalists
+                reuses += [True] * len(met)
+                return finalists
+        # Until then, all that is known of the rest is that they are this search's.
+        search = [self._lookup(run.model), run.draws, run.searched]
+        later = range(len(met), sum(places for _, places in rounds(run)[1:]))
+        reuses += [True] * len(met) + [self._reuses(digest([search, at])) for at in later]
+        return []
+
+    def _curve(self, lookup: str) -> Curve | None:
+        row = self._stored[lookup]
+        return None if row.get("failure") else read_curve(row["curve"])
+
+    def _measured(self, run: RunSettings, model_id: str) -> list[str]:
+        overview = self._overviews[run.model.dataset]
+        last = run.questions[-1]
+        scored = {run.model.held_out, *(run.given.sources if run.given else overview.sizes)}
+        lookups = {
+            overview.evaluation(model_id, run, name, last): name
+            for name in overview.sizes
+            if name in scored
+        }
+        query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
+        stored = set(self._connection.scalars(query))
+        return [domain for lookup, domain in lookups.items() if lookup in stored]
+
+    def _measured_distances(self, run: RunSettings, targets: Sequence[str]) -> list[str]:
+        lookups = {self._overviews[run.model.dataset].distance(run, name): name for name in targets}
+        stored = self._rows(distances, list(lookups))
+        return [target for lookup, target in lookups.items() if lookup in stored]
+
+    def _reuses(self, lookup: str) -> bool:
+        known = lookup in self._stored or lookup in self._planned
+        self._planned.add(lookup)
+        return known
+
+    def _model_id(self, lookup: str) -> str | None:
+        row = self._stored.get(lookup)
+        return row["id"] if row is not None and "artifact" in row else None
+
+    def _error(self, lookup: str) -> str | None:
+        row = self._stored.get(lookup)
+        return None if row is None else row.get("failure")
+
+    def _lookup(self, recipe: Recipe) -> str:
+        return self._overviews[recipe.dataset].training(recipe)
+
+    def _load(self, lookups: Iterable[str]) -> None:
+        wanted = list(set(lookups))
+        for start in range(0, len(wanted), _KEYS_PER_QUERY):
+            for table in (curves, models):  # a later success outranks a divergence
+                self._stored |= self._rows(table, wanted[start : start + _KEYS_PER_QUERY])
+
+    def _rows(self, table: Table, lookups: list[str]) -> dict[str, RowMapping]:
+        query = select(table).where(table.c.lookup.in_(lookups)).order_by(table.c.created_at)
+        return {row["lookup"]: row for row in self._connection.execute(query).mappings()}

@@ -1,0 +1,202 @@
+"""Read and control experiments."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    RowMapping,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
+
+from shiftproof.core.text.names import quoted
+from shiftproof.spec.plan import MAX_RUNS
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.errors import NotFoundError
+from shiftproof.store.db.paging import Rows, fetch_page
+from shiftproof.store.db.tables import UNFINISHED, Status, curves, ended, experiments, models, runs
+from shiftproof.store.experiments.progress import Standing, standing
+from shiftproof.store.queue import attempts
+
+Row = Mapping[Any, Any]
+
+
+@dataclass(frozen=True)
+class StoredExperiment:
+    id: str
+    spec: dict[str, Any]
+    created_at: datetime
+    # The cells of the grid, and by their ids the children of those that are sweeps.
+    runs: Sequence[Row]
+    children: Mapping[str, Sequence[Row]]
+    standing: Standing
+
+    @property
+    def status(self) -> Status:
+        return self.standing.status
+
+
+def run_status(run: Row, children: Sequence[Row]) -> Status:
+    """A sweep has begun when any of its children has."""
+    begun = any(child["status"] != Status.QUEUED for child in children)
+    return Status.RUNNING if begun and run["status"] == Status.QUEUED else Status(run["status"])
+
+
+def get(database: Database, experiment_id: str, *, with_runs: bool = True) -> StoredExperiment:
+    with database.read() as connection:
+        found = _whole(connection, [find(connection, experiment_id)], with_runs)
+    if not found:
+        raise _not_found(experiment_id)
+    return found[0]
+
+
+def newest(
+    database: Database, limit: int, before: int | None, *, with_runs: bool = True
+) -> tuple[list[StoredExperiment], int | None]:
+    query = select(experiments).order_by(experiments.c.serial.desc())
+    if before is not None:
+        query = query.where(experiments.c.serial < before)
+    with database.read() as connection:
+        rows, position = fetch_page(connection, query, limit)
+        if with_runs and (fitting := _fitting(connection, rows)) < len(rows):
+            rows, position = rows[:fitting], rows[fitting - 1]["serial"]
+        return _whole(connection, rows, with_runs), position
+
+
+def standing_of(database: Database, experiment_id: str) -> Standing:
+    return get(database, experiment_id, with_runs=False).standing
+
+
+def history(
+    database: Database, run_id: str
+) -> tuple[RowMapping, Sequence[RowMapping], Sequence[RowMapping]]:
+    """A run or a draw, its children, and its attempts."""
+    with database.read() as connection:
+        own = select(runs).where(runs.c.id == run_id)
+        row = connection.execute(own).mappings().first() if run_id.isalnum() else None
+        if row is None:
+            raise NotFoundError(f"There is no run {quoted(run_id)}. Its experiment lists them.")
+        children = connection.execute(select(runs).where(runs.c.parent_id == run_id))
+        return row, children.mappings().all(), attempts.of_run(connection, run_id)
+
+
+def cancel(database: Database, experiment_id: str) -> None:
+    """A running run loses its lease, so its worker stops it at the next heartbeat."""
+    own = select(runs.c.id).where(runs.c.experiment_id == experiment_id)
+    with database.write() as connection:
+        _move_runs(connection, experiment_id, UNFINISHED, ended(Status.CANCELLED))
+        cancelled = own.where(runs.c.status == Status.CANCELLED)
+        attempts.close(connection, cancelled, attempts.Ending.CANCELLED)
+
+
+def retry(database: Database, experiment_id: str) -> int:
+    """Queue the failed runs again, with their failed children, and say how many there were."""
+    parent = runs.alias("parent")
+    parent_failed = exists().where(
+        parent.c.id == runs.c.parent_id, parent.c.status == Status.FAILED
+    )
+    wanted = runs.c.parent_id.is_(None) | parent_failed
+    fresh = {"status": Status.QUEUED, "progress": 0, "crashes": 0, "error": None}
+    fresh |= {"finished_at": None, "retried": True}
+    with database.write() as connection:
+        return _move_runs(connection, experiment_id, [Status.FAILED], fresh, wanted)
+
+
+def remove(database: Database, experiment_id: str) -> None:
+    """Its runs and result rows go with it. Models and evaluations stay, as others may use them."""
+    with database.write() as connection:
+        find(connection, experiment_id)
+        connection.execute(delete(experiments).where(experiments.c.id == experiment_id))
+
+
+def _move_runs(
+    connection: Connection,
+    experiment_id: str,
+    statuses: Sequence[Status],
+    values: dict[str, Any],
+    *conditions: ColumnElement[bool],
+) -> int:
+    # Listed first, since SQLite would judge each row after changing the ones before it.
+    listed = select(runs.c.id).where(runs.c.experiment_id == experiment_id, *conditions)
+    chosen = runs.c.id.in_(listed) & runs.c.status.in_(statuses)
+    find(connection, experiment_id)
+    return connection.execute(update(runs).where(chosen).values(values)).rowcount
+
+
+def find(connection: Connection, experiment_id: str) -> RowMapping:
+    query = select(experiments).where(experiments.c.id == experiment_id)
+    # Postgres raises on a NUL, where it should find nothing.
+    row = connection.execute(query).mappings().first() if experiment_id.isalnum() else None
+    if row is None:
+        raise _not_found(experiment_id)
+    return row
+
+
+def _fitting(connection: Connection, rows: Sequence[RowMapping]) -> int:
+    """How many of these experiments, one at least, fit in an answer with their runs."""
+    total = 0
+    for count, row in enumerate(rows):
+        total += (
+            connection.scalar(select(func.count()).where(runs.c.experiment_id == row["id"])) or 0
+        )
+        if count and total > MAX_RUNS:
+            return count
+    return len(rows)
+
+
+def _whole(
+    connection: Connection, rows: Sequence[RowMapping], with_runs: bool
+) -> list[StoredExperiment]:
+    # Before the runs are read, so that an experiment that has ended shows none that has not.
+    standings = [standing(connection, row["id"]) for row in rows]
+    wanted = [row["id"] for row in rows if with_runs]
+    query = select(runs).where(runs.c.experiment_id.in_(wanted)).order_by(runs.c.serial)
+    own: dict[str, list[Row]] = defaultdict(list)
+    for run in connection.execute(query).mappings().all() if wanted else ():
+        own[run["experiment_id"]].append(run)
+    return [
+        assembled(row, own[row["id"]], found)
+        for row, found in zip(rows, standings, strict=True)
+        if found  # else it was deleted meanwhile
+    ]
+
+
+def assembled(row: Row, own: Sequence[Row], found: Standing) -> StoredExperiment:
+    by_parent: dict[str, list[Row]] = {}
+    for run in own:
+        by_parent.setdefault(run["parent_id"] or "", []).append(run)
+    cells = by_parent.pop("", [])
+    return StoredExperiment(row["id"], row["spec"], row["created_at"], cells, by_parent, found)
+
+
+def _not_found(experiment_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"There is no experiment {quoted(experiment_id)}. GET /experiments lists them."
+    )
+
+
+def curves_of(database: Database, experiment_id: str, limit: int, after: int | None) -> Rows:
+    """One row for each finished training of the experiment's runs."""
+    child = runs.alias("child")
+    borrowed = exists().where(child.c.parent_id == runs.c.id, child.c.model_id == runs.c.model_id)
+    curve = func.coalesce(models.c.curve, curves.c.curve)
+    query = (
+        select(runs, models.c.recipe, models.c.selected_step, curves.c.failure)
+        .add_columns(curve.label("curve"))
+        .outerjoin(models, models.c.id == runs.c.model_id)
+        .outerjoin(curves, curves.c.id == runs.c.curve_id)
+        .where(runs.c.experiment_id == experiment_id, runs.c.serial > (after or 0))
+        .where(curve.is_not(None), ~borrowed, models.c.name.is_(None))
+        .order_by(runs.c.serial)
+    )
+    with database.read() as connection:
+        find(connection, experiment_id)
+        return fetch_page(connection, query, limit)

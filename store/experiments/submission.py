@@ -1,0 +1,100 @@
+"""Turn a plan into an experiment's rows, and queue them."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from shiftproof.core.catalogue.configs import RunSettings
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.search import is_sweep, trainings
+from shiftproof.core.errors import InputError
+from shiftproof.spec import cache_keys, train_defaults
+from shiftproof.spec.plan import Plan
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.tables import experiments, now, runs
+from shiftproof.store.experiments.progress import untouched
+from shiftproof.store.experiments.queries import StoredExperiment, assembled
+from shiftproof.store.models.feature_models import named_model, require_models
+
+_UNTOUCHED = {column.name: getattr(column.default, "arg", None) for column in runs.c}
+
+
+@dataclass(frozen=True)
+class Draft:
+    plan: Plan
+    row: dict[str, Any]
+    runs: list[dict[str, Any]]
+
+    def as_stored(self) -> StoredExperiment:
+        """Reading a large grid back would take as long as storing it."""
+        return assembled(self.row, [_UNTOUCHED | run for run in self.runs], untouched(self.runs))
+
+    def store(self, database: Database, idempotency_key: str | None = None) -> str:
+        """Queue its runs. A key that was seen before gives that experiment's id instead."""
+        require_models(database, self.plan.runs)
+        adding = database.insert_if_new(experiments).values(
+            **self.row, idempotency_key=idempotency_key
+        )
+        with database.write() as connection:
+            if added := connection.scalar(adding.returning(experiments.c.id)):
+                shared = {"experiment_id": added, "priority": self.plan.spec["priority"]}
+                database.insert_many(connection, runs, self.runs, shared)
+                return str(added)
+            earlier = connection.execute(
+                select(experiments).where(experiments.c.idempotency_key == idempotency_key)
+            ).one()
+        if not _is_same_spec(earlier.spec, self.plan):
+            raise InputError(
+                f"this key was used for another spec, in experiment {earlier.id}. Use a new key.",
+                field="Idempotency-Key",
+            )
+        return str(earlier.id)
+
+
+def draft(plan: Plan, images: Mapping[str, int] | None = None) -> Draft:
+    """`images` is each dataset's size, which a worker must have."""
+    sizes = images or {}
+    rows = [row for run in plan.runs for row in rows_of(run, sizes.get(run.model.dataset, 0))]
+    return Draft(plan, {"id": _new_id(), "spec": plan.spec, "created_at": now()}, rows)
+
+
+def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
+    run_id, training = _new_id(), cache_keys.subject_key(run)
+    own = {
+        "id": run_id,
+        "parent_id": None,
+        "dataset": run.model.dataset,
+        "images": images,
+        "settings": run,
+        "training_key": training,
+        "measuring_key": cache_keys.measuring_key(training, run.first_question),
+        # So that `clean` spares it.
+        "model_id": run.given.id if run.given else named_model(run),
+        "reused": run.given is not None,
+    }
+    yield own
+    for recipe in trainings(run) if is_sweep(run) else ():
+        child = {"id": _new_id(), "parent_id": run_id, "settings": recipe, "model_id": None}
+        yield own | child | {"training_key": cache_keys.training_key(recipe), "measuring_key": None}
+
+
+def _is_same_spec(stored: dict[str, Any], plan: Plan) -> bool:
+    """Compare two filled specs. One from before `protocol` and `train.augment` has neither."""
+    if "protocol" in stored:
+        return stored == plan.spec
+    posted = {name: value for name, value in plan.spec.items() if name != "protocol"}
+    posted["train"] = posted["train"] and {
+        name: value for name, value in posted["train"].items() if name != "augment"
+    }
+    # It was trained with the published augmentation, and its repeat now gets the default.
+    return stored == posted and all(
+        run.model.augment in (None, train_defaults.augment(None, DATASETS[run.model.dataset]))
+        for run in plan.runs
+    )
+
+
+def _new_id() -> str:
+    return secrets.token_hex(8)

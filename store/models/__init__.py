@@ -1,0 +1,1 @@
+"""Trained and uploaded models, and the cache of finished work."""

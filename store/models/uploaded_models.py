@@ -1,0 +1,98 @@
+"""An uploaded model's life: it is stored as it came, and a worker makes it ready or refuses it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import ColumnElement, select, update
+
+from shiftproof.core.formats.cards import UPLOAD_VERSION
+from shiftproof.core.formats.weights_files import SAFETENSORS, metadata_of, suffix_of
+from shiftproof.core.hashing import digest, digest_file
+from shiftproof.spec.model_card import Description, card_of
+from shiftproof.store.artifacts.ownership import register, release
+from shiftproof.store.artifacts.storage import Artifacts
+from shiftproof.store.db.database import Database
+from shiftproof.store.db.tables import Readiness, models, now
+from shiftproof.store.models import cache
+from shiftproof.store.redaction import presentable
+
+_MAX_ERROR_LENGTH = 1000
+
+
+def add(database: Database, artifacts: Artifacts, path: Path, given: Description) -> str:
+    """Store an upload, or mend its stored file, and return its id.
+
+    The same file under the same name and description is the same model.
+    """
+    suffix = suffix_of(path)
+    card = card_of(given, metadata_of(path) if suffix == SAFETENSORS else {})
+    name = given.name or card.backbone
+    identity = digest([UPLOAD_VERSION, digest_file(path), name, asdict(card)])
+    register(database, artifacts)
+    earlier = cache.find(database, models, identity)
+    ready = earlier if earlier and earlier["status"] == Readiness.READY else None
+    if ready and artifacts.is_intact(ready["artifact"]):
+        return identity
+    row: dict[str, Any] = {
+        "id": identity,
+        "name": name,
+        "recipe": asdict(card),
+        "classes": card.classes,
+        "selected_step": 0,
+        "curve": [],
+        "artifact": artifacts.put_file(f"models/{identity}/", path, suffix),
+        "created_at": ready["created_at"] if ready else now(),
+        "status": Readiness.CHECKING,
+        "error": None,
+        "lease_expires": None,
+    }
+    with database.write() as connection:
+        connection.execute(database.upsert(models, row))
+    release(database, artifacts, [ready["artifact"]] if ready else [])
+    return identity
+
+
+def claim(database: Database, seconds: float) -> str | None:
+    """The oldest that waits for a check. Two checks of one file would do no harm."""
+    free = _checking() & (
+        models.c.lease_expires.is_(None) | (models.c.lease_expires < database.clock)
+    )
+    with database.read() as connection:
+        waiting = select(models.c.id).where(free).order_by(models.c.created_at)
+        oldest = connection.scalar(waiting.limit(1))
+    if oldest is None:
+        return None
+    taking = update(models).where(free, models.c.id == oldest)
+    with database.write() as connection:
+        taken = connection.execute(taking.values(lease_expires=database.clock + seconds)).rowcount
+    return str(oldest) if taken else None
+
+
+def renew(database: Database, model_id: str, seconds: float) -> None:
+    renewal = update(models).where(_checking(), models.c.id == model_id)
+    with database.write() as connection:
+        connection.execute(renewal.values(lease_expires=database.clock + seconds))
+
+
+def accept(database: Database, artifacts: Artifacts, model_id: str, content: bytes) -> None:
+    checked = artifacts.put(f"models/{model_id}/", content)
+    _settle(database, artifacts, model_id, status=Readiness.READY, artifact=checked)
+
+
+def refuse(database: Database, artifacts: Artifacts, model_id: str, cause: str) -> None:
+    """Only the cause is kept."""
+    error = presentable(cause)[:_MAX_ERROR_LENGTH]
+    _settle(database, artifacts, model_id, status=Readiness.REFUSED, artifact="", error=error)
+
+
+def _settle(database: Database, artifacts: Artifacts, model_id: str, **values: str) -> None:
+    waiting = _checking() & (models.c.id == model_id)
+    with database.write() as connection:
+        original = connection.scalar(select(models.c.artifact).where(waiting).with_for_update())
+        connection.execute(update(models).where(waiting).values(lease_expires=None, **values))
+    release(database, artifacts, [original])
+
+
+def _checking() -> ColumnElement[bool]:
+    return models.c.status == Readiness.CHECKING

@@ -1,1 +1,0 @@
-"""Result rows gathered by setting, with each figure counted once."""

@@ -1,0 +1,304 @@
+"""The faster layers, against torch's own."""
+
+import copy
+import logging
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.functional import conv2d
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.datasets.base import open_dataset
+from shiftproof.core.networks.classifier import Blueprint, Classifier
+from shiftproof.core.speed import autotune, winograd
+from shiftproof.core.speed.layers import held_still, streamlined
+from shiftproof.core.training.learner import Learner
+from shiftproof.core.training.splits import Material
+from support.samples import planned, quick_spec
+
+CPU = torch.device("cpu")
+
+
+def error(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+def tiled(images, weight, bias, side):
+    return winograd.convolve(images, weight, bias, winograd.spread(weight, side))
+
+
+@settings(max_examples=25)
+@given(st.integers(4, 7), st.integers(1, 30), st.integers(1, 30), st.integers(1, 9), st.booleans())
+def test_winograd_and_its_gradients_are_the_convolutions(side, height, width, count, biased):
+    torch.manual_seed(0)
+    shapes = [(count, 3, height, width), (2, 3, 3, 3), (2,)][: 2 + biased]
+    given = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    found, expected = tiled(*[*given, None][:3], side), conv2d(*given, padding=1)
+    assert_close(found, expected)
+    slopes = torch.randn_like(expected)
+    assert_close(*(torch.autograd.grad(each, given, slopes) for each in (found, expected)))
+
+
+def test_winograd_has_a_second_derivative():
+    shapes = [(1, 2, 3, 5), (2, 2, 3, 3), (2,)]
+    given = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradgradcheck(lambda *parts: tiled(*parts, 4), given, fast_mode=True)
+
+
+def test_winograd_rounds_less_than_tf32_does():
+    torch.manual_seed(0)
+    images, weight = torch.randn(2, 128, 14, 14), torch.randn(128, 128, 3, 3)
+    exact = conv2d(images.double(), weight.double(), padding=1)
+    # float16 has as many digits as TF32.
+    in_tf32 = conv2d(images.half().double(), weight.half().double(), padding=1)
+    assert error(tiled(images, weight, None, 7), exact) < error(in_tf32, exact) / 3
+
+
+def frozen_resnet():
+    network = Classifier(Blueprint("resnet18", 3, 28, 3, "a1_in1k", download=False))
+    for norm in (each for each in network.modules() if isinstance(each, nn.BatchNorm2d)):
+        for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            values.data.uniform_(0.5, 1)
+    return network
+
+
+NETWORKS = {
+    "mnist_cnn": lambda: Classifier(Blueprint("mnist_cnn", 3, 28, 3)),
+    "frozen statistics": frozen_resnet,
+    "live statistics": lambda: Classifier(Blueprint("resnet18", 3, 28, 3)),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_streamlined_network_has_the_same_gradients_and_is_given_back(name, monkeypatch):
+    monkeypatch.setattr(winograd, "_MIN_ROWS", 1)
+    torch.manual_seed(0)
+    plain, images = NETWORKS[name]().double(), torch.rand(3, 3, 28, 28, dtype=torch.float64)
+    network = copy.deepcopy(plain)
+
+    def outcome(model):
+        with held_still(model):
+            given = images.clone().requires_grad_()
+            (slopes,) = torch.autograd.grad(model(given).square().sum(), given)
+        model.train()(images).square().sum().backward()
+        return [slopes, *(each.grad for each in model.parameters()), *model.buffers()]
+
+    with streamlined(network, images), torch.profiler.profile() as profile:
+        found = outcome(network)
+    used = {event.key for event in profile.key_averages()}
+    assert "_ConvolutionBackward" in used
+    assert ("aten::batch_norm" in used) == (name == "live statistics")
+    assert_close(found, outcome(plain), rtol=1e-6, atol=1e-7)
+    assert not any("forward" in vars(module) for module in network.modules())
+    assert all(each.is_contiguous() for each in network.parameters())
+
+
+def test_an_attack_meets_the_weights_of_its_own_step():
+    layer, images = nn.Conv2d(64, 64, 3, padding=1), torch.rand(48, 64, 7, 7)
+    with streamlined(layer, images):
+        for _ in range(2):
+            with held_still(layer):
+                assert error(layer(images), conv2d(images, layer.weight, layer.bias, 1, 1)) < 1e-3
+            layer.weight.data.neg_()
+
+
+class Forked(nn.Module):
+    """The convolution's output is used beside its BatchNorm, so folding the two would be wrong."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.norm = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4).eval()
+        self.norm.running_mean += 1
+
+    def forward(self, images):
+        found = self.layer(images)
+        return self.norm(found) + found
+
+
+class Viewed(Forked):
+    def forward(self, images):
+        return self.layer(images).view(len(images), -1)
+
+
+@pytest.mark.parametrize("kind", [Forked, Viewed])
+def test_a_network_that_would_change_is_left_alone(kind):
+    network, images = kind(), torch.rand(2, 3, 8, 8)
+    expected = network(images)
+    with streamlined(network, images):
+        assert torch.equal(network(images), expected)
+
+
+@pytest.fixture(scope="module")
+def learner_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unused")
+    digits = open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=8)
+
+    def make(steps=5, **changes):
+        recipe = planned(quick_spec(**changes)).runs[-1].model
+        recipe = replace(recipe, image_size=8, steps=steps, batch_size=2)
+        return Learner(recipe, Material.of(recipe, digits), CPU)
+
+    return make
+
+
+class Waits(TorchDispatchMode):
+    """The operations whose answer, or its size, the host must wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = set()
+
+    def __torch_dispatch__(self, operation, types, given=(), named=None):
+        sized_by_data = torch.Tag.dynamic_output_shape in operation.tags
+        if operation is torch.ops.aten.index.Tensor:
+            sized_by_data = any(at is not None and at.dtype == torch.bool for at in given[1])
+        if sized_by_data or torch.Tag.data_dependent_output in operation.tags:
+            self.found.add(str(operation))
+        return operation(*given, **(named or {}))
+
+
+# On a CPU alone, torch checks one_hot's labels and quantile's shares by reading them.
+@pytest.mark.parametrize("name", sorted(set(ALGORITHMS.names) - {"mixup", "rsc"}))
+def test_no_step_reads_a_value_back(learner_of, name):
+    learner = learner_of(algorithm=name)
+    with learner.tuned():
+        algorithm, examples = learner.new_algorithm(), learner.steps[0]
+        with Waits() as waits:
+            for number in range(2):
+                learner.step(algorithm, number, *examples)
+    assert waits.found == set()
+
+
+class Convolved(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.types = set()
+
+    def __torch_dispatch__(self, operation, types, given=(), named=None):
+        if operation is torch.ops.aten.convolution.default:
+            self.types.add(given[0].dtype)
+        return operation(*given, **(named or {}))
+
+
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.names))
+def test_bfloat16_is_used_when_asked_for_and_only_in_steps(learner_of, name):
+    losses = {}
+    for precision in ("float32", "bfloat16"):
+        learner = learner_of(algorithm=name, train={"precision": precision})
+        with learner.tuned():
+            algorithm, examples = learner.new_algorithm(), learner.steps[0]
+            with Convolved() as stepping:
+                losses[precision] = [learner.step(algorithm, at, *examples) for at in range(2)]
+            with Convolved() as scoring:
+                learner.network(examples[0])
+        assert stepping.types == {getattr(torch, precision)}
+        assert scoring.types == {each.dtype for each in learner.network.parameters()}
+        assert scoring.types == {torch.float32}
+    assert_close(*losses.values(), rtol=0.1, atol=0.05)
+
+
+def test_trying_gears_leaves_the_training_as_it_was(learner_of, monkeypatch):
+    monkeypatch.setattr(autotune, "_LEAST_GAIN", float("inf"))
+    weights = []
+    for tried in (False, True):
+        learner = learner_of(algorithm="rdann", train={"hparams": {"attack_steps": 1}})
+        if tried:
+            learner.choose_gear([autotune.BFLOAT16])
+        learner.step(learner.new_algorithm(), 0, *learner.steps[0])
+        weights.append(learner.network.to_bytes())
+    assert weights[0] == weights[1]
+
+
+class Paced(nn.Linear):
+    """Moves a clock by what each gear is said to cost."""
+
+    def __init__(self, monkeypatch, costs, fault=None):
+        super().__init__(4, 4)
+        self.costs, self.fault, self.now, self.mode = costs, fault or torch.clone, 0.0, None
+        monkeypatch.setattr(time, "perf_counter", lambda: self.now)
+        monkeypatch.setattr(torch, "compile", self.compiled)
+
+    def compiled(self, function, mode, **_):
+        def call(images):
+            self.mode = mode
+            try:
+                return function(images)
+            finally:
+                self.mode = None
+
+        return call
+
+    def forward(self, images):
+        halved = torch.is_autocast_enabled("cpu")
+        self.now += self.costs[self.mode or ("half" if halved else "full")]
+        found = super().forward(images)
+        return self.fault(found) if halved else found
+
+    def rehearse(self):
+        while True:
+            self.zero_grad()
+            (loss := self(torch.ones(1, 4)).square().sum()).backward()
+            yield loss.detach()
+
+
+@pytest.mark.parametrize(
+    ("costs", "fault", "steps", "expected"),
+    [
+        ({"half": 1.99}, None, 10, "float32"),
+        ({"half": 1}, None, 10, "bfloat16"),
+        ({"half": 1}, lambda found: 2 * found, 10, "float32"),
+        ({"half": 1}, lambda found: 2 * found.detach() - found, 10, "float32"),
+        ({}, None, 10, "float32"),
+        ({"half": 1, "default": 0.5, "reduce-overhead": 0.1}, None, 10, "bfloat16"),
+        ({"half": 1, "default": 0.5}, None, 1000, "bfloat16, with torch.compile"),
+        ({"reduce-overhead": 1}, None, 1000, "float32, with torch.compile and CUDA graphs"),
+    ],
+    ids=[
+        "no gain",
+        "gain",
+        "other loss",
+        "other gradient",
+        "fails",
+        "too short",
+        "compiled",
+        "graphs",
+    ],
+)
+def test_the_fastest_gear_that_works_is_chosen(monkeypatch, costs, fault, steps, expected):
+    torch.manual_seed(0)
+    layer = Paced(monkeypatch, {"full": 2} | costs, fault)
+    assert str(autotune.fastest(layer, layer.rehearse, [autotune.BFLOAT16], steps).gear) == expected
+
+
+def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
+    layer, images = Paced(monkeypatch, {"full": 1}), torch.ones(1, 4)
+    drive = autotune.Drive(layer, autotune.Gear(compiler="torch.compile"))
+    with caplog.at_level(logging.WARNING), drive.engaged():
+        found = layer(images)
+    assert torch.equal(found, layer(images))
+    assert "Going on without torch.compile" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"algorithm": "at", "epsilon": "4/255"}, ["tf32", "bfloat16"]),
+        ({"algorithm": "at", "epsilon": "1/255"}, ["tf32"]),
+        ({"algorithm": "at", "epsilon": 0.5, "norm": "l2"}, ["tf32"]),
+        ({"algorithm": "mat"}, ["tf32"]),
+        ({"train": {"precision": "float32"}}, []),
+    ],
+)
+def test_rounding_may_not_drown_the_attack(learner_of, monkeypatch, changes, expected):
+    monkeypatch.setattr(autotune, "precisions", lambda _: [autotune.TF32, autotune.BFLOAT16])
+    assert learner_of(**changes).precisions() == expected
+    assert learner_of(**changes).warnings() == []
+    insisted = learner_of(**changes | {"train": {"precision": "bfloat16"}})
+    assert bool(insisted.warnings()) == (expected == ["tf32"])

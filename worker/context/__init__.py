@@ -1,0 +1,1 @@
+"""What each step of a run is given: the store, checkpoints, progress and the device."""

@@ -1,0 +1,1 @@
+"""The child process: its loop, and what it does when a run fails."""

@@ -1,0 +1,1 @@
+"""One evaluator for each kind of evaluation."""

@@ -1,0 +1,132 @@
+"""Label each figure with all that identifies it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from shiftproof.core import doubts
+from shiftproof.core.catalogue.attacks import ATTACKS
+from shiftproof.core.catalogue.configs import (
+    MEASURING_VERSION,
+    TRAINING_VERSION,
+    AttackSettings,
+    Question,
+    RunSettings,
+)
+from shiftproof.core.datasets.base import Dataset, Split
+from shiftproof.core.datasets.scoring import Scoring
+from shiftproof.core.hashing import digest
+from shiftproof.core.images.copies import COPIES_VERSION
+from shiftproof.core.images.examples import split_fingerprint
+from shiftproof.worker.pipeline.evaluators.model_evaluator import Evaluation
+from shiftproof.worker.pipeline.selection import Choice, selection_details, selection_warnings
+
+_NO_SOURCE = (
+    "no_source: every domain counts as a target, even one that this model was trained on. Name "
+    "those that it never saw in held_out."
+)
+
+
+def result_rows(
+    run: RunSettings,
+    dataset: Dataset,
+    choice: Choice,
+    scoring: Scoring,
+    evaluations: Sequence[Evaluation],
+    warnings: Sequence[str] = (),
+) -> Iterator[dict[str, Any]]:
+    recipe, upload = run.model, run.given if run.given and run.given.uploaded else None
+    of_model = {
+        "model_id": choice.model.id,
+        "origin": "uploaded" if upload else "trained",
+        "dataset": recipe.dataset,
+        "algorithm": recipe.algorithm,
+        "backbone": recipe.backbone,
+        "held_out": recipe.held_out,
+        "seed": recipe.seed,
+        "selection": recipe.selection,
+        "protocol": recipe.row_protocol,
+        "train_epsilon": recipe.epsilon,
+    }
+    selection: dict[str, Any] = {"model": upload.name} if upload else selection_details(run, choice)
+    if run.given and not upload:  # a row's own `sigma` is its certificate's
+        selection["train_sigma"] = recipe.sigma
+    # A sweep's setting is its search, whichever draw won it. One that lost draws is another.
+    shared = {"seed": None, "held_out": None, "weights": choice.model.recipe.weights}
+    search = [run.draws, run.searched, choice.lost] if run.draws > 1 else []
+    setting = digest(
+        [
+            TRAINING_VERSION,
+            MEASURING_VERSION,
+            dataset.fingerprint(),
+            recipe.identifying() | shared,
+            run.max_examples,
+            *search,
+            *run.shortcuts.items(),
+            *([upload.id] if upload else []),
+            *_scoring_identity(dataset),
+        ]
+    )
+    shared_warnings = [*warnings, *selection_warnings(run, choice), *dataset.warnings()]
+    shared_warnings += [_NO_SOURCE] * (upload is not None and not upload.sources)
+    shared_warnings += [
+        f"unscored_source: {name} has no figure, as {why}" for name, why in scoring.unscored.items()
+    ]
+    facts = {"unscored": list(scoring.unscored), "white_level": dataset.white_level()}
+    samples = {split.domain.name: split for split in scoring.samples}
+    telling = [each for each in evaluations if not _is_single_class(samples[each.environment])]
+    has_one_answer = bool(telling) and all(doubts.has_one_answer(e.warnings) for e in telling)
+
+    for evaluation in evaluations:
+        environment = evaluation.environment
+        role = "target" if environment == recipe.held_out else "source"
+        sample = samples[environment]
+        own_warnings = [*scoring.warnings[environment], *_single_class(sample, has_one_answer)]
+        groups = None if sample.groups is None else len(np.unique(sample.groups))
+        facts |= {"groups": groups, "copies": scoring.copies[environment]}
+        known = selection | {name: value for name, value in facts.items() if value}
+        for figure in evaluation.figures:
+            question = _bearing(evaluation.question, figure.metric)
+            yield {
+                **of_model,
+                **{name: question.get(name) for name in ("epsilon", "norm", "sigma", "smoothing")},
+                **asdict(figure),
+                "evaluation_id": evaluation.id,
+                "setting_id": digest([setting, question, figure.metric, figure.radius]),
+                "environment": environment,
+                "role": role,
+                "warnings": [*evaluation.warnings, *shared_warnings, *own_warnings],
+                "details": figure.details | known | {"device": evaluation.device},
+            }
+
+
+def _scoring_identity(dataset: Dataset) -> list[object]:
+    """What decides, on a user's dataset, which examples are left out of the figures."""
+    if not dataset.entry.registered:
+        return []
+    domains = map(dataset.domain, dataset.entry.domains)
+    return [COPIES_VERSION, *(split_fingerprint(each.groups, each.roles) for each in domains)]
+
+
+def _is_single_class(sample: Split) -> bool:
+    return len(sample.labels.unique()) == 1
+
+
+def _single_class(sample: Split, has_one_answer: bool) -> list[str]:
+    """The check for one answer cannot fire on such a sample, so the other domains' stands in."""
+    if not _is_single_class(sample):
+        return []
+    return [
+        f"single_class: all {len(sample):,} images scored in {sample.domain.name} are of one "
+        "class, so a model with one answer could score 100 %",
+        *[f"{doubts.ONE_CLASS}: in each other domain, every answer is one class"] * has_one_answer,
+    ]
+
+
+def _bearing(question: Question, metric: str) -> dict[str, Any]:
+    """The settings that bear on this metric. Which other attacks were asked for does not."""
+    if not isinstance(question, AttackSettings):
+        return question.identifying()
+    return question.identifying() | {"attacks": None} if metric in ATTACKS.names else {}

@@ -1,0 +1,155 @@
+"""Choose the model that a run measures."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from shiftproof.core.analysis.halving import Standings, narrowed
+from shiftproof.core.analysis.selection import Curve, ranked
+from shiftproof.core.catalogue.configs import PUBLISHED, Recipe, RunSettings
+from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION, is_sweep, rounds
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.progress import Progress, divide
+from shiftproof.store.db.tables import Status
+from shiftproof.store.queue import sweeps
+from shiftproof.worker.context.retry import patiently
+from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.pipeline.training import Model, Trainer
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: Model
+    # Why each draw that failed did so.
+    failures: dict[int, str]
+    # Those of them that did not diverge, but met a fault such as a want of memory.
+    lost: list[int]
+
+
+class Chooser:
+    def __init__(self, job: Job, run: RunSettings, trainer: Trainer) -> None:
+        self._job = job
+        self._run = run
+        self._trainer = trainer
+        self._failures: dict[int, str] = {}
+        self._children = []
+        if is_sweep(run):
+            self._children = patiently(lambda: sweeps.children(job.database, job.claim))
+        first = ranked((child.recipe, self._curve(child)) for child in self._children)
+        self._standings = Standings(first, [])
+
+    @property
+    def _recipes(self) -> list[Recipe]:
+        """Best first. A later one is needed only if `leave_one_out`'s last training diverges."""
+        finalists = self._standings.finalists
+        return [each.recipe for each in finalists] if is_sweep(self._run) else [self._run.model]
+
+    def cost(self) -> float:
+        return sum(self._costs())
+
+    def _costs(self) -> list[float]:
+        """Of each training that is still to come, by the draws' standing so far."""
+        if not self._run.halving:
+            return list(map(self._trainer.cost, self._recipes[:1]))
+        return [
+            self._trainer.cost(replace(recipe, steps=steps))
+            for steps, places in rounds(self._run)[1:]
+            for recipe in self._recipes[:places]
+        ]
+
+    def _halve(self, progress: Progress) -> None:
+        parts = iter(divide(progress, self._costs()))
+
+        def curve_of(recipe: Recipe) -> Curve | None:
+            outcome = self._trainer.outcome(recipe, next(parts, lambda _: self._job.advance(0)))
+            if outcome.error:
+                self._failures[recipe.draw] = outcome.error
+                return None
+            return outcome.curve
+
+        self._standings = narrowed(self._run, self._standings.finalists, curve_of)
+
+    def choose(self, progress: Progress) -> Choice:
+        if self._run.halving:
+            self._halve(progress)
+        for recipe in self._recipes:
+            found = self._trainer.model(recipe, progress)
+            if isinstance(found, Model):
+                self._note(model_id=found.id, curve_id=None, choice=self._record(recipe))
+                lost = {child.recipe.draw for child in self._children if child.lost}
+                return Choice(found, self._failures, sorted(lost))
+            self._note(curve_id=found.curve_id)
+            self._failures[recipe.draw] = str(found.error)
+        draw, cause = min(self._failures.items())
+        many, kept = self._run.draws > 1, " that halving kept" * bool(self._standings.dropped)
+        raise ShiftproofError(f"Every draw{kept} failed. Draw {draw}: {cause}" if many else cause)
+
+    def _curve(self, child: sweeps.Child) -> Curve | None:
+        error = child.error
+        if child.status == Status.SUCCEEDED:
+            # It is trained here only if the data has changed since the child ran.
+            outcome = self._trainer.outcome(child.recipe, lambda _: self._job.advance(0))
+            if not (error := outcome.error):
+                return outcome.curve
+        self._failures.setdefault(child.recipe.draw, str(error))
+        return None
+
+    def _record(self, chosen: Recipe) -> dict[str, Any]:
+        ranking = [
+            {"draw": each.recipe.draw, "step": each.step, "score": each.score}
+            for each in chain(*self._standings)
+        ]
+        return {"draw": chosen.draw, "ranking": ranking}
+
+    def _note(self, **values: Any) -> None:
+        reused = not self._trainer.trained_any and all(child.reused for child in self._children)
+        self._job.note(**values, reused=reused)
+
+
+def selection_details(run: RunSettings, choice: Choice) -> dict[str, Any]:
+    recipe, checkpoint = choice.model.recipe, choice.model.checkpoint
+    assert checkpoint is not None
+    return {
+        "selection_metric": recipe.selection_metric,
+        "draws": run.draws,
+        **({"halving": True} if run.halving else {}),
+        "selected_draw": recipe.draw,
+        "selected_step": checkpoint.step,
+        "classifier_updates": checkpoint.updates,
+        "trained_in": checkpoint.trained_in,
+        "weights": recipe.weights,
+        "batch_size": recipe.batch_size,
+        "hparams": recipe.hparams,
+    }
+
+
+def selection_warnings(run: RunSettings, choice: Choice) -> list[str]:
+    warnings = []
+    if run.model.selection == ORACLE:
+        warnings.append(
+            "oracle: selection may look at 20 % of the held-out domain, so the target's figures "
+            "are not those of an unseen domain"
+        )
+    if (run.model.protocol, run.model.selection) == (PUBLISHED, SOURCE_VALIDATION):
+        warnings.append(
+            "published_protocol: each source is scored on the images that chose the checkpoint, "
+            "so the sources' figures flatter"
+        )
+    if failed := sorted(choice.failures):
+        cure = "; post the spec again to try those that did not diverge" if choice.lost else ""
+        warnings.append(
+            f"failed_draws: {len(failed)} of {run.draws} draws failed and could not be chosen "
+            f"(draw {', '.join(map(str, failed))}){cure}"
+        )
+    if choice.model.checkpoint and choice.model.checkpoint.step == 0 and run.model.steps > 1:
+        warnings.append(
+            "first_checkpoint: training never beat its first checkpoint in validation, so this is "
+            "the network after one step; change train.steps or train.hparams.lr, or add images"
+        )
+    warnings += choice.model.checkpoint.warnings if choice.model.checkpoint else []
+    if choice.model.checkpoint and choice.model.checkpoint.updates == 0:
+        warnings.append(
+            "untrained: the discriminator took every step before the selected checkpoint, so the "
+            "classifier is as it began; raise train.steps"
+        )
+    return warnings

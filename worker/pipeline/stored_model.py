@@ -1,0 +1,86 @@
+"""The stored model that a run names, and the examples on which it is scored."""
+
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import RowMapping
+
+from shiftproof.core.catalogue.configs import CertificateSettings, GivenModel, RunSettings
+from shiftproof.core.datasets.base import Dataset
+from shiftproof.core.datasets.framed import framed
+from shiftproof.core.datasets.scoring import Scoring, for_trained_model, for_uploaded_model
+from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.formats.cards import match_classes, require_channels
+from shiftproof.spec.model_card import CARDS
+from shiftproof.store.db.tables import Readiness, models
+from shiftproof.store.models import cache
+from shiftproof.worker.context.devices import choose_device
+from shiftproof.worker.context.retry import patiently
+from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.pipeline.training import Model, Trainer, selected_checkpoint
+from shiftproof.worker.pipeline.upload_check import inspect
+
+
+class Sitting(NamedTuple):
+    model: Model
+    scoring: Scoring
+    warnings: list[str]
+
+
+def given_model(job: Job, run: RunSettings, given: GivenModel, dataset: Dataset) -> Sitting:
+    job.begin("loading the model")
+    row, weights = _stored(job, given.id)
+    warnings = _noise_warnings(run, given)
+    if given.uploaded:
+        card = CARDS.validate_python(row["recipe"])
+        require_channels(card, dataset.entry.name, dataset.entry.channels)
+        match = match_classes(card.classes, dataset.contents.classes)
+        scoring = for_uploaded_model(dataset, given.sources, run.sample_size)
+        scoring.samples = [framed(split, card, match.outputs) for split in scoring.samples]
+        checkpoint, warnings = None, [*warnings, *match.warnings]
+    elif Trainer(job, dataset).would_give(given.id, run.model):
+        scoring = for_trained_model(dataset, run.model.protocol, run.sample_size)
+        checkpoint = selected_checkpoint(row)
+    else:
+        raise ShiftproofError(
+            f"{dataset.entry.name} no longer holds the images that model {given.id} was trained "
+            "on, as they were grouped and scaled, or a plug-in that made it has changed, so its "
+            "splits could mix training images into the figures. "
+            "Restore them, or download the model and add it as an upload, to "
+            "score it on whole domains."
+        )
+    model = Model(given.id, run.model, checkpoint, weights, choose_device())
+    return Sitting(model, scoring, warnings)
+
+
+def _stored(job: Job, model_id: str) -> tuple[RowMapping, bytes]:
+    # A spec may be posted before its model's check has ended.
+    patiently(lambda: inspect(job.settings, job.database, job.artifacts, model_id))
+    row = patiently(lambda: cache.find(job.database, models, model_id))
+    if row is not None and row["status"] == Readiness.REFUSED:
+        raise ShiftproofError(f"Model {model_id} was refused: {row['error']}")
+    ready = row is not None and row["status"] == Readiness.READY
+    weights = patiently(partial(job.artifacts.get, row["artifact"])) if row and ready else None
+    if row is None or weights is None:
+        raise ShiftproofError(
+            f"The weights of model {model_id} are no longer stored. Add it or train it again."
+        )
+    return row, weights
+
+
+def _noise_warnings(run: RunSettings, given: GivenModel) -> list[str]:
+    asked, recipe = run.measure, run.model
+    if not isinstance(asked, CertificateSettings):
+        return []
+    if (recipe.smoothing, recipe.sigma) == (asked.smoothing, asked.sigma):
+        return []
+    if given.uploaded:
+        history = "is not known to have been trained with that noise"
+    elif recipe.sigma is None:
+        history = "was trained with no noise"
+    else:
+        history = f"was trained with {recipe.smoothing} σ {recipe.sigma:g}"
+    return [
+        f"other_noise: the model is certified at {asked.smoothing} σ {asked.sigma:g} and "
+        f"{history}; the certificates hold, but training with that noise most often gives more"
+    ]
