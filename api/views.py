@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from shiftproof.core.catalogue.configs import Recipe, RunSettings
-from shiftproof.spec.serialization import RECIPE, RUN_SETTINGS
+from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
+from shiftproof.spec.serialization import RUN_SETTINGS, TRAINING_CONFIG
 from shiftproof.store.db.tables import UNFINISHED, Status
 from shiftproof.store.experiments.dry_run import RunForecast
-from shiftproof.store.experiments.progress import Standing
+from shiftproof.store.experiments.progress import ExperimentProgress
 from shiftproof.store.experiments.queries import Row, StoredExperiment, run_status
 
 Fields = dict[str, Any]
@@ -84,7 +84,7 @@ class Run(Cell, State):
         ranking = {each["draw"]: each for each in choice["ranking"]}
         draws = []
         for child in children:
-            settings = _draw(RECIPE.validate_python(child["settings"]))
+            settings = _draw(TRAINING_CONFIG.validate_python(child["settings"]))
             standing = ranking.get(settings["draw"], {})
             selected = settings["draw"] == choice["draw"]
             draws.append(Draw(**state_of(child), **settings | standing, selected=selected))
@@ -102,7 +102,9 @@ class Overall(BaseModel):
     notice: str | None = Field(description="Why some of its runs cannot start")
 
     @staticmethod
-    def fields_of(experiment_id: str, found: Standing, served: Mapping[str, int]) -> Fields:
+    def fields_of(
+        experiment_id: str, found: ExperimentProgress, served: Mapping[str, int]
+    ) -> Fields:
         """`served` are the datasets that some running worker has."""
         lacking = [
             f"all {size:,} images of {name}" if name in served else name
@@ -201,7 +203,7 @@ def _with_children(row: Row, children: Sequence[Row]) -> Fields:
     return state
 
 
-def _draw(recipe: Recipe) -> Fields:
+def _draw(recipe: TrainingConfig) -> Fields:
     return {name: getattr(recipe, name) for name in DrawSettings.model_fields}
 
 

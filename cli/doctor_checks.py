@@ -27,7 +27,7 @@ from shiftproof.store.db.migration import require_current
 from shiftproof.store.queue import workers
 from shiftproof.store.queue.broker import Broker
 from shiftproof.store.queue.stats import census
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 from shiftproof.store.settings import Settings
 from shiftproof.worker.supervisor.child_process import START_SECONDS, Runner
 from shiftproof.worker.supervisor.gpus import devices
@@ -80,7 +80,7 @@ def _checked(name: str, check: Callable[[Settings], Verdict], settings: Settings
         status, detail = "failed", explain(error)
     except (ShiftproofError, ServiceError, OSError) as error:
         status, detail = "failed", str(error)
-    return Finding(name, status, presentable(detail))
+    return Finding(name, status, redact(detail))
 
 
 def _service(settings: Settings) -> Verdict:

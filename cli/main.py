@@ -27,7 +27,7 @@ from shiftproof.cli.output.terminal import say
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.db.database import explain
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 
 FAILED = 1
 BAD_INPUT = 2
@@ -64,12 +64,12 @@ def main() -> None:
     try:
         app()
     except (ShiftproofError, ServiceError, OSError) as error:
-        say(f"Error: {presentable(str(error))}")
+        say(f"Error: {redact(str(error))}")
         refused = isinstance(error, ServiceError) and error.status in (413, 422)
         sys.exit(BAD_INPUT if refused or isinstance(error, InputError) else FAILED)
     except DBAPIError as error:
         say(f"Error: {explain(error)}")
         sys.exit(FAILED)
     except Exception:  # a library's own message may quote a URL with its password
-        print(presentable(traceback.format_exc()), end="", file=sys.stderr)
+        print(redact(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(FAILED)

@@ -12,7 +12,7 @@ from torch import Tensor
 State = dict[str, Any]
 
 
-class Bookmark:
+class Checkpointer:
     """This one keeps nothing. A worker's keeps the place in the artifact store."""
 
     def recall(self) -> State | None:
@@ -26,7 +26,7 @@ class Bookmark:
         """
 
 
-UNKEPT = Bookmark()
+UNKEPT = Checkpointer()
 
 
 def pack(state: State) -> bytes:

@@ -46,7 +46,7 @@ def placement(tensors: Sequence[Tensor]) -> tuple[torch.device, torch.dtype]:
     return device, dtypes[0] if dtypes else torch.float32
 
 
-class Subject:
+class ModelWrapper:
     """Calls the model, and shields the caller and the model from each other's writes."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -144,8 +144,8 @@ def float32_arithmetic(*, tf32: bool) -> Iterator[None]:
 
 
 @contextmanager
-def examined(model: nn.Module, seed: int) -> Iterator[Subject]:
-    subject = Subject(model)
+def examined(model: nn.Module, seed: int) -> Iterator[ModelWrapper]:
+    subject = ModelWrapper(model)
     with ExitStack() as stack:
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from shiftproof.core.chunks import Images
 from shiftproof.core.errors import InputError
-from shiftproof.core.model_wrapper import VOTES, Subject, require_finite
+from shiftproof.core.model_wrapper import VOTES, ModelWrapper, require_finite
 
 # AutoAttack's own thresholds.
 _RANDOMNESS = 1e-4
@@ -25,7 +25,7 @@ class FirstLook(NamedTuple):
 
 
 @torch.no_grad()
-def first_look(subject: Subject, images: Images, labels: Tensor) -> FirstLook:
+def first_look(subject: ModelWrapper, images: Images, labels: Tensor) -> FirstLook:
     """Score the clean images, and check what the model's outputs give away."""
     everyone, chunker = torch.arange(len(images)), subject.chunker
 
@@ -68,7 +68,7 @@ def in_range(images: Tensor) -> Tensor:
     return images
 
 
-def check_collapse(subject: Subject, predictions: Tensor, labels: Tensor) -> None:
+def check_collapse(subject: ModelWrapper, predictions: Tensor, labels: Tensor) -> None:
     if len(predictions.unique()) == 1 and len(labels.unique()) > 1:
         subject.warn(
             f"one_class: every answer is class {int(predictions[0])}, so the figure shows no "
@@ -80,7 +80,9 @@ def majority_count(labels: Tensor) -> int:
     return int(labels.bincount().max())
 
 
-def check_gradients(subject: Subject, images: Images, labels: Tensor, positions: Tensor) -> None:
+def check_gradients(
+    subject: ModelWrapper, images: Images, labels: Tensor, positions: Tensor
+) -> None:
     @torch.enable_grad()
     def count_useless(chunk: Tensor) -> int:
         inputs = images[chunk].to(subject.device).requires_grad_()
@@ -96,7 +98,7 @@ def check_gradients(subject: Subject, images: Images, labels: Tensor, positions:
         )
 
 
-def check_black_box(subject: Subject, attack: str, broken: int, total: int) -> None:
+def check_black_box(subject: ModelWrapper, attack: str, broken: int, total: int) -> None:
     if broken / total > _BLACK_BOX_SHARE:
         subject.warn(
             f"black_box_wins: in {attack}, the black-box search alone broke {broken} of {total} "
@@ -105,21 +107,23 @@ def check_black_box(subject: Subject, attack: str, broken: int, total: int) -> N
         )
 
 
-def report_misleading_gradients(subject: Subject) -> None:
+def report_misleading_gradients(subject: ModelWrapper) -> None:
     subject.warn(
         "misleading_gradients: a longer or a black-box search got markedly further than the first "
         "gradient attacks, so fast spent more; confirm the figure with autoattack"
     )
 
 
-def report_misleading_outputs(subject: Subject) -> None:
+def report_misleading_outputs(subject: ModelWrapper) -> None:
     subject.warn(
         "misleading_outputs: the outputs do not show how near a boundary is, so fast handed its "
         "survivors to AutoAttack; pass a model that returns plain logits"
     )
 
 
-def check_noise_tolerance(subject: Subject, base_right: Tensor, smoothed_right: Tensor) -> None:
+def check_noise_tolerance(
+    subject: ModelWrapper, base_right: Tensor, smoothed_right: Tensor
+) -> None:
     base, smoothed, total = int(base_right.sum()), int(smoothed_right.sum()), len(base_right)
     if 2 * smoothed < base:
         subject.warn(

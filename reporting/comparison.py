@@ -21,7 +21,7 @@ from shiftproof.reporting.tables.schema import About, Setting
 from shiftproof.store.results.aggregation import data_fingerprints, gather
 from shiftproof.store.results.outcomes import read_outcomes
 from shiftproof.store.results.queries import IMPORTED, UPLOADED, Filters
-from shiftproof.store.results.series import Measured, Series, Subject, domains_of
+from shiftproof.store.results.series import Measured, Series, TableKey, domains_of
 from shiftproof.store.results.source import Store
 
 METRICS = ("clean", *ATTACKS.names, "certified")
@@ -64,7 +64,7 @@ class Comparison(About):
 
 
 class _Match(NamedTuple):
-    subject: Subject
+    subject: TableKey
     about: About
     first: Setting
     second: Setting
@@ -108,9 +108,9 @@ def compare(
     return [_comparison(store, match, data) for match in page], position
 
 
-def _across_backbones(found: Mapping[Subject, list[Series]]) -> dict[Subject, list[Series]]:
+def _across_backbones(found: Mapping[TableKey, list[Series]]) -> dict[TableKey, list[Series]]:
     """Two uploaded models are rivals whatever their networks."""
-    merged: dict[Subject, list[Series]] = defaultdict(list)
+    merged: dict[TableKey, list[Series]] = defaultdict(list)
     for subject, members in found.items():
         if subject.origin != UPLOADED:
             raise InputError(
@@ -125,7 +125,7 @@ def _rival(series: Series) -> str:
     return series.upload.id if series.upload else series.algorithm
 
 
-def _matches(found: Mapping[Subject, list[Series]], rivals: list[str]) -> Iterator[_Match]:
+def _matches(found: Mapping[TableKey, list[Series]], rivals: list[str]) -> Iterator[_Match]:
     """Each setting of the first with each of the second."""
     pairings = 0
     for subject, members in found.items():
@@ -243,7 +243,7 @@ def _paired(
 
 
 def _right(
-    store: Store, subject: Subject, row: Measured
+    store: Store, subject: TableKey, row: Measured
 ) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[Any] | None]:
     """Each example's index and label, whether it counts towards the figure, and any group."""
     found = read_outcomes(store.database, store.artifacts, row.evaluation_id)

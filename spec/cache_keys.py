@@ -11,9 +11,9 @@ from shiftproof.core.catalogue.configs import (
     PUBLISHED,
     TRAINING_VERSION,
     DistanceSettings,
-    Question,
-    Recipe,
+    EvaluationConfig,
     RunSettings,
+    TrainingConfig,
 )
 from shiftproof.core.catalogue.dataset_entry import smaller_split
 from shiftproof.core.catalogue.datasets import DATASETS
@@ -22,7 +22,7 @@ from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.core.hashing import digest, digest_bytes
 
 
-def training_key(recipe: Recipe) -> str:
+def training_key(recipe: TrainingConfig) -> str:
     return digest(recipe.identifying())
 
 
@@ -35,13 +35,13 @@ def subject_key(run: RunSettings) -> str:
     return digest([run.given.id, run.model.dataset, run.model.seed, scored])
 
 
-def measuring_key(training: str, question: Question | DistanceSettings) -> str:
+def measuring_key(training: str, question: EvaluationConfig | DistanceSettings) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
     return digest_bytes(f"{training} {_question_key(question)}".encode())
 
 
 @lru_cache(256)  # a grid has few questions and many models
-def _question_key(question: Question | DistanceSettings) -> str:
+def _question_key(question: EvaluationConfig | DistanceSettings) -> str:
     return digest(question.identifying())
 
 
@@ -50,19 +50,21 @@ def _is_divided_by_count(dataset: str) -> bool:
     return not (DATASETS[dataset].registered or DATASETS[dataset].grouped)
 
 
-class Overview:
+class LookupKeys:
     """A dataset's file names and sizes, and the `lookup` of stored work on it."""
 
     def __init__(self, contents: Contents) -> None:
         self.sizes = contents.domains
         self._outline = cache(contents.outline)
 
-    def training(self, recipe: Recipe) -> str:
+    def training(self, recipe: TrainingConfig) -> str:
         reads_target = recipe.left_out is not None or recipe.selection == ORACLE
         read = [name for name in self.sizes if reads_target or name != recipe.held_out]
         return digest([TRAINING_VERSION, recipe.identifying(), list(map(self._outline, read))])
 
-    def evaluation(self, model_id: str, run: RunSettings, domain: str, question: Question) -> str:
+    def evaluation(
+        self, model_id: str, run: RunSettings, domain: str, question: EvaluationConfig
+    ) -> str:
         size = self.sizes[domain]
         scored = size - smaller_split(size) if domain == run.model.held_out else smaller_split(size)
         seed = []

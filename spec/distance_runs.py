@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
-from shiftproof.core.catalogue.configs import DistanceSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import DistanceSettings, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.distances import (
     D_AVG,
     DISCREPANCY,
@@ -96,7 +96,9 @@ def _of_dataset(
             yield RunSettings(recipe, question, asked.max_examples)
 
 
-def _own_network(metric: str, grid: Grid, cells: Sequence[Cell], weights: Weights) -> Recipe:
+def _own_network(
+    metric: str, grid: Grid, cells: Sequence[Cell], weights: Weights
+) -> TrainingConfig:
     """A model that the grid trains anyway, if one suits; otherwise a twin trained by `at`."""
     robust = [cell for cell in cells if cell.algorithm in ROBUST_ALGORITHMS and cell.epsilon]
     plain = [cell for cell in cells if cell.algorithm not in ROBUST_ALGORITHMS]
@@ -109,7 +111,7 @@ def _own_network(metric: str, grid: Grid, cells: Sequence[Cell], weights: Weight
     return recipe if metric == FID or robust else _robust_twin(recipe, grid)
 
 
-def _robust_twin(recipe: Recipe, grid: Grid) -> Recipe:
+def _robust_twin(recipe: TrainingConfig, grid: Grid) -> TrainingConfig:
     """On the recipe's schedule and not `at`'s own, since the stored spec fills that one in."""
     if not (epsilon := next(filter(None, grid.epsilons), None)):
         raise InputError(
@@ -131,7 +133,7 @@ def _robust_twin(recipe: Recipe, grid: Grid) -> Recipe:
     )
 
 
-def _reading(grid: Grid, features: str | None) -> Recipe:
+def _reading(grid: Grid, features: str | None) -> TrainingConfig:
     dataset = grid.dataset
     backbone, weights, size = "", None, dataset.image_size
     if features == INCEPTION:
@@ -141,5 +143,7 @@ def _reading(grid: Grid, features: str | None) -> Recipe:
         backbone, weights = features, find_backbone(features).weights[0]
         usual = grid.defaults(grid.backbones[0])  # the models', which the stored spec fills in
         size = train_defaults.image_size(grid.spec.train.image_size, usual, backbone)
-    recipe = Recipe.reading(dataset.name, grid.held_out[0], grid.spec.seed[0], size, backbone)
+    recipe = TrainingConfig.reading(
+        dataset.name, grid.held_out[0], grid.spec.seed[0], size, backbone
+    )
     return replace(recipe, weights=weights)

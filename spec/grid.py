@@ -10,8 +10,8 @@ from shiftproof.core.catalogue.attacks import check_epsilon
 from shiftproof.core.catalogue.configs import (
     AttackSettings,
     CertificateSettings,
-    Recipe,
     RunSettings,
+    TrainingConfig,
 )
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.search import BATCH_SIZE, LEAVE_ONE_OUT, hyperparameters, searchable
@@ -99,7 +99,7 @@ class Grid:
         search = {"draws": spec.search.draws, "searched": searched, "halving": spec.search.halving}
         return self._asking(cell, recipe, **search)
 
-    def _asking(self, cell: Cell, recipe: Recipe, **further: Any) -> RunSettings:
+    def _asking(self, cell: Cell, recipe: TrainingConfig, **further: Any) -> RunSettings:
         spec, asked = self.spec, self.spec.evaluate
         if cell.sigma is not None:
             certificate = self._certificate(str(cell.smoothing), cell.sigma)
@@ -111,10 +111,10 @@ class Grid:
             recipe, attack, asked.max_examples, max_source_examples=sources, **further
         )
 
-    def _recipe(self, cell: Cell, weights: str | None) -> Recipe:
+    def _recipe(self, cell: Cell, weights: str | None) -> TrainingConfig:
         train, uses_epsilon = self.spec.train, self._uses_epsilon(cell.algorithm)
         usual = self.defaults(cell.backbone)
-        return Recipe(
+        return TrainingConfig(
             dataset=cell.dataset,
             held_out=cell.held_out,
             algorithm=cell.algorithm,

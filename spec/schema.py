@@ -35,7 +35,7 @@ from shiftproof.core.catalogue.search import (
 )
 from shiftproof.core.errors import InputError
 from shiftproof.core.text import numbers
-from shiftproof.core.text.names import fold, match, unknown
+from shiftproof.core.text.names import match, normalise_name, unknown
 from shiftproof.spec.fields import (
     Axis,
     Listed,
@@ -270,7 +270,7 @@ class Spec(SpecSection):
 
 def _domains(name: str, datasets: list[DatasetEntry]) -> list[str]:
     """What the name means in each dataset that has it."""
-    found = [ALL] if fold(name) == ALL else []
+    found = [ALL] if normalise_name(name) == ALL else []
     for dataset in datasets:
         with suppress(InputError):
             found.append(dataset.domain(name))

@@ -2,7 +2,7 @@
 
 from pydantic import TypeAdapter
 
-from shiftproof.core.catalogue.configs import Recipe, RunSettings
+from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
 
 RUN_SETTINGS = TypeAdapter(RunSettings)
-RECIPE = TypeAdapter(Recipe)
+TRAINING_CONFIG = TypeAdapter(TrainingConfig)

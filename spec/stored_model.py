@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from shiftproof.core.catalogue.configs import GivenModel, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import RunSettings, StoredModelRef, TrainingConfig
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, only_training_images
 from shiftproof.core.errors import InputError
@@ -56,7 +56,7 @@ class GivenGrid(Grid):
         self._model = model
         self.backbones = [model["recipe"]["backbone"]]
         sources = tuple(name for name in dataset.domains if name not in self.held_out)
-        self._given = GivenModel(model["id"], model["name"], sources)
+        self._given = StoredModelRef(model["id"], model["name"], sources)
         self._radii = (self.epsilons if spec.evaluate.attacks else [None]) * self._attacked
 
     def size(self) -> int:
@@ -76,7 +76,7 @@ class GivenGrid(Grid):
         known = self._model["recipe"]
         if self._given.uploaded:
             reading = (cell.dataset, cell.held_out, cell.seed, known["image_size"], cell.backbone)
-            recipe = Recipe.reading(*reading)
+            recipe = TrainingConfig.reading(*reading)
         else:
-            recipe = Recipe(**known)
+            recipe = TrainingConfig(**known)
         return self._asking(cell, recipe, given=self._given)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS, OTHER_NAMES
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
-from shiftproof.core.catalogue.configs import NEEDING_COLOUR, Recipe
+from shiftproof.core.catalogue.configs import NEEDING_COLOUR, TrainingConfig
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT
 from shiftproof.core.errors import InputError, about
-from shiftproof.core.text.names import fold, match
+from shiftproof.core.text.names import match, normalise_name
 from shiftproof.spec.schema import PUBLISHED, Spec
 
 _SCHEDULE = ("image_size", "steps", "batch_size", "checkpoint_every")
@@ -21,7 +21,7 @@ def weights(asked: str | None, backbones: Sequence[str]) -> dict[str, str | None
         return dict.fromkeys(backbones)
     entries = [find_backbone(name) for name in backbones]
     chosen = {entry.name: entry.weights[0] if entry.weights else None for entry in entries}
-    if fold(asked) == PUBLISHED:
+    if normalise_name(asked) == PUBLISHED:
         return chosen
     pretrained = [entry for entry in entries if entry.weights]
     if not pretrained:
@@ -89,7 +89,7 @@ def augment(asked: str | list[str] | None, dataset: DatasetEntry) -> tuple[str, 
     return None if dataset.digits and not asked else tuple(asked)
 
 
-def require_trainable(recipe: Recipe, dataset: DatasetEntry) -> None:
+def require_trainable(recipe: TrainingConfig, dataset: DatasetEntry) -> None:
     algorithm = ALGORITHMS[recipe.algorithm]
     folded = recipe.selection == LEAVE_ONE_OUT
     sources = len(dataset.domains) - 1 - folded

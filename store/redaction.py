@@ -19,7 +19,7 @@ _QUERY_PASSWORD = re.compile(r"(password=)([^\s&]+)()")
 _TOKEN = re.compile(rf"({TOKEN_PREFIX})([\w-]{{20,}})()")
 
 
-def presentable(text: str) -> str:
+def redact(text: str) -> str:
     """The text without this process's secrets, or anything that has the form of one."""
     for secret in sorted(_secrets(), key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)

@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 from typing import Any
 
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
@@ -16,13 +16,13 @@ def entry(record: logging.LogRecord) -> dict[str, Any]:
     if record.exc_info:
         message += "\n" + logging.Formatter().formatException(record.exc_info)
     extra = {
-        name: presentable(value) if isinstance(value, str) else value
+        name: redact(value) if isinstance(value, str) else value
         for name, value in vars(record).items()
         if name not in _STANDARD and isinstance(value, str | int | float)
     }
     time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
     head = {"time": time, "level": record.levelname, "logger": record.name}
-    return head | {"message": presentable(message)} | extra
+    return head | {"message": redact(message)} | extra
 
 
 class _Json(logging.Formatter):

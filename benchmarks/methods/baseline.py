@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler, TensorDataset
 from torchvision import transforms
 
 from shiftproof.core.analysis.selection import Checkpoint
-from shiftproof.core.catalogue.configs import Recipe
-from shiftproof.core.checkpointing import UNKEPT, Bookmark
+from shiftproof.core.catalogue.configs import TrainingConfig
+from shiftproof.core.checkpointing import UNKEPT, Checkpointer
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.datasets.folders import FileDomain
 from shiftproof.core.hashing import derive_seed
@@ -49,11 +49,11 @@ class _Files(Dataset[tuple[Tensor, Tensor]]):
 
 
 def train(
-    recipe: Recipe,
+    recipe: TrainingConfig,
     splits: Splits,
     classes: int,
     device: torch.device,
-    bookmark: Bookmark = UNKEPT,
+    bookmark: Checkpointer = UNKEPT,
     *,
     scoring: bool = True,
 ) -> tuple[Classifier, list[Checkpoint]]:
@@ -115,7 +115,7 @@ def _pgd(
     return current
 
 
-def _stream(split: Split, recipe: Recipe, sharing: int) -> Iterator[list[Tensor]]:
+def _stream(split: Split, recipe: TrainingConfig, sharing: int) -> Iterator[list[Tensor]]:
     augmented = [
         transforms.RandomResizedCrop(recipe.image_size, scale=(0.7, 1.0)),
         transforms.RandomHorizontalFlip(),
@@ -127,7 +127,7 @@ def _stream(split: Split, recipe: Recipe, sharing: int) -> Iterator[list[Tensor]
     return iter(DataLoader(examples, recipe.batch_size, sampler=draws, num_workers=workers))
 
 
-def _loader(split: Split, recipe: Recipe) -> DataLoader[Any]:
+def _loader(split: Split, recipe: TrainingConfig) -> DataLoader[Any]:
     examples = _examples(split, [transforms.Resize((recipe.image_size,) * 2)])
     # A process that has one batch to read takes longer to start than it saves.
     workers = min(_workers(split, 1), len(split) // _SCORING_BATCH)

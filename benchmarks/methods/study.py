@@ -13,7 +13,7 @@ from shiftproof.benchmarks.methods.attack import reference_autoattack
 from shiftproof.benchmarks.methods.bench import Bench, Entry, finish, warm_up
 from shiftproof.benchmarks.methods.trainings import Setup, scored_per_trained, trained
 from shiftproof.core.analysis.selection import Checkpoint, ranked
-from shiftproof.core.catalogue.configs import AttackSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import AttackSettings, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import trainings
 from shiftproof.core.catalogue.smoothings import FIXED, SEQUENTIAL
 from shiftproof.core.library import certify, evaluate
@@ -76,12 +76,12 @@ class _Study:
         noisy = replace(self._recipe("erm", 0), sigma=_SIGMA, smoothing="pixel")
         self._certify(self._searched(noisy))
 
-    def _recipe(self, algorithm: str, epsilon: float) -> Recipe:
+    def _recipe(self, algorithm: str, epsilon: float) -> TrainingConfig:
         plain = zoo.default_recipe(_DATASET, _HELD_OUT, algorithm, _STEPS * self._scale, epsilon)
         metric = "robust" if epsilon else "clean"
         return replace(plain, image_size=_IMAGE_SIZE, selection_metric=metric)
 
-    def _searched(self, recipe: Recipe) -> Classifier:
+    def _searched(self, recipe: TrainingConfig) -> Classifier:
         # Checkpoints score as many images, for each that is trained on, as in the published runs.
         each_step = recipe.batch_size * len(self._dataset.sources) * scored_per_trained(_DATASET)
         recipe = replace(recipe, checkpoint_every=round(self._dataset.contents.size / each_step))
@@ -93,7 +93,7 @@ class _Study:
                 return self._train(replace(winner.recipe, steps=winner.step + 1))[0]
             return draws[winner.recipe.draw][1]
 
-    def _train(self, recipe: Recipe) -> tuple[Classifier, list[Checkpoint]]:
+    def _train(self, recipe: TrainingConfig) -> tuple[Classifier, list[Checkpoint]]:
         setup, classes = replace(self._setup, recipe=recipe), len(self._dataset.contents.classes)
         return trained(setup, self._splits, classes, self._published)
 

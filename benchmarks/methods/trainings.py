@@ -18,23 +18,23 @@ from shiftproof.benchmarks.methods import baseline
 from shiftproof.benchmarks.methods.baseline import Splits
 from shiftproof.benchmarks.methods.bench import finish, warm_up
 from shiftproof.core.analysis.selection import Checkpoint
-from shiftproof.core.catalogue.configs import Recipe
+from shiftproof.core.catalogue.configs import TrainingConfig
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.search import ORACLE
-from shiftproof.core.checkpointing import UNKEPT, Bookmark, State
+from shiftproof.core.checkpointing import UNKEPT, Checkpointer, State
 from shiftproof.core.datasets.base import Dataset, open_dataset
 from shiftproof.core.library import evaluate
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.training import loop
 from shiftproof.core.training.learner import initial_network
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 
 _TARGET_EXAMPLES = 300
 
 
 @dataclass(frozen=True)
 class Setup:
-    recipe: Recipe
+    recipe: TrainingConfig
     root: Path
     cache: Path
     device: torch.device
@@ -61,7 +61,7 @@ class Side(NamedTuple):
     trained_in: str | None
 
 
-class _Stopwatch(Bookmark):
+class _Stopwatch(Checkpointer):
     """From the first checkpoint to the end of the last step."""
 
     def __init__(self, steps: int) -> None:
@@ -86,13 +86,15 @@ def scored_per_trained(dataset: str) -> float:
 
 
 def trained(
-    setup: Setup, splits: Splits, classes: int, plain: bool, bookmark: Bookmark = UNKEPT
+    setup: Setup, splits: Splits, classes: int, plain: bool, bookmark: Checkpointer = UNKEPT
 ) -> tuple[Classifier, list[Checkpoint]]:
     recipe = setup.recipe
     if plain:
         return baseline.train(recipe, splits, classes, setup.device, bookmark)
     sources = [both for name, both in splits.items() if name != recipe.held_out]
-    material = Material(classes, [both[0] for both in sources], [both[1] for both in sources], [])
+    material = TrainingSplits(
+        classes, [both[0] for both in sources], [both[1] for both in sources], []
+    )
     result = loop.train(recipe, material, setup.device, bookmark=bookmark)
     return result.network, result.curve
 
@@ -124,7 +126,7 @@ def accuracy(setup: Setup, plain: bool) -> float:
     if plain:
         network, _ = baseline.train(recipe, splits, classes, setup.device, scoring=False)
     else:
-        material = Material(classes, [larger for larger, _ in splits.values()], [], [])
+        material = TrainingSplits(classes, [larger for larger, _ in splits.values()], [], [])
         network = loop.train(replace(recipe, selection=ORACLE), material, setup.device).network
     target = dataset.scored(recipe.held_out).sample(_TARGET_EXAMPLES)
     images, attacks = target[torch.arange(len(target))], ["pgd"] * bool(recipe.epsilon)
@@ -132,7 +134,7 @@ def accuracy(setup: Setup, plain: bool) -> float:
     return report.accuracy["pgd" if attacks else "clean"]
 
 
-def _in_proportion(recipe: Recipe, dataset: Dataset) -> Splits:
+def _in_proportion(recipe: TrainingConfig, dataset: Dataset) -> Splits:
     """So little of the data that checkpoints take the share of a run that they do at full size.
 
     Every image gets one label. A network that has had a few steps is otherwise wrong on most,
@@ -149,7 +151,7 @@ def _in_proportion(recipe: Recipe, dataset: Dataset) -> Splits:
     return splits
 
 
-def _flops(recipe: Recipe, classes: int) -> float:
+def _flops(recipe: TrainingConfig, classes: int) -> float:
     """For one image of a step, by direct convolution."""
     network = initial_network(recipe, classes, 0).eval()
     image = torch.zeros(1, network.blueprint.channels, recipe.image_size, recipe.image_size)

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from shiftproof.benchmarks.methods.bench import Bench
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.configs import TRAINING_VERSION, Recipe
+from shiftproof.core.catalogue.configs import TRAINING_VERSION, TrainingConfig
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.catalogue.scanners.mnist import read_items
 from shiftproof.core.catalogue.search import SOURCE_VALIDATION
 from shiftproof.core.datasets.base import open_dataset
@@ -24,7 +24,7 @@ from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.hashing import digest
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.training.loop import train
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 
 _VALIDATION_EXAMPLES = 50
 _TAG = "a1_in1k"
@@ -74,7 +74,7 @@ def weights(bench: Bench) -> str | None:
 
 def _holds(root: Path, dataset: str) -> bool:
     try:
-        survey(DATASETS[dataset], root)
+        scan(DATASETS[dataset], root)
     except InputError:
         return False
     return True
@@ -104,9 +104,9 @@ def on_pacs(bench: Bench, examples: int) -> Specimen:
 
 def default_recipe(
     dataset: str, held_out: str, algorithm: str, steps: int, epsilon: float
-) -> Recipe:
+) -> TrainingConfig:
     entry = ALGORITHMS[algorithm]
-    return Recipe(
+    return TrainingConfig(
         dataset=dataset,
         held_out=held_out,
         algorithm=algorithm,
@@ -127,7 +127,7 @@ def default_recipe(
     )
 
 
-def _trained(bench: Bench, recipe: Recipe, examples: int) -> Specimen:
+def _trained(bench: Bench, recipe: TrainingConfig, examples: int) -> Specimen:
     """With a sample of the held-out domain. The weights are kept for the next time."""
     dataset = open_dataset(
         *(recipe.dataset, recipe.held_out),
@@ -140,7 +140,7 @@ def _trained(bench: Bench, recipe: Recipe, examples: int) -> Specimen:
     path = bench.cache / "bench" / f"{identity}.safetensors"
     if not path.exists():
         bench.say(f"Training {recipe.algorithm} on {recipe.dataset}")
-        material = Material.of(recipe, dataset)
+        material = TrainingSplits.of(recipe, dataset)
         validation = [split.sample(_VALIDATION_EXAMPLES) for split in material.validation]
         network = train(recipe, replace(material, validation=validation), bench.device).network
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -162,7 +162,7 @@ def published(bench: Bench, name: str, examples: int) -> Specimen:
     entry = DATASETS["rotated_mnist"]
     pixels, labels = (
         torch.from_numpy(np.frombuffer(read_items(entry, file), np.uint8).copy())
-        for file in survey(entry, bench.data).shared_files[2:]
+        for file in scan(entry, bench.data).shared_files[2:]
     )
     images = pixels.view(-1, 1, 28, 28)[:examples] / 255
     return Specimen(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.scanners.mnist import SIDE, read_items
 from shiftproof.core.errors import InputError
@@ -40,7 +40,7 @@ def run(root: Path, only: Sequence[str], say: Callable[[str], None]) -> Iterator
 
 def _planted(root: Path, folder: Path) -> Entry:
     """Copies of PACS's images at 0.3 to 1.5 times their size, as JPEG of quality 50 to 95."""
-    paths = [path for files in survey(DATASETS["pacs"], root).files.values() for path, _ in files]
+    paths = [path for files in scan(DATASETS["pacs"], root).files.values() for path, _ in files]
     generator = np.random.default_rng(0)
     originals, planted = generator.choice(len(paths), _PLANTED, replace=False), []
     for at in originals:
@@ -74,7 +74,7 @@ def _growth(root: Path, folder: Path) -> Entry:
 
 def _mnist(root: Path) -> NDArray[np.uint8]:
     entry = DATASETS["rotated_mnist"]
-    content = b"".join(read_items(entry, path) for path in survey(entry, root).shared_files[::2])
+    content = b"".join(read_items(entry, path) for path in scan(entry, root).shared_files[::2])
     return np.frombuffer(content, np.uint8).reshape(-1, SIDE, SIDE)
 
 

@@ -10,10 +10,10 @@ import typer
 from shiftproof.cli.output.terminal import out, printable, say
 from shiftproof.cli.output.verify import one_line, report, whereabouts
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.catalogue.scanners.published_counts import compare
 from shiftproof.core.errors import InputError, ShiftproofError
-from shiftproof.core.text.names import fold, match
+from shiftproof.core.text.names import match, normalise_name
 from shiftproof.store.settings import load_settings
 
 app = typer.Typer(no_args_is_help=True, help="List, fetch, add, verify and remove datasets.")
@@ -109,12 +109,12 @@ def remove(name: Annotated[str, typer.Argument(help="A dataset that was added.")
 @app.command()
 def verify(name: Annotated[str, typer.Argument(help="A dataset in `data list`.")]) -> None:
     """Compare this machine's copy with what was published, or a registered one's checksum."""
-    if fold(name) not in map(fold, DATASETS.names):
+    if normalise_name(name) not in map(normalise_name, DATASETS.names):
         _verify_registered(name)
         return
     entry = DATASETS[name]
     try:
-        contents = survey(entry, load_settings().data)
+        contents = scan(entry, load_settings().data)
     except InputError as error:  # the answer to a sound question, so not the status of bad input
         raise ShiftproofError(one_line(str(error))) from error
     findings = list(compare(entry, contents))

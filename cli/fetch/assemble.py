@@ -8,7 +8,7 @@ from shiftproof.cli.fetch import camera_traps
 from shiftproof.cli.fetch.archives import members_of, unpack
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.downloads import file_md5
-from shiftproof.core.catalogue.layout import UnavailableError, survey
+from shiftproof.core.catalogue.layout import UnavailableError, scan
 from shiftproof.core.catalogue.scanners.mnist import read_items
 from shiftproof.core.catalogue.scanners.places import subfolders
 from shiftproof.core.errors import InputError
@@ -49,7 +49,7 @@ def cause(entry: DatasetEntry, error: InputError) -> str:
 
 
 def locate(entry: DatasetEntry, root: Path) -> Path:
-    location = survey(entry, root).location
+    location = scan(entry, root).location
     assert location is not None
     return location
 

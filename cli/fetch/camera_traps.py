@@ -13,7 +13,7 @@ from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.scanners.camera_traps import BURSTS
 from shiftproof.core.errors import InputError
 from shiftproof.core.ingest.archives import Member
-from shiftproof.core.text.names import fold, quoted
+from shiftproof.core.text.names import normalise_name, quoted
 
 _PARTS = ("train", "cis_val", "cis_test", "trans_val", "trans_test")
 _ANNOTATIONS = [f"{part}_annotations.json" for part in _PARTS]
@@ -55,14 +55,14 @@ def _place(member: Member, targets: Sequence[Path]) -> None:
 
 def _read_annotations(entry: DatasetEntry, sources: Sequence[Path]) -> dict[str, Any] | None:
     """The five files by name, or None for a copy whose folders have been built already."""
-    documents, domains = {}, set(map(fold, entry.domains))
+    documents, domains = {}, set(map(normalise_name, entry.domains))
     for source in sources:
         with members_of(source) as members:
             for member in members:
                 if member.path.name in _ANNOTATIONS:
                     with member.open() as file:
                         documents[member.path.name] = file.read(MAX_ANNOTATION_BYTES)
-                elif fold(member.path.parent.parent.name) in domains:
+                elif normalise_name(member.path.parent.parent.name) in domains:
                     return None
         if len(documents) == len(_ANNOTATIONS):
             return {name: _parsed(name, content) for name, content in documents.items()}

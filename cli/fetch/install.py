@@ -12,7 +12,7 @@ from shiftproof.cli.fetch.download import download
 from shiftproof.cli.fetch.responses import DownloadError
 from shiftproof.cli.output.terminal import say
 from shiftproof.core.catalogue.datasets import DatasetEntry
-from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.catalogue.layout import Contents, scan
 from shiftproof.core.errors import InputError
 from shiftproof.core.ingest.archives import DamagedArchiveError
 
@@ -38,12 +38,12 @@ def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Co
         else:
             _fetch(entry, work, root)
         shutil.rmtree(work)
-    return survey(entry, root)
+    return scan(entry, root)
 
 
 def _present(entry: DatasetEntry, root: Path) -> Contents | None:
     try:
-        contents = survey(entry, root)
+        contents = scan(entry, root)
     except InputError as error:
         place = root / entry.folder
         if place.is_dir() and any(place.iterdir()):  # the user's files, and not ours to delete

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from shiftproof.core.analysis.selection import Candidate, Curve, ranked
-from shiftproof.core.catalogue.configs import Recipe, RunSettings
+from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import rounds
 
 
@@ -18,7 +18,7 @@ class Standings(NamedTuple):
 
 
 def narrowed(
-    run: RunSettings, first: list[Candidate], curve_of: Callable[[Recipe], Curve | None]
+    run: RunSettings, first: list[Candidate], curve_of: Callable[[TrainingConfig], Curve | None]
 ) -> Standings:
     """The rounds after the first. `curve_of` trains, and gives None for a draw that diverges."""
     standing, dropped = first, list[Candidate]()

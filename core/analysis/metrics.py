@@ -16,7 +16,7 @@ Outcomes = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Figure:
+class MetricValue:
     metric: str
     value: float
     n: int
@@ -30,13 +30,13 @@ class Figure:
     balanced_ci_high: float | None = None
 
 
-def attack_figures(
+def attack_metrics(
     outcomes: Outcomes, settings: AttackSettings, details: Mapping[str, dict[str, object]]
-) -> list[Figure]:
+) -> list[MetricValue]:
     labels = outcomes["label"]
     base: dict[str, object] = {"classifier": "base"}
 
-    def surviving(name: str, known: dict[str, object]) -> Figure:
+    def surviving(name: str, known: dict[str, object]) -> MetricValue:
         return replace(_accuracy(name, outcomes[name], outcomes), details=base | known)
 
     attacked = [surviving(name, {"bound": "upper"} | details[name]) for name in settings.attacks]
@@ -49,7 +49,7 @@ def attack_figures(
     ]
 
 
-def certificate_figures(outcomes: Outcomes, settings: CertificateSettings) -> list[Figure]:
+def certificate_metrics(outcomes: Outcomes, settings: CertificateSettings) -> list[MetricValue]:
     labels, radius = outcomes["label"], outcomes["radius"]
     smoothing, n = SMOOTHINGS[settings.smoothing], len(labels)
     ceiling = smoothing.ceiling(settings.sigma, settings.samples, settings.alpha)
@@ -79,20 +79,20 @@ def certificate_figures(outcomes: Outcomes, settings: CertificateSettings) -> li
     if "group" in outcomes and ceiling:
         low, high = mean_interval((radius / ceiling).clamp(0, 1).numpy(), outcomes["group"].numpy())
     mean = min(total / n, ceiling)
-    acr = Figure("acr", mean, n, low * ceiling, high * ceiling, details=lower)
+    acr = MetricValue("acr", mean, n, low * ceiling, high * ceiling, details=lower)
     return [*certified, replace(abstained, details=details), acr]
 
 
-def _share(metric: str, flags: Tensor, outcomes: Outcomes) -> Figure:
+def _share(metric: str, flags: Tensor, outcomes: Outcomes) -> MetricValue:
     count, n = int(flags.sum()), len(flags)
     if "group" in outcomes:
-        return Figure(
+        return MetricValue(
             metric, count / n, n, *mean_interval(flags.numpy(), outcomes["group"].numpy())
         )
-    return Figure(metric, count / n, n, *interval(count, n))
+    return MetricValue(metric, count / n, n, *interval(count, n))
 
 
-def _accuracy(metric: str, flags: Tensor, outcomes: Outcomes) -> Figure:
+def _accuracy(metric: str, flags: Tensor, outcomes: Outcomes) -> MetricValue:
     right, labels = flags.numpy(), outcomes["label"].numpy()
     groups = outcomes["group"].numpy() if "group" in outcomes else None
     sizes = np.bincount(labels)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from shiftproof.core.catalogue.configs import Recipe
+from shiftproof.core.catalogue.configs import TrainingConfig
 from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION
 
 
@@ -39,7 +39,7 @@ class Candidate:
     """A draw at its best checkpoint."""
 
     # The training whose kept checkpoint is this one.
-    recipe: Recipe
+    recipe: TrainingConfig
     step: int
     score: float
 
@@ -51,16 +51,16 @@ def kept(selection: str, curve: Curve) -> Checkpoint:
     return curve[-1]
 
 
-def ranked(trainings: Iterable[tuple[Recipe, Curve | None]]) -> list[Candidate]:
+def ranked(trainings: Iterable[tuple[TrainingConfig, Curve | None]]) -> list[Candidate]:
     """Best first, and the lowest draw on a tie. A draw with a failed training is left out."""
-    draws: dict[int, list[tuple[Recipe, Curve]]] = defaultdict(list)
+    draws: dict[int, list[tuple[TrainingConfig, Curve]]] = defaultdict(list)
     for recipe, curve in trainings:
         draws[recipe.draw].append((recipe, curve or []))
     candidates = [_best(parts) for parts in draws.values() if all(curve for _, curve in parts)]
     return sorted(candidates, key=lambda candidate: (-candidate.score, candidate.recipe.draw))
 
 
-def _best(parts: list[tuple[Recipe, Curve]]) -> Candidate:
+def _best(parts: list[tuple[TrainingConfig, Curve]]) -> Candidate:
     recipe, curve = parts[0]
     if recipe.left_out is None:
         point = kept(recipe.selection, curve)

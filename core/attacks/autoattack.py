@@ -21,7 +21,7 @@ from shiftproof.core.attacks.gradient import Forward
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.errors import InputError
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.model_wrapper import ModelWrapper
 
 _ITERATIONS = 100
 _QUERIES = 5000
@@ -52,7 +52,7 @@ def fits(images: Tensor) -> bool:
 
 
 def _run(
-    name: str, targets: int, subject: Subject, images: Tensor, labels: Tensor, threat: Threat
+    name: str, targets: int, subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat
 ) -> Tensor:
     if images.ndim != 4:
         raise InputError(
@@ -72,7 +72,7 @@ def _run(
 def _reference(
     name: str,
     targets: int,
-    subject: Subject,
+    subject: ModelWrapper,
     forward: Forward,
     images: Tensor,
     labels: Tensor,
@@ -105,7 +105,9 @@ def _tiles_fit(height: int, width: int) -> bool:
     return tile == 1 or width < tile or margin <= min(height % tile, width % tile)
 
 
-def _square_on_canvas(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+def _square_on_canvas(
+    subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat
+) -> Tensor:
     """Run Square on the same pixels in a shape that it takes: folded if thin, and padded."""
     channels, height, width = images.shape[1:]
     if height < _SMALLEST_SIDE:
@@ -125,7 +127,7 @@ def _square_on_canvas(subject: Subject, images: Tensor, labels: Tensor, threat: 
 
 
 class _Warnings(logging.Filter):
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: ModelWrapper) -> None:
         super().__init__()
         self._subject = subject
 
@@ -138,7 +140,7 @@ class _Warnings(logging.Filter):
 
 
 @contextmanager
-def _contained(subject: Subject) -> Iterator[None]:
+def _contained(subject: ModelWrapper) -> Iterator[None]:
     """Keep the library's warnings, and undo what it does to the process."""
     logger, collector = logging.getLogger("auto-attack"), _Warnings(subject)
     level, trace = logger.level, sys.gettrace()

@@ -15,10 +15,10 @@ from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.attacks import with_included
 from shiftproof.core.catalogue.configs import AttackSettings
-from shiftproof.core.checkpointing import UNKEPT, Bookmark
+from shiftproof.core.checkpointing import UNKEPT, Checkpointer
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import Subject, examined, seeded
+from shiftproof.core.model_wrapper import ModelWrapper, examined, seeded
 from shiftproof.core.progress import Progress, divide, unreported
 
 # A pooled stage holds this many chunks of images at once, to refill its batch from.
@@ -46,7 +46,7 @@ def attack_examples(
     progress: Progress = unreported,
     adversarial: Tensor | None = None,
     earlier: Mapping[str, Tensor] | None = None,
-    bookmark: Bookmark = UNKEPT,
+    bookmark: Checkpointer = UNKEPT,
     with_gallery: bool = False,
     black_box: bool = False,
 ) -> AttackOutcome:
@@ -116,7 +116,7 @@ def _plan(settings: AttackSettings, classes: int) -> list[tuple[str, str, list[S
 
 @dataclass(frozen=True)
 class _Cascade:
-    subject: Subject
+    subject: ModelWrapper
     images: Images
     labels: Tensor
     threat: Threat

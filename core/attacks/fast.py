@@ -13,7 +13,7 @@ from shiftproof.core.attacks.patches import search_patches
 from shiftproof.core.attacks.pool import Schedule
 from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.model_wrapper import ModelWrapper
 
 _SCOUT = Schedule(5, 2, 0.1, momentum=0.25, random_start=False)
 _LONG = Schedule(100, 2, 0.01, momentum=0.25)
@@ -46,7 +46,7 @@ def stages(classes: int) -> list[Stage]:
     return [Stage("fast", fast, passes=2 * scouting, pooled=True)]
 
 
-def fast(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+def fast(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     margins = Margins(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)
     margins.climb(*_likely_pairs(margins, everyone), _SCOUT)

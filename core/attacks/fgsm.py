@@ -5,10 +5,10 @@ from torch import Tensor
 from shiftproof.core.attacks.gradient import logits_and_gradient
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.model_wrapper import ModelWrapper
 
 
-def fgsm(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+def fgsm(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     _, gradient = logits_and_gradient(subject, images, labels)
     return threat.project(images + threat.step(gradient, 1.0), images)
 

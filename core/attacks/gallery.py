@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.chunks import Images
-from shiftproof.core.model_wrapper import Subject, seeded
+from shiftproof.core.model_wrapper import ModelWrapper, seeded
 
 # Six digits, or three colour images of 224×224. A value takes two bytes, so under 1 MB in all.
 _MOST_IMAGES, _MOST_VALUES, _LONGEST_SIDE = 6, 3 * 3 * 224 * 224, 224
@@ -31,7 +31,7 @@ def with_fooled(
 
 
 def arrays(
-    exhibits: Exhibits, subject: Subject, images: Images, labels: Tensor, predictions: Tensor
+    exhibits: Exhibits, subject: ModelWrapper, images: Images, labels: Tensor, predictions: Tensor
 ) -> dict[str, Tensor]:
     """An adversarial image is `original / 255 + perturbation * step`, to the nearest level."""
     if not exhibits:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from shiftproof.core.attacks.gallery import Exhibits
-from shiftproof.core.checkpointing import Bookmark, State
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.checkpointing import Checkpointer, State
+from shiftproof.core.model_wrapper import ModelWrapper
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, subject: Subject, examples: int, bookmark: Bookmark) -> None:
+    def __init__(self, subject: ModelWrapper, examples: int, bookmark: Checkpointer) -> None:
         self._subject = subject
         self._bookmark = bookmark
         nobody = torch.zeros(examples, dtype=torch.bool)

@@ -5,13 +5,15 @@ from torch import Tensor
 
 from shiftproof.core.attacks.pool import Pool
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.model_wrapper import ModelWrapper
 
 
 class Margins(Pool):
     """A pool that also measures how far each attempt got."""
 
-    def __init__(self, subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> None:
+    def __init__(
+        self, subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat
+    ) -> None:
         super().__init__(subject, images, labels, threat)
         logits = subject.logits(images)
         # The label's lead over each class. Over itself it is infinite, and never closes.

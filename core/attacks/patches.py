@@ -6,7 +6,7 @@ from torch import Tensor
 from shiftproof.core.attacks.margins import Margins
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.model_wrapper import ModelWrapper
 
 # A square's side, as a share of the image's, shrinks from the first to the last.
 _FIRST_SIDE, _LAST_SIDE = 0.3, 0.04
@@ -22,7 +22,7 @@ def stage() -> Stage:
     return Stage("patches", _attack, _QUERIES, black_box=True, substitute=True)
 
 
-def _attack(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+def _attack(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     margins = Margins(subject, images, labels, threat)
     search_patches(margins, torch.arange(len(images), device=images.device), _QUERIES, ties=True)
     # The search stops a hair past the boundary, where a quantised model's rounding in another

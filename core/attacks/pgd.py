@@ -7,7 +7,7 @@ from shiftproof.core.attacks.gradient import Forward, logits_and_gradient
 from shiftproof.core.attacks.pool import Pool, Schedule
 from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import Subject
+from shiftproof.core.model_wrapper import ModelWrapper
 
 STEPS = 20
 STEP_SHARE = 0.25
@@ -29,7 +29,7 @@ def ascend(
     return current
 
 
-def pgd(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+def pgd(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     """The first iterate that fools the model, or else the last."""
     pool = Pool(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from shiftproof.core.attacks.gradient import ANY_CLASS, logits_and_gradient
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import Subject, is_right
+from shiftproof.core.model_wrapper import ModelWrapper, is_right
 
 # Topping up copies the batch, so it waits until this share of the places is free.
 _REFILL = 0.2
@@ -42,7 +42,9 @@ class _Climbs(NamedTuple):
 class Pool:
     """The attempts so far on some images."""
 
-    def __init__(self, subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> None:
+    def __init__(
+        self, subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat
+    ) -> None:
         self.subject = subject
         self.images = images
         self.labels = labels

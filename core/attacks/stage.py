@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import GRADIENT_COST, Subject
+from shiftproof.core.model_wrapper import GRADIENT_COST, ModelWrapper
 
 # What an attack counts in `Subject.tally`: the examples that only a black-box search broke, and
 # those on which it fell back on its full budget.
@@ -18,7 +18,7 @@ class Stage:
     name: str
     # Given the model, images, labels and threat, it returns its best attempt on each image.
     # The global generator is seeded for it.
-    run: Callable[[Subject, Tensor, Tensor, Threat], Tensor]
+    run: Callable[[ModelWrapper, Tensor, Tensor, Threat], Tensor]
     # How often it shows the model an image that survives.
     passes: int
     black_box: bool = False

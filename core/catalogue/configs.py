@@ -24,7 +24,7 @@ NEEDING_COLOUR = ("contrast", "saturation", "hue", "greyscale")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingConfig:
     """All that determines a training, but for the images."""
 
     dataset: str
@@ -59,7 +59,7 @@ class Recipe:
     @classmethod
     def reading(
         cls, dataset: str, held_out: str, seed: int, image_size: int, backbone: str
-    ) -> "Recipe":
+    ) -> "TrainingConfig":
         """Where nothing is trained, it only says which images to read, and at what size."""
         return cls(
             dataset=dataset,
@@ -101,7 +101,7 @@ class Recipe:
 
 
 _RECIPE_DEFAULTS = {
-    each.name: each.default for each in fields(Recipe) if each.default is not MISSING
+    each.name: each.default for each in fields(TrainingConfig) if each.default is not MISSING
 }
 
 
@@ -130,7 +130,7 @@ class CertificateSettings:
         """A fixed number of samples gives each image's radius, whichever radii are read off."""
         return vars(self) | ({"radii": None} if self.method == FIXED else {})
 
-    def family(self, model: Recipe) -> str:
+    def family(self, model: TrainingConfig) -> str:
         """Shared by the certified runs that differ only in σ."""
         # A model that is certified as it is may have been trained with another noise.
         return digest(replace(model, sigma=None, smoothing=self.smoothing).identifying())
@@ -157,11 +157,11 @@ class DistanceSettings:
         return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
 
 
-Question = AttackSettings | CertificateSettings
+EvaluationConfig = AttackSettings | CertificateSettings
 
 
 @dataclass(frozen=True)
-class GivenModel:
+class StoredModelRef:
     """A stored model that a spec names, to be measured as it is."""
 
     id: str
@@ -180,13 +180,13 @@ class RunSettings:
     """A model, and the one question asked of it in each environment."""
 
     # In a search, the recipe of draw 0.
-    model: Recipe
-    measure: Question | DistanceSettings
+    model: TrainingConfig
+    measure: EvaluationConfig | DistanceSettings
     max_examples: int | None
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
     searched: tuple[str, ...] = ()
-    given: GivenModel | None = None
+    given: StoredModelRef | None = None
     halving: bool = False
     # Where it is not `max_examples`.
     max_source_examples: int | None = None
@@ -206,14 +206,14 @@ class RunSettings:
         return bool(self.model.algorithm) and self.given is None
 
     @property
-    def first_question(self) -> Question | DistanceSettings:
+    def first_question(self) -> EvaluationConfig | DistanceSettings:
         asked = self.measure
         if not isinstance(asked, AttackSettings) or not asked.epsilons:
             return asked
         return replace(asked, epsilon=min(asked.epsilon, *asked.epsilons), epsilons=())
 
     @property
-    def questions(self) -> list[Question]:
+    def questions(self) -> list[EvaluationConfig]:
         """One for each radius of attack, ascending. A distance asks nothing of a classifier."""
         asked = self.measure
         if isinstance(asked, DistanceSettings):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import BACKBONES, TIMM_PREFIX, find_backbone
-from shiftproof.core.catalogue.configs import Recipe
+from shiftproof.core.catalogue.configs import TrainingConfig
 from shiftproof.core.errors import InputError
-from shiftproof.core.text.names import fold, nearest, quoted
+from shiftproof.core.text.names import nearest, normalise_name, quoted
 
 FID, RFID, DISCREPANCY, D_AVG = DISTANCES = ("fid", "rfid", "discrepancy", "d_avg")
 DEFAULT_MAX_EXAMPLES = 5000
@@ -28,10 +28,10 @@ def find_features(name: str) -> str:
     """The canonical name of a feature network. None of its forms can be a path or a URL."""
     if is_model_id(typed := name.strip().lower()):
         return typed
-    if fold(name) in (INCEPTION, TRAINED):
-        return fold(name)
+    if normalise_name(name) in (INCEPTION, TRAINED):
+        return normalise_name(name)
     pretrained = [entry.name for entry in BACKBONES if entry.weights]
-    if typed.startswith(TIMM_PREFIX) or fold(name) in map(fold, pretrained):
+    if typed.startswith(TIMM_PREFIX) or normalise_name(name) in map(normalise_name, pretrained):
         return find_backbone(name).name
     choices = [INCEPTION, TRAINED, *pretrained]
     raise InputError(
@@ -41,7 +41,7 @@ def find_features(name: str) -> str:
     )
 
 
-def is_robust(recipe: Recipe) -> bool:
+def is_robust(recipe: TrainingConfig) -> bool:
     return recipe.algorithm in ROBUST_ALGORITHMS and bool(recipe.epsilon)
 
 

@@ -126,7 +126,7 @@ def size_of(path: str | Path) -> int:
         return 0
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
+def scan(entry: DatasetEntry, root: Path) -> Contents:
     """What `root` holds of this dataset. Raises `InputError` if it cannot be used."""
     try:
         contents: Contents = resolve_name(entry.survey)(entry, root)

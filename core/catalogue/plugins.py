@@ -15,7 +15,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest, digest_bytes
-from shiftproof.core.text.names import fold, quoted
+from shiftproof.core.text.names import normalise_name, quoted
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Installation:
 
     def _load(self, kind: str) -> Iterator[Plugin]:
         registry = resolve_name(_REGISTRIES[kind])
-        taken = {fold(name): name for name in registry.built_in}
+        taken = {normalise_name(name): name for name in registry.built_in}
         expected = type(registry[registry.built_in[0]])
         for point in self._points(kind):
             light = "torch" not in sys.modules
@@ -80,10 +80,10 @@ class Installation:
 
     def _unambiguous(self, plugins: list[Plugin]) -> dict[str, Plugin]:
         """Neither of two namesakes wins, or two hosts might run different code under one name."""
-        uses = Counter(fold(each.entry.name) for each in plugins)
+        uses = Counter(normalise_name(each.entry.name) for each in plugins)
         found = {}
         for each in plugins:
-            if uses[fold(each.entry.name)] == 1:
+            if uses[normalise_name(each.entry.name)] == 1:
                 found[each.entry.name] = each
             else:
                 self._report(
@@ -147,7 +147,7 @@ def _checked(entry: Any, expected: type, taken: Mapping[str, str]) -> Any:
     for name, hint in get_type_hints(expected).items():
         if not _fits(given[name], hint):
             raise ShiftproofError(f"its {name} cannot be {quoted(given[name])}.")
-    if clash := taken.get(fold(given["name"])):
+    if clash := taken.get(normalise_name(given["name"])):
         raise ShiftproofError(f"{clash} is built in. Give its entry another name.")
     if not _NAME.fullmatch(given["name"]):
         raise ShiftproofError(f"name it with a-z, 0-9 and _, and not {quoted(given['name'])}.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.backbones import find_backbone
-from shiftproof.core.catalogue.configs import Recipe, RunSettings
+from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.hyperparameters import Hyperparameter, LogUniform
 from shiftproof.core.hashing import SEEDS, derive_seed
@@ -69,7 +69,7 @@ def rounds(run: RunSettings) -> list[Round]:
     ]
 
 
-def trainings(run: RunSettings) -> list[Recipe]:
+def trainings(run: RunSettings) -> list[TrainingConfig]:
     """Each draw for its first round, or under `leave_one_out` each draw's folds."""
     draws = [drawn(run, draw) for draw in range(run.draws if run.trains else 0)]
     if run.halving:
@@ -80,7 +80,7 @@ def trainings(run: RunSettings) -> list[Recipe]:
     return [replace(recipe, left_out=source) for recipe in draws for source in sources]
 
 
-def drawn(run: RunSettings, draw: int) -> Recipe:
+def drawn(run: RunSettings, draw: int) -> TrainingConfig:
     """Each name has a stream of its own, so that draws agree across algorithms and domains."""
     base = run.model
     if draw == 0:

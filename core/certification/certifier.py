@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.smoothings import FIXED, SELECTION_SAMPLES, SMOOT
 from shiftproof.core.certification.fixed import Verdict, certify_fixed
 from shiftproof.core.certification.noise import make_noise
 from shiftproof.core.certification.sequential import Sequential
-from shiftproof.core.checkpointing import UNKEPT, Bookmark
+from shiftproof.core.checkpointing import UNKEPT, Checkpointer
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.model_wrapper import examined, require_finite, seeded
@@ -40,7 +40,7 @@ def certify_examples(
     settings: CertificateSettings,
     seed: int,
     progress: Progress = unreported,
-    bookmark: Bookmark = UNKEPT,
+    bookmark: Checkpointer = UNKEPT,
 ) -> CertificateOutcome:
     noise = make_noise(settings.smoothing, settings.sigma)
     reach = SMOOTHINGS[settings.smoothing].reach

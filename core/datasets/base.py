@@ -14,7 +14,7 @@ from torch import Tensor
 
 from shiftproof.core.catalogue.configs import PUBLISHED
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.catalogue.layout import Contents, scan
 from shiftproof.core.datasets.partition import (
     Groups,
     Indices,
@@ -175,4 +175,4 @@ def open_dataset(
 ) -> Dataset:
     entry = DATASETS[name]
     kind: type[Dataset] = resolve_name(entry.implementation)
-    return kind(entry, survey(entry, root).holding_out(held_out), held_out, seed, image_size, cache)
+    return kind(entry, scan(entry, root).holding_out(held_out), held_out, seed, image_size, cache)

@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import to_pil_image, to_tensor
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import Dataset, Domain, Split
 from shiftproof.core.datasets.folders import FileDomain
 from shiftproof.core.formats.cards import Card
@@ -26,7 +26,7 @@ def open_unframed(
     """`open_dataset` with every class, as nothing is trained, and at the images' own size."""
     entry = DATASETS[name]
     kind: type[Dataset] = resolve_name(entry.implementation)
-    return kind(entry, survey(entry, root), held_out, seed, entry.image_size, cache)
+    return kind(entry, scan(entry, root), held_out, seed, entry.image_size, cache)
 
 
 def framed(split: Split, card: Card, outputs: Sequence[int]) -> Split:

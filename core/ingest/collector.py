@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.scanners.published_counts import missing_classes
 from shiftproof.core.errors import InputError
 from shiftproof.core.ingest.folder_names import read_folder_names
 from shiftproof.core.ingest.spellings import are_whole_numbers, canonical, key
-from shiftproof.core.text.names import fold, quoted, storable
+from shiftproof.core.text.names import normalise_name, quoted, storable
 
 MAX_DOMAINS, MAX_CLASSES, MAX_NAME_LENGTH = 200, 25_000, 100
 _EXAMPLES = 5
@@ -40,7 +40,7 @@ class Findings:
     warnings: list[str]
 
 
-class Gathering:
+class Collector:
     """`name` is what messages call `folder`, which for an upload is not its path."""
 
     def __init__(self, folder: Path, name: str, manifest: Path | None = None) -> None:
@@ -137,12 +137,12 @@ class Gathering:
                 )
         typed: dict[str, str] = {}
         for name in domains:
-            if fold(name) == "all":
+            if normalise_name(name) == "all":
                 raise self.refusal(
                     f"has a domain called {name!r}, which in a spec means every domain. Rename "
                     "it, or remove it if it only pools the others."
                 )
-            if (other := typed.setdefault(fold(name), name)) != name:
+            if (other := typed.setdefault(normalise_name(name), name)) != name:
                 raise self.refusal(
                     f"has the domains {other!r} and {name!r}, which a spec cannot tell apart. "
                     "Spell them alike if they are one, and otherwise rename one."

@@ -7,7 +7,7 @@ from pathlib import Path
 from shiftproof.core.ingest.spellings import role_of
 from shiftproof.core.ingest.tables import Table, TableError, tables_in
 from shiftproof.core.ingest.walking import SUFFIXES
-from shiftproof.core.text.names import first_of, fold, quoted
+from shiftproof.core.text.names import first_of, normalise_name, quoted
 
 REQUIRED = ("path", "label", "domain")
 _GROUPS = ("group", "patient", "subject", "case", "slide", "video")
@@ -108,12 +108,12 @@ def _headers(table: Table, choice: ColumnChoice) -> Iterator[Header]:
 
 
 def _candidates(cells: list[str], below: list[str], choice: ColumnChoice) -> dict[str, list[int]]:
-    folded = list(map(fold, cells))
+    folded = list(map(normalise_name, cells))
 
     def called(*names: str) -> list[int]:
         return [at for at, name in enumerate(folded) if name in names]
 
-    found = {kind: called(fold(name)) for kind, name in choice.given.items()}
+    found = {kind: called(normalise_name(name)) for kind, name in choice.given.items()}
     taken = {at for positions in found.values() for at in positions}
     for kind in (kind for kind in _NAMES if kind not in found):
         tiers = ([at for at in called(*names.split()) if at not in taken] for names in _NAMES[kind])

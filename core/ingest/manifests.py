@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shiftproof.core.catalogue.listing import Role
-from shiftproof.core.ingest.collector import Gathering, some
+from shiftproof.core.ingest.collector import Collector, some
 from shiftproof.core.ingest.columns import REQUIRED, Header, mentions_image
-from shiftproof.core.ingest.path_matching import Finder
+from shiftproof.core.ingest.path_matching import PathMatcher
 from shiftproof.core.ingest.spellings import key, role_of, tidy
 from shiftproof.core.ingest.tables import MAX_LINES, TableError
-from shiftproof.core.text.names import fold, quoted
+from shiftproof.core.text.names import normalise_name, quoted
 
 _BOM = "\ufeff"
 # What data frames and spreadsheets write for no value. "None" is left, as many a class's name.
@@ -28,14 +28,14 @@ class _Entry(NamedTuple):
     role: Role
 
 
-def read_manifest(gathering: Gathering, manifest: Path, header: Header, *, confined: bool) -> None:
+def read_manifest(gathering: Collector, manifest: Path, header: Header, *, confined: bool) -> None:
     """Add each row's image to the gathering. Raises `TableError` for a fault of the table."""
     columns = header.positions()
     gathering.stated = {"group", "split"} & columns.keys()
     for kind, at in columns.items():
-        if kind != "path" and fold(header.cells[at]) != kind:
+        if kind != "path" and normalise_name(header.cells[at]) != kind:
             gathering.notes.append(f"The column {quoted(tidy(header.cells[at]))} gives the {kind}.")
-    finder = Finder(gathering, manifest.parent, confined=confined)
+    finder = PathMatcher(gathering, manifest.parent, confined=confined)
     spellings: dict[tuple[str, str, str], str] = {}
     # By a short hash of the file and its domain, as a million paths would fill the memory.
     labels: dict[int, int] = {}
@@ -78,7 +78,7 @@ def read_manifest(gathering: Gathering, manifest: Path, header: Header, *, confi
 
 
 def _check_spelling(
-    gathering: Gathering,
+    gathering: Collector,
     spellings: dict[tuple[str, str, str], str],
     meaning: tuple[str, str, str],
     name: str,
@@ -97,14 +97,16 @@ def _check_spelling(
         gathering.warnings.append(warning)
 
 
-def _entries(gathering: Gathering, header: Header, columns: dict[str, int]) -> Iterator[_Entry]:
-    heading = fold(header.cells[columns["path"]])
+def _entries(gathering: Collector, header: Header, columns: dict[str, int]) -> Iterator[_Entry]:
+    heading = normalise_name(header.cells[columns["path"]])
     for line, cells in header.table.rows_below(header.line):
         if line > MAX_LINES:
             raise TableError(f"has over {MAX_LINES:,} lines. List fewer images.")
         row = {kind: "".join(cells[at : at + 1]).strip() for kind, at in columns.items()}
         path, label, domain = required = [row[kind] for kind in REQUIRED]
-        if not any(map(str.strip, cells)) or (path and fold(path.lstrip(_BOM)) == heading):
+        if not any(map(str.strip, cells)) or (
+            path and normalise_name(path.lstrip(_BOM)) == heading
+        ):
             continue  # files that were joined repeat the header
         if (cells[0].startswith("#") or not all(required)) and not mentions_image(cells):
             gathering.skip("not a row of data", f"line {line}")

@@ -6,17 +6,17 @@ import re
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from shiftproof.core.ingest.collector import Gathering
+from shiftproof.core.ingest.collector import Collector
 from shiftproof.core.ingest.spellings import tidy
 from shiftproof.core.text.names import quoted
 
 _ON_WINDOWS = re.compile(r"[A-Za-z]:/|//")
 
 
-class Finder:
+class PathMatcher:
     """If `confined`, no path may leave the folder that was uploaded."""
 
-    def __init__(self, gathering: Gathering, folder: Path, *, confined: bool) -> None:
+    def __init__(self, gathering: Collector, folder: Path, *, confined: bool) -> None:
         self._gathering, self._folder, self._confined = gathering, str(folder), confined
         self._inside = folder.relative_to(gathering.folder).as_posix()
         self._names: dict[str, dict[str, list[str]]] = {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftproof.core.catalogue.scanners.folders import IMAGE_SUFFIXES
-from shiftproof.core.ingest.collector import Gathering
+from shiftproof.core.ingest.collector import Collector
 
 Place = tuple[str, ...]
 
@@ -24,13 +24,13 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
-def images_under(gathering: Gathering) -> Iterator[tuple[Place, str]]:
+def images_under(gathering: Collector) -> Iterator[tuple[Place, str]]:
     """Each image's folders and its path. Whatever else is there is noted as skipped."""
     return _walk(gathering, gathering.folder, (), ())
 
 
 def _walk(
-    gathering: Gathering, folder: Path, place: Place, above: tuple[Path, ...]
+    gathering: Collector, folder: Path, place: Place, above: tuple[Path, ...]
 ) -> Iterator[tuple[Place, str]]:
     if (real := folder.resolve()) in above:
         gathering.skip("linked to a folder above", "/".join(place))

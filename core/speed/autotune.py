@@ -35,7 +35,7 @@ Rehearsal = Callable[[], Generator[Tensor, None, None]]
 
 
 @dataclass(frozen=True)
-class Gear:
+class ComputeMode:
     precision: str = FLOAT32
     compiler: str | None = None
 
@@ -46,7 +46,7 @@ class Gear:
 class Drive:
     """A featurizer in a gear. The weights, the head and the losses are float32 in all of them."""
 
-    def __init__(self, featurizer: nn.Module, gear: Gear) -> None:
+    def __init__(self, featurizer: nn.Module, gear: ComputeMode) -> None:
         self.gear = gear
         self.featurizer = featurizer
         self._eager = featurizer.forward
@@ -105,9 +105,9 @@ def fastest(
     featurizer: nn.Module, rehearse: Rehearsal, allowed: Sequence[str], steps: int
 ) -> Drive:
     """One that fails, or does not take the step that float32 does, is passed over."""
-    plain = _tried(Drive(featurizer, Gear()), rehearse)
+    plain = _tried(Drive(featurizer, ComputeMode()), rehearse)
 
-    def better(best: Trial, gear: Gear) -> Trial:
+    def better(best: Trial, gear: ComputeMode) -> Trial:
         try:
             trial = _tried(Drive(featurizer, gear), rehearse)
             alike = _alike(trial, plain)
@@ -121,9 +121,9 @@ def fastest(
 
     best = plain
     for precision in allowed:
-        best = better(best, Gear(precision))
+        best = better(best, ComputeMode(precision))
     if inf > best.seconds * steps > _WORTH_COMPILING:
-        for gear in [Gear(best.drive.gear.precision, compiler) for compiler in COMPILED]:
+        for gear in [ComputeMode(best.drive.gear.precision, compiler) for compiler in COMPILED]:
             best = better(best, gear)
         forget_compiled()  # the winner's comes back from torch's cache on disk
     log.info("Training in %s", best.drive.gear)

@@ -11,7 +11,7 @@ _SEPARATORS = re.compile(r"[\s_\-−+%°]")
 _NAMED = 20
 
 
-def fold(name: str) -> str:
+def normalise_name(name: str) -> str:
     """The form in which names are compared: no case or separators, but a leading minus counts."""
     sign = "-" if name.lstrip().startswith(("-", "−")) else ""
     return sign + _SEPARATORS.sub("", unicodedata.normalize("NFC", name)).casefold()
@@ -36,8 +36,8 @@ def storable(text: str) -> str:
 
 def nearest(name: str, choices: Sequence[str]) -> str:
     """A sentence that offers the closest choice, if one is close."""
-    folded = {fold(choice): choice for choice in choices}
-    close = difflib.get_close_matches(fold(name[:100]), folded, n=1)
+    folded = {normalise_name(choice): choice for choice in choices}
+    close = difflib.get_close_matches(normalise_name(name[:100]), folded, n=1)
     return f" Did you mean {folded[close[0]]!r}?" if close else ""
 
 
@@ -54,8 +54,8 @@ def match(kind: str, name: str, choices: Iterable[str] | Mapping[str, Sequence[s
     name = str(name)  # a library caller may pass anything
     if name in aliases:
         return name
-    wanted = fold(name)
+    wanted = normalise_name(name)
     for choice, others in aliases.items():
-        if wanted in map(fold, (choice, *others)):
+        if wanted in map(normalise_name, (choice, *others)):
             return choice
     raise unknown(kind, name, list(aliases))

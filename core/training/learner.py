@@ -11,7 +11,7 @@ from torch import Tensor
 from shiftproof.core.algorithms.base import Algorithm, Batch
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.configs import BFLOAT16, FLOAT32, Recipe
+from shiftproof.core.catalogue.configs import BFLOAT16, FLOAT32, TrainingConfig
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.certification.noise import draw_or_none, make_noise
 from shiftproof.core.hashing import derive_seed
@@ -21,7 +21,7 @@ from shiftproof.core.speed import autotune
 from shiftproof.core.speed.layers import streamlined
 from shiftproof.core.speed.memory import recycled
 from shiftproof.core.training.batches import Steps
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 
 # bfloat16 rounds a bright pixel by up to 1/512, which would drown a finer attack.
 _FINEST_IN_BFLOAT16 = 2 / 255
@@ -34,7 +34,9 @@ _STEPS_PER_TRIAL_STEP = 20
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, material: Material, device: torch.device) -> None:
+    def __init__(
+        self, recipe: TrainingConfig, material: TrainingSplits, device: torch.device
+    ) -> None:
         self._recipe = recipe
         self._device = device
         self._seed = derive_seed("draw", recipe.seed, recipe.draw) if recipe.draw else recipe.seed
@@ -46,7 +48,7 @@ class Learner:
             material.training, recipe.batch_size, recipe.steps, self._seed, recipe.augment
         )
         self.network = initial_network(recipe, material.classes, self._seed).to(device)
-        gear = autotune.Gear(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
+        gear = autotune.ComputeMode(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
         self.drive = autotune.Drive(self.network.featurizer, gear)
 
     @contextmanager
@@ -115,7 +117,7 @@ class Learner:
         return entry.perturbs_in_l2
 
 
-def initial_network(recipe: Recipe, classes: int, seed: int) -> Classifier:
+def initial_network(recipe: TrainingConfig, classes: int, seed: int) -> Classifier:
     blueprint = Blueprint(
         recipe.backbone,
         DATASETS[recipe.dataset].channels,

@@ -8,16 +8,16 @@ from statistics import fmean
 import torch
 
 from shiftproof.core.analysis.selection import Checkpoint, kept
-from shiftproof.core.catalogue.configs import Recipe
-from shiftproof.core.checkpointing import UNKEPT, Bookmark
+from shiftproof.core.catalogue.configs import TrainingConfig
+from shiftproof.core.checkpointing import UNKEPT, Checkpointer
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress, divide, unreported
 from shiftproof.core.training.batches import load_steps
 from shiftproof.core.training.learner import Learner
-from shiftproof.core.training.splits import Material
-from shiftproof.core.training.state import DivergedError, Place
+from shiftproof.core.training.splits import TrainingSplits
+from shiftproof.core.training.state import DivergedError, TrainState
 from shiftproof.core.training.validation import ATTACK_STEPS, validate
 
 
@@ -30,16 +30,16 @@ class Trained:
 
 
 def train(
-    recipe: Recipe,
-    material: Material,
+    recipe: TrainingConfig,
+    material: TrainingSplits,
     device: torch.device,
     progress: Progress = unreported,
-    bookmark: Bookmark = UNKEPT,
+    bookmark: Checkpointer = UNKEPT,
 ) -> Trained:
     learner = Learner(recipe, material, device)
     network = learner.network
     with learner.tuned():
-        place = Place.restored(learner.new_algorithm(), bookmark.recall())
+        place = TrainState.restored(learner.new_algorithm(), bookmark.recall())
         batches = load_steps(learner.steps, device, place.steps_taken)
         stretches = iter(divide(progress, _costs(recipe, material)))
         for number, (before, last) in enumerate(pairwise([-1, *checkpoint_steps(recipe)])):
@@ -66,7 +66,10 @@ def train(
 
 
 def _add_checkpoint(
-    recipe: Recipe, learner: Learner, place: Place, scored: list[list[tuple[Split, Progress]]]
+    recipe: TrainingConfig,
+    learner: Learner,
+    place: TrainState,
+    scored: list[list[tuple[Split, Progress]]],
 ) -> None:
     network, algorithm, step = learner.network, place.algorithm, place.steps_taken - 1
     place.read_losses()
@@ -89,16 +92,16 @@ def _add_checkpoint(
     place.losses.clear()
 
 
-def checkpoint_steps(recipe: Recipe) -> list[int]:
+def checkpoint_steps(recipe: TrainingConfig) -> list[int]:
     return sorted({*range(0, recipe.steps, recipe.checkpoint_every), recipe.steps - 1})
 
 
-def training_cost(recipe: Recipe, material: Material) -> float:
+def training_cost(recipe: TrainingConfig, material: TrainingSplits) -> float:
     """Roughly, in forward passes of one image."""
     return sum(_costs(recipe, material))
 
 
-def _costs(recipe: Recipe, material: Material) -> list[float]:
+def _costs(recipe: TrainingConfig, material: TrainingSplits) -> list[float]:
     """For each checkpoint: the steps that lead to it, then each split's validation."""
     attack = recipe.hparams.get("attack_steps", 0)
     gradients = 2 + attack / every if (every := recipe.hparams.get("guard_every")) else 1 + attack

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.configs import PUBLISHED, Recipe
+from shiftproof.core.catalogue.configs import PUBLISHED, TrainingConfig
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, ORACLE
 from shiftproof.core.datasets.base import Dataset, Split
 from shiftproof.core.datasets.partition import Indices
@@ -14,7 +14,7 @@ from shiftproof.core.images.examples import split_fingerprint
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingSplits:
     classes: int
     training: list[Split]
     validation: list[Split]
@@ -23,7 +23,7 @@ class Material:
     first_watched_step: int = 0
 
     @classmethod
-    def of(cls, recipe: Recipe, dataset: Dataset) -> Self:
+    def of(cls, recipe: TrainingConfig, dataset: Dataset) -> Self:
         classes = len(dataset.contents.classes)
         used = [name for name in dataset.sources if name != recipe.left_out]
         parts = {name: dataset.partition(name, recipe.protocol) for name in used}

@@ -31,7 +31,7 @@ class _Step(NamedTuple):
 
 
 @dataclass
-class Place:
+class TrainState:
     algorithm: Algorithm
     steps_taken: int = 0
     curve: list[Checkpoint] = field(default_factory=list)

@@ -12,7 +12,7 @@ from shiftproof.core.certification.noise import Noise, draw_or_none
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import Subject, examined, is_right
+from shiftproof.core.model_wrapper import ModelWrapper, examined, is_right
 from shiftproof.core.progress import Progress
 from shiftproof.core.speed.layers import held_still
 
@@ -29,7 +29,7 @@ def validate(
 ) -> float:
     """Accuracy under the noise and under PGD-10, where given. Every call meets the same noise."""
 
-    def count_right(subject: Subject, positions: Tensor) -> int:
+    def count_right(subject: ModelWrapper, positions: Tensor) -> int:
         images = split[positions].to(subject.device)
         labels = split.labels[positions].to(subject.device)
         noisy = draw_or_none(noise, images)
@@ -51,7 +51,7 @@ def validate(
         return sum(counts) / len(split)
 
 
-def _survivors(subject: Subject, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+def _survivors(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     """An example leaves the attack as soon as it is fooled."""
     pool = Pool(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)

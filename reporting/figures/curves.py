@@ -13,7 +13,7 @@ from shiftproof.core.catalogue.configs import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED
 from shiftproof.core.doubts import has_one_answer
 from shiftproof.reporting.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
-from shiftproof.reporting.figures.experiment_results import Evidence, Reading, Run
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, Run
 from shiftproof.reporting.figures.labels import Names, attack_of, norm_name, number, uploaded
 from shiftproof.store.db.tables import evaluations, models
 
@@ -27,7 +27,7 @@ _RADII = {
 }
 
 
-def certified(evidence: Evidence) -> Chart:
+def certified(evidence: ExperimentResults) -> Chart:
     chart, names = Chart(sides=_SIDES), Names(evidence.runs)
     by_run = {each.run.id: each for each in evidence.of("certified")}
     families = grouped(by_run.values(), lambda each: _family(each.run))
@@ -55,7 +55,7 @@ def _family(run: Run) -> str:
     return _asked(run).family(run.recipe)
 
 
-def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Trace]:
+def _certified_traces(evidence: ExperimentResults, family: list[Reading]) -> Iterator[Trace]:
     ids = [each for member in family for side in member.evaluations.values() for each in side]
     query = select(evaluations.c.id, evaluations.c.details).where(evaluations.c.id.in_(ids))
     with evidence.store.database.read() as connection:
@@ -91,12 +91,12 @@ def _certified_traces(evidence: Evidence, family: list[Reading]) -> Iterator[Tra
             yield Trace("envelope", "envelope", radii, best, role == "source")
 
 
-def attacked_at_several_radii(evidence: Evidence) -> list[list[Reading]]:
+def attacked_at_several_radii(evidence: ExperimentResults) -> list[list[Reading]]:
     by_model = grouped(evidence.of(evidence.attack), lambda each: each.run.key)
     return [own for own in by_model.values() if len({each.radius for each in own}) > 1]
 
 
-def against_epsilon(evidence: Evidence) -> Chart:
+def against_epsilon(evidence: ExperimentResults) -> Chart:
     chart, names = Chart(sides=_SIDES), Names(evidence.runs)
     by_model = {own[0].run.key: own for own in attacked_at_several_radii(evidence)}
     shown = _legible(chart, names, [own[0].run for own in by_model.values()], MOST_PANELS)
@@ -120,11 +120,11 @@ def against_epsilon(evidence: Evidence) -> Chart:
     return chart
 
 
-def trained_here(evidence: Evidence) -> list[Run]:
+def trained_here(evidence: ExperimentResults) -> list[Run]:
     return list({run.model_id: run for run in evidence.runs if not uploaded([run])}.values())
 
 
-def training(evidence: Evidence) -> Chart:
+def training(evidence: ExperimentResults) -> Chart:
     chart, names = Chart(in_pairs=True), Names(evidence.runs)
     trained = trained_here(evidence)
     trained.sort(key=lambda run: run.recipe.sigma is not None)  # the other figures' colours

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.reporting.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
-from shiftproof.reporting.figures.experiment_results import Evidence, Reading, codes
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, codes
 from shiftproof.reporting.figures.labels import Names, number, threat
 from shiftproof.reporting.figures.points import MOST_METHODS, span
 from shiftproof.store.db.tables import results
@@ -33,11 +33,11 @@ class Relation(NamedTuple):
         return [self.distances[name] for name in by_domain], gaps
 
 
-def relations(evidence: Evidence) -> list[Relation]:
+def relations(evidence: ExperimentResults) -> list[Relation]:
     return list(_relations(evidence))
 
 
-def _relations(evidence: Evidence) -> Iterator[Relation]:
+def _relations(evidence: ExperimentResults) -> Iterator[Relation]:
     names = (
         "setting_id",
         "dataset",
@@ -70,7 +70,7 @@ def _relations(evidence: Evidence) -> Iterator[Relation]:
                     yield Relation(label, distances, measured, codes(row.warnings for row in own))
 
 
-def against_gap(evidence: Evidence) -> Chart:
+def against_gap(evidence: ExperimentResults) -> Chart:
     chart, names = Chart(), Names(evidence.runs)
 
     def heading(relation: Relation) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from shiftproof.core.analysis.intervals import mean_interval
 from shiftproof.reporting.figures.chart import Chart, Panel, Picture, Strip, Trace, grouped
 from shiftproof.reporting.figures.estimates import Estimate
-from shiftproof.reporting.figures.experiment_results import Evidence, Reading
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading
 from shiftproof.reporting.figures.labels import (
     Names,
     attack_name,
@@ -25,7 +25,7 @@ _MOST_MODELS, _MOST_CLASSES, _MOST_SEARCHED = 8, 12, 2000
 _STRIPS, _EXAMPLES_PER_STRIP = 4, 2
 
 
-def with_gallery(evidence: Evidence) -> list[tuple[Reading, list[str]]]:
+def with_gallery(evidence: ExperimentResults) -> list[tuple[Reading, list[str]]]:
     """For each model, the target's evaluation that has images, and the attack that made each.
 
     An example that fell at a smaller ε is not attacked again, so its image is kept there.
@@ -48,7 +48,7 @@ def with_gallery(evidence: Evidence) -> list[tuple[Reading, list[str]]]:
     return list(found.values())
 
 
-def gallery(evidence: Evidence) -> Chart:
+def gallery(evidence: ExperimentResults) -> Chart:
     chart, names = Chart(), Names(evidence.runs)
     shown = chart.first(with_gallery(evidence), _STRIPS, "models")
     for reading, attacks in shown:
@@ -85,13 +85,13 @@ def coloured(image: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0).clip(0, 1)
 
 
-def with_classes(evidence: Evidence) -> list[Reading]:
+def with_classes(evidence: ExperimentResults) -> list[Reading]:
     if evidence.robust or evidence.scope.names_an_attack:
         return evidence.robust
     return evidence.of("clean")
 
 
-def by_class(evidence: Evidence) -> Chart:
+def by_class(evidence: ExperimentResults) -> Chart:
     chart, names = Chart(), Names(evidence.runs)
     shown = chart.first(with_classes(evidence), _MOST_MODELS, "models")
     for reading in shown:
@@ -140,7 +140,7 @@ def _target(reading: Reading) -> str:
     return next(iter(reading.evaluations["target"]))
 
 
-def _opened(evidence: Evidence, reading: Reading, chart: Chart) -> Outcomes | None:
+def _opened(evidence: ExperimentResults, reading: Reading, chart: Chart) -> Outcomes | None:
     store = evidence.store
     outcomes = read_outcomes(store.database, store.artifacts, _target(reading))
     if outcomes is None:
@@ -148,7 +148,7 @@ def _opened(evidence: Evidence, reading: Reading, chart: Chart) -> Outcomes | No
     return outcomes
 
 
-def _classes(evidence: Evidence, reading: Reading) -> list[str]:
+def _classes(evidence: ExperimentResults, reading: Reading) -> list[str]:
     query = select(models.c.classes).where(models.c.id == reading.run.model_id)
     with evidence.store.database.read() as connection:
         return list(connection.scalar(query) or ())

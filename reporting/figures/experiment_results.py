@@ -14,8 +14,8 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.configs import (
     AttackSettings,
     CertificateSettings,
-    Recipe,
     RunSettings,
+    TrainingConfig,
 )
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import code_of
@@ -60,7 +60,7 @@ class Run:
     settings: RunSettings
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> TrainingConfig:
         return self.settings.model
 
     @property
@@ -106,7 +106,7 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Evidence:
+class ExperimentResults:
     store: Store
     experiment_id: str
     scope: Scope
@@ -177,8 +177,10 @@ def with_sources(readings: list[Reading]) -> list[Reading]:
     return [each for each in readings if each.sources]
 
 
-def gather(store: Store, experiment_id: str, scope: Scope) -> Evidence:
-    evidence = Evidence(store, experiment_id, scope, {each.name: each for each in DATASETS})
+def gather(store: Store, experiment_id: str, scope: Scope) -> ExperimentResults:
+    evidence = ExperimentResults(
+        store, experiment_id, scope, {each.name: each for each in DATASETS}
+    )
     with store.database.read() as connection:
         if IMPORTED in find(connection, experiment_id)["spec"]:
             return evidence  # it has no model, attack or outcome to draw
@@ -187,7 +189,7 @@ def gather(store: Store, experiment_id: str, scope: Scope) -> Evidence:
     return evidence
 
 
-def _choose_runs(connection: Connection, evidence: Evidence) -> None:
+def _choose_runs(connection: Connection, evidence: ExperimentResults) -> None:
     """Whole runs, in the grid's order, so that no mean of the sources lacks one."""
     scope = evidence.scope
     # The filters of /results know each name's other spellings.
@@ -239,7 +241,7 @@ def _row_count(run: RunSettings, entry: DatasetEntry | None) -> int:
     return each * len(entry.domains) if entry else each
 
 
-def _readings(connection: Connection, evidence: Evidence) -> Iterator[Reading]:
+def _readings(connection: Connection, evidence: ExperimentResults) -> Iterator[Reading]:
     names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
     majority = results.c.details["majority"].as_float().label("majority")
     variant = results.c.details["variant"].as_boolean().label("variant")

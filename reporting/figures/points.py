@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from shiftproof.reporting.figures.chart import MOST_PANELS, PERCENT, Chart, Panel, Trace, grouped
 from shiftproof.reporting.figures.estimates import Estimate
-from shiftproof.reporting.figures.experiment_results import Evidence, Reading, with_sources
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, with_sources
 from shiftproof.reporting.figures.labels import Names, threat
 
 MOST_METHODS = 16
@@ -12,12 +12,12 @@ MOST_METHODS = 16
 _MOST_BARS, MOST_TAGS = 40, 12
 
 
-def transfer(evidence: Evidence) -> Chart:
+def transfer(evidence: ExperimentResults) -> Chart:
     label = "Robust accuracy, mean of the sources (%)"
     return _scatter(evidence, with_sources(evidence.robust), lambda each: each.source, label)
 
 
-def tradeoff(evidence: Evidence) -> Chart:
+def tradeoff(evidence: ExperimentResults) -> Chart:
     def clean(reading: Reading) -> Estimate:
         return evidence.clean[reading.run.key].target
 
@@ -25,7 +25,10 @@ def tradeoff(evidence: Evidence) -> Chart:
 
 
 def _scatter(
-    evidence: Evidence, drawn: list[Reading], across: Callable[[Reading], Estimate], x_label: str
+    evidence: ExperimentResults,
+    drawn: list[Reading],
+    across: Callable[[Reading], Estimate],
+    x_label: str,
 ) -> Chart:
     chart, names = Chart(), Names(evidence.runs)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shiftproof.core.catalogue.registry import Registry
 from shiftproof.reporting.figures import curves, distances, examples, points
 from shiftproof.reporting.figures.chart import Chart
-from shiftproof.reporting.figures.experiment_results import Evidence, with_sources
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, with_sources
 from shiftproof.reporting.figures.labels import by_oracle, cautions
 
 MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/pdf"}
@@ -21,10 +21,10 @@ class Kind:
     # What to add to a spec that gives it no data.
     needs: str
     # Quick, and opens no artifact.
-    has_data: Callable[[Evidence], object]
-    chart: Callable[[Evidence], Chart]
+    has_data: Callable[[ExperimentResults], object]
+    chart: Callable[[ExperimentResults], Chart]
 
-    def draw(self, evidence: Evidence, file_format: str) -> bytes:
+    def draw(self, evidence: ExperimentResults, file_format: str) -> bytes:
         # matplotlib takes a second to load, which most commands need not spend.
         from shiftproof.reporting.figures.drawing import render
 

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, select
 
 from shiftproof.core.catalogue.distances import DISTANCES
-from shiftproof.reporting.figures.experiment_results import Evidence
+from shiftproof.reporting.figures.experiment_results import ExperimentResults
 from shiftproof.reporting.figures.labels import Names, number, uploaded
 from shiftproof.reporting.report.wording import MOST_LINES, counted, listing
 from shiftproof.reporting.tables import Sheet
@@ -17,7 +17,7 @@ from shiftproof.store.queue.attempts import Ending
 _MOST_NAMED, _MOST_TEXTS, _MOST_READ, _LONGEST_TEXT = 3, 4, 2000, 600
 
 
-def warnings(connection: Connection, evidence: Evidence) -> list[tuple[str, str, str]]:
+def warnings(connection: Connection, evidence: ExperimentResults) -> list[tuple[str, str, str]]:
     """Each warning's code and text, and where it fired. Of one kind, only the first few."""
     names = Names(evidence.runs)
     labels = {run.id: names.model(run) for run in evidence.runs}
@@ -47,7 +47,9 @@ def warnings(connection: Connection, evidence: Evidence) -> list[tuple[str, str,
     return listed
 
 
-def _distance_rows(query: Select[*tuple[Any, ...]], evidence: Evidence) -> Select[*tuple[Any, ...]]:
+def _distance_rows(
+    query: Select[*tuple[Any, ...]], evidence: ExperimentResults
+) -> Select[*tuple[Any, ...]]:
     own = results.c.experiment_id == evidence.experiment_id
     return query.where(own, results.c.metric.in_(DISTANCES)).limit(_MOST_READ)
 
@@ -95,7 +97,7 @@ def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, li
     return [(name, list(facts[name])) for name in sorted(facts)]
 
 
-def models(evidence: Evidence) -> Sheet:
+def models(evidence: ExperimentResults) -> Sheet:
     names = Names(evidence.runs)
     lines = {
         run.model_id: [

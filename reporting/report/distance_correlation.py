@@ -10,7 +10,7 @@ import numpy as np
 from shiftproof.core.analysis.correlation import MIN_POINTS, pearson, spearman
 from shiftproof.reporting.figures.chart import grouped
 from shiftproof.reporting.figures.distances import Relation, relations
-from shiftproof.reporting.figures.experiment_results import Evidence
+from shiftproof.reporting.figures.experiment_results import ExperimentResults
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
 from shiftproof.reporting.report.transfer import has_robustness
@@ -35,7 +35,7 @@ class _Trend(NamedTuple):
     least_p: float
 
 
-def answer(evidence: Evidence) -> Answer:
+def answer(evidence: ExperimentResults) -> Answer:
     if not (found := relations(evidence)):
         advice = (
             "No distance has been measured beside a robustness gap. Add "

@@ -8,7 +8,7 @@ import yaml
 
 from shiftproof.core.catalogue.configs import PUBLISHED
 from shiftproof.core.errors import InputError
-from shiftproof.reporting.figures.experiment_results import Evidence, Scope, gather
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Scope, gather
 from shiftproof.reporting.figures.registry import FIGURES
 from shiftproof.reporting.report import appendix, distance_correlation, ranking, transfer
 from shiftproof.reporting.report.wording import MOST_LINES, Answer
@@ -23,7 +23,7 @@ POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_TABLES = 12
 
 # Each with the figures that go under it.
-_QUESTIONS: tuple[tuple[str, Callable[[Evidence], Answer], list[str]], ...] = (
+_QUESTIONS: tuple[tuple[str, Callable[[ExperimentResults], Answer], list[str]], ...] = (
     (
         "Does source robustness carry over to the target?",
         transfer.attacked,
@@ -94,7 +94,7 @@ def _sheets(store: Store, wanted: Iterable[Filters]) -> tuple[list[Sheet], bool]
     return [each._replace(groups=each.groups[:MOST_LINES]) for each in sheets], omitted
 
 
-def _answering(evidence: Evidence) -> Iterator[Filters]:
+def _answering(evidence: ExperimentResults) -> Iterator[Filters]:
     """The rows that the answers rest on."""
     for readings in (evidence.robust, evidence.of("clean"), evidence.certified):
         if settings := sorted({each.setting_id for each in readings}):

@@ -7,7 +7,7 @@ from shiftproof.core.doubts import has_one_answer
 from shiftproof.reporting.comparison import compare
 from shiftproof.reporting.figures.chart import grouped
 from shiftproof.reporting.figures.estimates import Estimate
-from shiftproof.reporting.figures.experiment_results import Evidence, Reading
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
 from shiftproof.reporting.report.transfer import has_robustness
@@ -33,7 +33,7 @@ class _Duel(NamedTuple):
     paired: bool
 
 
-def answer(evidence: Evidence) -> Answer:
+def answer(evidence: ExperimentResults) -> Answer:
     names = Names(evidence.runs)
     fields = grouped(
         evidence.threatened,
@@ -99,7 +99,7 @@ def answer(evidence: Evidence) -> Answer:
     return Answer(" ".join([verdict, *cautions(compared)]), sentences, [sheet])
 
 
-def _duel(evidence: Evidence, leader: Reading, other: Reading, *, pair: bool) -> _Duel:
+def _duel(evidence: ExperimentResults, leader: Reading, other: Reading, *, pair: bool) -> _Duel:
     lead = leader.target.minus(other.target)
     duel = _Duel(leader, other, leader.source.minus(other.source), lead, paired=False)
     algorithms = [each.run.recipe.algorithm for each in (leader, other)]

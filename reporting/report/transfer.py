@@ -1,7 +1,7 @@
 """Does robustness, attacked or certified, carry over from the sources to the target?"""
 
 from shiftproof.reporting.figures.chart import grouped
-from shiftproof.reporting.figures.experiment_results import Evidence, Reading, with_sources
+from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, with_sources
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
 from shiftproof.reporting.report.wording import NO_DATA, Answer, counted, extent, in_points
@@ -26,7 +26,7 @@ def _has_lost_it(reading: Reading) -> bool:
     return reading.gap.sign > 0 and at_most <= _NEXT_TO_NOTHING * had
 
 
-def attacked(evidence: Evidence) -> Answer:
+def attacked(evidence: ExperimentResults) -> Answer:
     if not (readings := evidence.attacked):
         advice = (
             "No finished run was attacked. Give the spec evaluate: {attacks: [pgd]} and an epsilon "
@@ -39,7 +39,7 @@ def attacked(evidence: Evidence) -> Answer:
     return _answer(evidence, readings, "robust", caveat)
 
 
-def certified(evidence: Evidence) -> Answer:
+def certified(evidence: ExperimentResults) -> Answer:
     if not evidence.certified:
         advice = (
             "No finished run was certified at a radius above 0. Add sigma: [0.25, 0.5] to the "
@@ -53,7 +53,7 @@ def certified(evidence: Evidence) -> Answer:
     return _answer(evidence, evidence.certified, "certified", caveat)
 
 
-def _answer(evidence: Evidence, readings: list[Reading], kind: str, caveat: str) -> Answer:
+def _answer(evidence: ExperimentResults, readings: list[Reading], kind: str, caveat: str) -> Answer:
     names = Names(evidence.runs)
     if not with_sources(readings):
         return _targets_only(names, readings, kind, caveat)
@@ -125,7 +125,7 @@ def _verdict(readings: list[Reading], kind: str) -> str:
     return verdict
 
 
-def _sentence(evidence: Evidence, names: Names, own: list[Reading]) -> str:
+def _sentence(evidence: ExperimentResults, names: Names, own: list[Reading]) -> str:
     run = own[0].run
     subject = f"“{names.method(run)}” on {run.recipe.dataset} ({threat(own[0])})"
     source, target = extent(e.source.value for e in own), extent(e.target.value for e in own)

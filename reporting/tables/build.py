@@ -12,7 +12,7 @@ from shiftproof.reporting.tables.schema import Entry, Line, Missing, Summary, Ta
 from shiftproof.store.db.database import Database
 from shiftproof.store.results.aggregation import gather
 from shiftproof.store.results.queries import Filters
-from shiftproof.store.results.series import Series, Subject, Trial, domains_of
+from shiftproof.store.results.series import Series, TableKey, Trial, domains_of
 
 
 class _Figure(NamedTuple):
@@ -37,7 +37,7 @@ def build_tables(database: Database, filters: Filters) -> list[Table]:
     return [table for table in tables if table.lines]
 
 
-def _table(subject: Subject, members: Sequence[Series]) -> Table:
+def _table(subject: TableKey, members: Sequence[Series]) -> Table:
     domains = domains_of(members)
     cells = {series.setting_id: _cells(series, domains) for series in members}
     wanted = set().union(*cells.values(), *(series.intended for series in members))

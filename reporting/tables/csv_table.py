@@ -7,10 +7,10 @@ from typing import Any
 from shiftproof.reporting.exports import csv_text
 from shiftproof.reporting.tables.notes import missing_warning
 from shiftproof.reporting.tables.schema import Line, Table
-from shiftproof.store.results.series import Subject
+from shiftproof.store.results.series import TableKey
 
 _COLUMNS = (
-    *(name for name in Subject._fields if name not in ("origin", "protocol")),
+    *(name for name in TableKey._fields if name not in ("origin", "protocol")),
     *("algorithm", "label", "setting_id", "held_out", "figure", "mean", "std", "sem", "seeds"),
     *("n", "ci_low", "ci_high", "citation", "warnings", "origin", "population_sem", "protocol"),
 )

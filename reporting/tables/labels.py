@@ -11,7 +11,7 @@ from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.core.text.numbers import as_typed
 from shiftproof.reporting.tables.schema import About, Setting
 from shiftproof.store.results.queries import IMPORTED
-from shiftproof.store.results.series import Series, Subject
+from shiftproof.store.results.series import Series, TableKey
 
 _NORMS = {"linf": "ℓ∞", "l2": "ℓ2"}
 _PLAIN = {
@@ -24,7 +24,7 @@ _UNSET = {"weights": "random"}
 _MAX_NAMED = 3
 
 
-def about(subject: Subject, members: Sequence[Series]) -> About:
+def about(subject: TableKey, members: Sequence[Series]) -> About:
     what, sample = _PLAIN.get(subject.metric, ""), members[0]
     if subject.epsilon is not None:
         attack = subject.metric + " (variant)" * any(
@@ -45,7 +45,7 @@ def about(subject: Subject, members: Sequence[Series]) -> About:
     return About(title=title, **subject._asdict())
 
 
-def named(subject: Subject, members: Sequence[Series]) -> list[tuple[Series, Setting]]:
+def named(subject: TableKey, members: Sequence[Series]) -> list[tuple[Series, Setting]]:
     """In the catalogue's order, each under a label that no other has."""
     by_name = defaultdict(list)
     for series in members:
@@ -69,7 +69,7 @@ def named(subject: Subject, members: Sequence[Series]) -> list[tuple[Series, Set
     return found
 
 
-def _settings(subject: Subject, series: Series) -> dict[str, Any]:
+def _settings(subject: TableKey, series: Series) -> dict[str, Any]:
     """What a search draws is left out, since it differs between the seeds and domains."""
     if subject.origin == IMPORTED:
         sweep = series.details["sweep"] | {"import": series.details["import"]}
@@ -94,7 +94,7 @@ def _settings(subject: Subject, series: Series) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in run.searched}
 
 
-def _training(subject: Subject, series: Series) -> dict[str, Any]:
+def _training(subject: TableKey, series: Series) -> dict[str, Any]:
     run, recipe = series.run, series.run.model
     values: dict[str, Any] = {
         "train_epsilon": recipe.epsilon,
@@ -119,7 +119,7 @@ def _training(subject: Subject, series: Series) -> dict[str, Any]:
     return values
 
 
-def _marks(subject: Subject, settings: Sequence[dict[str, Any]]) -> list[list[str] | None]:
+def _marks(subject: TableKey, settings: Sequence[dict[str, Any]]) -> list[list[str] | None]:
     """What sets each apart. None where that is too much to say, or is only the data or code."""
     names = dict.fromkeys(name for values in settings for name in values)
     differing = [name for name in names if len({each.get(name, ...) for each in settings}) > 1]

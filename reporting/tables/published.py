@@ -15,7 +15,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.reporting.tables.labels import setting_text
 from shiftproof.reporting.tables.schema import Published, Quoted
 from shiftproof.store.results.queries import TRAINED
-from shiftproof.store.results.series import Series, Subject
+from shiftproof.store.results.series import Series, TableKey
 
 _AVERAGE = ""
 # A row with one of these warnings was not measured on the published images.
@@ -68,7 +68,7 @@ STUDIES = (
 )
 
 
-def published(subject: Subject, series: Series, columns: Sequence[str]) -> list[Published]:
+def published(subject: TableKey, series: Series, columns: Sequence[str]) -> list[Published]:
     if subject.origin != TRAINED or series.run.given or subject.dataset not in DATASETS.built_in:
         return []
     whole = len(columns) == len(DATASETS[subject.dataset].domains)
@@ -93,7 +93,7 @@ def published(subject: Subject, series: Series, columns: Sequence[str]) -> list[
     return found
 
 
-def _matches(study: Study, subject: Subject, series: Series) -> bool:
+def _matches(study: Study, subject: TableKey, series: Series) -> bool:
     """The same question: data, network, first weights, threat, and rule of selection."""
     recipe, dataset = series.run.model, DATASETS[subject.dataset]
     epsilon = study.epsilon or dataset.epsilon
@@ -111,7 +111,7 @@ def _matches(study: Study, subject: Subject, series: Series) -> bool:
     )
 
 
-def _differences(study: Study, subject: Subject, series: Series) -> Iterator[str]:
+def _differences(study: Study, subject: TableKey, series: Series) -> Iterator[str]:
     run, recipe = series.run, series.run.model
     dataset, algorithm = DATASETS[subject.dataset], ALGORITHMS[series.algorithm]
     theirs = {

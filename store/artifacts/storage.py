@@ -20,7 +20,7 @@ from fsspec.implementations.local import LocalFileSystem
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest_bytes, digest_file
 from shiftproof.store.artifacts import atomic_files
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 MARK = "shiftproof-store"
@@ -58,7 +58,7 @@ class Artifacts:
             address, options = _s3(url) if url.startswith("s3://") else (url, {})
             self._files, root = fsspec.core.url_to_fs(address, **options)
         except (ImportError, ValueError) as error:
-            cause = presentable(str(error))
+            cause = redact(str(error))
             raise ShiftproofError(f"SHIFTPROOF_ARTIFACTS_URL cannot be used: {cause}.") from None
         self._root: str = root.rstrip("/")
         self.folder = Path(root) if isinstance(self._files, LocalFileSystem) else None
@@ -224,7 +224,7 @@ def _reaching(verb: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) in FULL:
             raise
-        cause = presentable(str(error) or type(error).__name__).rstrip(".")
+        cause = redact(str(error) or type(error).__name__).rstrip(".")
         raise ArtifactsError(f"SHIFTPROOF_ARTIFACTS_URL cannot be {verb}: {cause}.") from None
 
 

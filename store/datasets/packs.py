@@ -107,7 +107,7 @@ def _forget_members(tar: tarfile.TarFile) -> None:
     vars(tar)["members"].clear()
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
+def scan(entry: DatasetEntry, root: Path) -> Contents:
     """Raises `InputError` unless the unpacked copy is whole."""
     folder, labels = root / entry.folder, {name: at for at, name in enumerate(entry.classes)}
     files = {domain: Listing() for domain in entry.domains}

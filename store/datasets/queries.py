@@ -9,7 +9,7 @@ from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
-from shiftproof.core.text.names import fold
+from shiftproof.core.text.names import normalise_name
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.dataset_table import PRESENT, datasets
 
@@ -50,10 +50,10 @@ def entry_of(row: RowMapping) -> DatasetEntry:
         description=f"Your own: {len(row['classes']):,} classes in {len(row['domains'])} domains",
         domains=row["domains"],
         classes=tuple(row["classes"]),
-        survey="shiftproof.store.datasets.packs:survey",
+        survey="shiftproof.store.datasets.packs:scan",
         implementation="shiftproof.core.datasets.own:OwnDataset",
         # Under a worker's cache. Its last part is each domain's outline.
-        folder=f"datasets/{digest(fold(row['name']))}/{copy}",
+        folder=f"datasets/{digest(normalise_name(row['name']))}/{copy}",
         registered=True,
         removed=row["artifact"] is None,
         **DEFAULTS,
@@ -81,7 +81,7 @@ def unread_columns(row: RowMapping) -> list[str]:
 
 
 def find(connection: Connection, name: str) -> RowMapping | None:
-    query = select(datasets).where(datasets.c.folded == fold(name))
+    query = select(datasets).where(datasets.c.folded == normalise_name(name))
     return connection.execute(query).mappings().first()
 
 

@@ -21,7 +21,7 @@ from shiftproof.core.ingest.columns import USUAL_COLUMNS, ColumnChoice
 from shiftproof.core.ingest.inventory import Inventory, take_inventory
 from shiftproof.core.ingest.sources import gather
 from shiftproof.core.ingest.spellings import tidy
-from shiftproof.core.text.names import fold, quoted
+from shiftproof.core.text.names import normalise_name, quoted
 from shiftproof.store.artifacts.ownership import register, release
 from shiftproof.store.artifacts.scratch import scratch
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError, LostError
@@ -61,7 +61,7 @@ class Registrar:
             if find(connection, name):
                 return
         for other in DATASETS.installed:
-            if fold(other) == fold(name):
+            if normalise_name(other) == normalise_name(name):
                 raise InputError(
                     f"{other} is the name of a dataset that is built in, or a plug-in's. Choose "
                     f"another, such as my_{other}, or see `shiftproof data fetch {other} --from`.",
@@ -119,7 +119,7 @@ class Registrar:
         del findings["outlines"]
         values: dict[str, Any] = {
             **{each: findings.pop(each) for each in _OWN_COLUMNS},
-            **{"folded": fold(name), "findings": findings, "artifact": artifact},
+            **{"folded": normalise_name(name), "findings": findings, "artifact": artifact},
         }
         with self.database.write_in_turn(_LOCK) as connection:
             earlier = _require_bindable(connection, name, found)
@@ -209,4 +209,6 @@ def _is_referred_to(connection: Connection, name: str) -> bool:
         select(runs.c.dataset).where(runs.c.status != Status.SUCCEEDED),
         select(func.coalesce(models.c.recipe["dataset"].as_string(), "")),
     )
-    return fold(name) in (fold(each or "") for each in connection.scalars(names))
+    return normalise_name(name) in (
+        normalise_name(each or "") for each in connection.scalars(names)
+    )

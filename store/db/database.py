@@ -30,7 +30,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 
 SQLITE_LOCK_WAIT = 30
 DAMAGE_CURE = "Move it away, with its -wal and -shm files, and `shiftproof restore` a backup."
@@ -171,7 +171,7 @@ def explain(error: DBAPIError) -> str:
         return "The database's disk is full. Free some space on it."
     if getattr(error.orig, "sqlite_errorcode", None) in _DAMAGED:
         return f"The SQLite file is damaged: {error.orig}. {DAMAGE_CURE}"
-    cause = presentable(str(error.orig)).strip().partition("\n")[0]
+    cause = redact(str(error.orig)).strip().partition("\n")[0]
     return (
         f"The database cannot be used: {cause}. "
         "Check that it is running, and that SHIFTPROOF_DATABASE_URL names it."

@@ -5,7 +5,7 @@ from typing import Any
 
 from shiftproof.core.analysis.intervals import interval
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.configs import PUBLISHED, AttackSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import PUBLISHED, AttackSettings, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.core.hashing import digest
 from shiftproof.store.db.tables import Status
@@ -19,7 +19,7 @@ Row = dict[str, Any]
 def run_row(sweep: Sweep, choice: Choice) -> Row:
     """A number that the records do not give is 0."""
     log, size = choice.draw.log, choice.draw.log.hparams.get("batch_size")
-    recipe = Recipe(
+    recipe = TrainingConfig(
         **_of_model(sweep, choice),
         weights="unknown",
         steps=log.args.steps or max(log.steps) + 1,

@@ -12,13 +12,13 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest
-from shiftproof.core.text.names import fold, quoted
+from shiftproof.core.text.names import normalise_name, quoted
 from shiftproof.store.domainbed.records import Log, Remarks, as_scalar
 from shiftproof.store.results.queries import foreign_name
 
 # DomainBed's datasets that are ours too, by folded name. Their domains are in the same order.
 _OURS = {
-    fold(name): name
+    normalise_name(name): name
     for name in ["rotated_mnist", "colored_mnist", "vlcs", "pacs", "office_home", "terra_incognita"]
 } | {"wildscamelyon": "camelyon17"}
 _OTHER_DOMAINS = {
@@ -54,7 +54,9 @@ class Sweep:
     @cached_property
     def algorithm(self) -> str:
         name = self.sample.args.algorithm
-        return {fold(each): each for each in ALGORITHMS.names}.get(fold(name), foreign_name(name))
+        return {normalise_name(each): each for each in ALGORITHMS.names}.get(
+            normalise_name(name), foreign_name(name)
+        )
 
     @cached_property
     def domains(self) -> list[str]:
@@ -84,7 +86,7 @@ class Sweep:
 
 
 def _dataset(log: Log) -> str:
-    return _OURS.get(fold(log.args.dataset), foreign_name(log.args.dataset))
+    return _OURS.get(normalise_name(log.args.dataset), foreign_name(log.args.dataset))
 
 
 def _counted_out_of(n: int, accuracies: set[float]) -> bool:
@@ -97,7 +99,7 @@ def _counted_out_of(n: int, accuracies: set[float]) -> bool:
 def sweeps_of(logs: Sequence[Log], remarks: Remarks) -> Iterator[Sweep]:
     domains: dict[str, Log] = {}
     for log in logs:
-        first = domains.setdefault(fold(_dataset(log)), log)
+        first = domains.setdefault(normalise_name(_dataset(log)), log)
         if first.domains != log.domains:
             raise InputError(
                 f"{quoted(log.args.dataset)} has {first.domains} domains in {first.file}, and "
@@ -115,7 +117,13 @@ def sweeps_of(logs: Sequence[Log], remarks: Remarks) -> Iterator[Sweep]:
 def _grouped(keyed: list[tuple[dict[str, Any], Log]]) -> list[tuple[dict[str, Any], list[Log]]]:
     groups: dict[str, tuple[dict[str, Any], list[Log]]] = {}
     for settings, log in keyed:
-        key = digest([fold(_dataset(log)), fold(foreign_name(log.args.algorithm)), settings])
+        key = digest(
+            [
+                normalise_name(_dataset(log)),
+                normalise_name(foreign_name(log.args.algorithm)),
+                settings,
+            ]
+        )
         groups.setdefault(key, (settings, []))[1].append(log)
     return list(groups.values())
 
@@ -133,7 +141,10 @@ def _settings(log: Log) -> dict[str, Any]:
 
 def _backbone(log: Log) -> str:
     """Empty where the records do not tell: DomainBed picks it by the shape of the images."""
-    dataset, hparams = fold(log.args.dataset), _flat(log.args.model_extra or {}) | log.hparams
+    dataset, hparams = (
+        normalise_name(log.args.dataset),
+        _flat(log.args.model_extra or {}) | log.hparams,
+    )
     for name in ("backbone", "arch"):
         if isinstance(hparams.get(name), str):
             return foreign_name(hparams[name][:100])

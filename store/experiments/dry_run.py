@@ -8,11 +8,11 @@ from sqlalchemy import Connection, RowMapping, Table, select
 
 from shiftproof.core.analysis.halving import narrowed
 from shiftproof.core.analysis.selection import Candidate, Curve, ranked, read_curve
-from shiftproof.core.catalogue.configs import DistanceSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import DistanceSettings, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, rounds, trainings
 from shiftproof.core.hashing import digest
-from shiftproof.spec.cache_keys import Overview
+from shiftproof.spec.cache_keys import LookupKeys
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import curves, distances, evaluations, models
 from shiftproof.store.models.feature_models import require_models
@@ -22,7 +22,7 @@ _KEYS_PER_QUERY = 500
 
 @dataclass(frozen=True)
 class TrainingForecast:
-    recipe: Recipe
+    recipe: TrainingConfig
     # It is stored, or an earlier run of the same plan makes it.
     reused: bool
     model_id: str | None
@@ -56,7 +56,7 @@ def forecast(
 class _Forecaster:
     def __init__(self, connection: Connection, contents: Mapping[str, Contents]) -> None:
         self._connection = connection
-        self._overviews = {name: Overview(each) for name, each in contents.items()}
+        self._overviews = {name: LookupKeys(each) for name, each in contents.items()}
         self._stored: dict[str, RowMapping] = {}
         self._planned: set[str] = set()
 
@@ -65,7 +65,7 @@ class _Forecaster:
         self._load(lookup for listed in recipes for lookup, _ in listed)
         return [self._run(run, listed) for run, listed in zip(runs, recipes, strict=True)]
 
-    def _run(self, run: RunSettings, recipes: list[tuple[str, Recipe]]) -> RunForecast:
+    def _run(self, run: RunSettings, recipes: list[tuple[str, TrainingConfig]]) -> RunForecast:
         if run.given:
             return RunForecast(run, [], 0, 0, run.given.id, self._measured(run, run.given.id), None)
         made = [
@@ -95,7 +95,7 @@ class _Forecaster:
         counts = reuses.count(False), sum(reuses)
         return RunForecast(run, children, *counts, model_id, measured, error)
 
-    def _ranked(self, recipes: list[tuple[str, Recipe]]) -> list[Candidate]:
+    def _ranked(self, recipes: list[tuple[str, TrainingConfig]]) -> list[Candidate]:
         """Empty until every one is stored."""
         if not all(lookup in self._stored for lookup, _ in recipes):
             return []
@@ -107,7 +107,7 @@ class _Forecaster:
         """The finalists, if they are known. `reuses` gains the later rounds' trainings."""
         met: list[str] = []
 
-        def curve_of(recipe: Recipe) -> Curve | None:
+        def curve_of(recipe: TrainingConfig) -> Curve | None:
             self._load([lookup := self._lookup(recipe)])
             curve = self._curve(lookup)
             met.append(lookup)
@@ -159,7 +159,7 @@ class _Forecaster:
         row = self._stored.get(lookup)
         return None if row is None else row.get("failure")
 
-    def _lookup(self, recipe: Recipe) -> str:
+    def _lookup(self, recipe: TrainingConfig) -> str:
         return self._overviews[recipe.dataset].training(recipe)
 
     def _load(self, lookups: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ _RECENT_RUNS = 50
 
 
 @dataclass(frozen=True)
-class Standing:
+class ExperimentProgress:
     status: Status
     # The grid's cells, by status.
     counts: dict[Status, int]
@@ -34,15 +34,15 @@ def overall_status(statuses: Collection[Status]) -> Status:
     return Status.CANCELLED if Status.CANCELLED in statuses else Status.FAILED
 
 
-def untouched(rows: Sequence[Mapping[str, Any]]) -> Standing:
+def untouched(rows: Sequence[Mapping[str, Any]]) -> ExperimentProgress:
     """Of an experiment whose runs have just been queued."""
     counts = dict.fromkeys(Status, 0) | {Status.QUEUED: sum(not row["parent_id"] for row in rows)}
-    return Standing(
+    return ExperimentProgress(
         Status.QUEUED, counts, 0, None, [], {row["dataset"]: row["images"] for row in rows}
     )
 
 
-def standing(connection: Connection, experiment_id: str) -> Standing | None:
+def standing(connection: Connection, experiment_id: str) -> ExperimentProgress | None:
     """None if the experiment has been deleted."""
     own = runs.c.experiment_id == experiment_id
     kinds = (runs.c.parent_id, runs.c.status, runs.c.dataset, runs.c.images)
@@ -65,13 +65,13 @@ def standing(connection: Connection, experiment_id: str) -> Standing | None:
     done = sum(each.progress if each.status in partial else each.size for each in groups)
     progress = done / sum(each.size for each in groups)
     if status not in UNFINISHED:
-        return Standing(status, counts, progress, None, [], {})
+        return ExperimentProgress(status, counts, progress, None, [], {})
     going = select(runs).where(own, runs.c.status == Status.RUNNING).order_by(runs.c.serial)
     running = connection.execute(going).all()
     queued = [each for each in groups if each.status == Status.QUEUED]
     recent = _recent_seconds(connection, experiment_id)
     left = _seconds_left(running, sum(each.size - each.progress for each in queued), recent)
-    return Standing(
+    return ExperimentProgress(
         status, counts, progress, left, running, {each.dataset: each.images for each in queued}
     )
 

@@ -23,7 +23,7 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.db.errors import NotFoundError
 from shiftproof.store.db.paging import Rows, fetch_page
 from shiftproof.store.db.tables import UNFINISHED, Status, curves, ended, experiments, models, runs
-from shiftproof.store.experiments.progress import Standing, standing
+from shiftproof.store.experiments.progress import ExperimentProgress, standing
 from shiftproof.store.queue import attempts
 
 Row = Mapping[Any, Any]
@@ -37,7 +37,7 @@ class StoredExperiment:
     # The cells of the grid, and by their ids the children of those that are sweeps.
     runs: Sequence[Row]
     children: Mapping[str, Sequence[Row]]
-    standing: Standing
+    standing: ExperimentProgress
 
     @property
     def status(self) -> Status:
@@ -71,7 +71,7 @@ def newest(
         return _whole(connection, rows, with_runs), position
 
 
-def standing_of(database: Database, experiment_id: str) -> Standing:
+def standing_of(database: Database, experiment_id: str) -> ExperimentProgress:
     return get(database, experiment_id, with_runs=False).standing
 
 
@@ -169,7 +169,7 @@ def _whole(
     ]
 
 
-def assembled(row: Row, own: Sequence[Row], found: Standing) -> StoredExperiment:
+def assembled(row: Row, own: Sequence[Row], found: ExperimentProgress) -> StoredExperiment:
     by_parent: dict[str, list[Row]] = {}
     for run in own:
         by_parent.setdefault(run["parent_id"] or "", []).append(run)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import select
 
-from shiftproof.core.catalogue.configs import DistanceSettings, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import DistanceSettings, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import RFID, is_model_id, is_robust, not_robust
 from shiftproof.core.errors import InputError
@@ -12,7 +12,7 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import models
 
 
-def require_usable(model_id: str, recipe: Recipe, dataset: str, metric: str) -> None:
+def require_usable(model_id: str, recipe: TrainingConfig, dataset: str, metric: str) -> None:
     if metric == RFID and not is_robust(recipe):
         raise not_robust(f"model {model_id} ({recipe.algorithm})")
     takes, given = DATASETS[recipe.dataset].channels, DATASETS[dataset].channels
@@ -45,4 +45,4 @@ def require_models(database: Database, runs: Iterable[RunSettings]) -> None:
                 f"there is no model {features} that was trained here. GET /models lists them.",
                 field="distances.features",
             )
-        require_usable(features, Recipe(**recipe), dataset, metric)
+        require_usable(features, TrainingConfig(**recipe), dataset, metric)

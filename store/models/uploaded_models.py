@@ -15,7 +15,7 @@ from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import Readiness, models, now
 from shiftproof.store.models import cache
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 
 _MAX_ERROR_LENGTH = 1000
 
@@ -82,7 +82,7 @@ def accept(database: Database, artifacts: Artifacts, model_id: str, content: byt
 
 def refuse(database: Database, artifacts: Artifacts, model_id: str, cause: str) -> None:
     """Only the cause is kept."""
-    error = presentable(cause)[:_MAX_ERROR_LENGTH]
+    error = redact(cause)[:_MAX_ERROR_LENGTH]
     _settle(database, artifacts, model_id, status=Readiness.REFUSED, artifact="", error=error)
 
 

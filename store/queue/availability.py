@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.layout import Contents, survey
+from shiftproof.core.catalogue.layout import Contents, scan
 from shiftproof.core.errors import InputError
 from shiftproof.core.text.names import storable
 from shiftproof.store.datasets import queries as datasets
@@ -14,7 +14,7 @@ from shiftproof.store.queue.workers import remote_datasets
 def here(entry: DatasetEntry, root: Path) -> Contents:
     """A fault in a plug-in makes its own dataset unavailable, and no other."""
     try:
-        return survey(entry, root)
+        return scan(entry, root)
     except Exception as error:
         if isinstance(error, InputError) or entry.name in DATASETS.built_in:
             raise

@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, literal, select, update
 
-from shiftproof.core.catalogue.configs import Recipe, RunSettings
-from shiftproof.spec.serialization import RECIPE, RUN_SETTINGS
+from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
+from shiftproof.spec.serialization import RUN_SETTINGS, TRAINING_CONFIG
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import IDLE, Moment, Status, ended, now, results, runs
 from shiftproof.store.queue import attempts
 from shiftproof.store.queue.attempts import Ending
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 
 # With no work saved between them. A long run may lose its host any number of times.
 MAX_CRASHES = 5
@@ -38,13 +38,13 @@ class Claim:
         return current & (runs.c.status == Status.RUNNING)
 
 
-def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings | Recipe]:
+def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings | TrainingConfig]:
     """The run's experiment and settings. A sweep's child has only a recipe to train."""
     with database.read() as connection:
         row = connection.execute(select(runs).where(claim.holds)).first()
     if row is None:
         raise LeaseLostError
-    kind = RUN_SETTINGS if row.parent_id is None else RECIPE
+    kind = RUN_SETTINGS if row.parent_id is None else TRAINING_CONFIG
     return row.experiment_id, kind.validate_python(row.settings)
 
 
@@ -116,7 +116,7 @@ def _end(
 
 
 def _short(cause: str) -> str:
-    return presentable(cause)[:_MAX_ERROR_LENGTH]
+    return redact(cause)[:_MAX_ERROR_LENGTH]
 
 
 def _after_crash(cause: str) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import func, select, update
 
-from shiftproof.core.catalogue.configs import Recipe
-from shiftproof.spec.serialization import RECIPE
+from shiftproof.core.catalogue.configs import TrainingConfig
+from shiftproof.spec.serialization import TRAINING_CONFIG
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import Status, ended, now, runs
 from shiftproof.store.queue.runs import Claim, fenced
@@ -14,7 +14,7 @@ from shiftproof.store.queue.runs import Claim, fenced
 
 class Child(NamedTuple):
     id: str
-    recipe: Recipe
+    recipe: TrainingConfig
     status: Status
     attempt: int
     error: str | None
@@ -32,7 +32,13 @@ def children(database: Database, claim: Claim) -> list[Child]:
         rows = connection.execute(query).all()
     return [
         Child(
-            *(row.id, RECIPE.validate_python(row.settings), row.status, row.attempt, row.error),
+            *(
+                row.id,
+                TRAINING_CONFIG.validate_python(row.settings),
+                row.status,
+                row.attempt,
+                row.error,
+            ),
             reused=row.reused,
             lost=row.status == Status.FAILED and row.curve_id is None,
         )

@@ -16,12 +16,12 @@ from shiftproof.store.results import limits
 from shiftproof.store.results.limits import require_few, where_in
 from shiftproof.store.results.missing import add_missing, picks_models, unfinished_runs
 from shiftproof.store.results.queries import IMPORTED, MODEL_METRICS, ORIGINS, Filters, conditions
-from shiftproof.store.results.series import Measured, Series, Subject, Trial
+from shiftproof.store.results.series import Measured, Series, TableKey, Trial
 
 
 def gather(
     database: Database, filters: Filters, metrics: Sequence[str] = MODEL_METRICS
-) -> dict[Subject, list[Series]]:
+) -> dict[TableKey, list[Series]]:
     """Raises `InputError` if the filters match more than one answer should hold."""
     matching = [*conditions(filters), results.c.metric.in_(metrics)]
     columns = (results.c[name] for name in Measured._fields[:-1])
@@ -50,7 +50,7 @@ def gather(
     for sample in sorted(samples, key=lambda row: row.serial):
         rows = found[sample.setting_id]
         named = [asked.get(each, []) for each in {row.experiment_id for row in rows}]
-        grouped[Subject(*(getattr(sample, name) for name in Subject._fields))].append(
+        grouped[TableKey(*(getattr(sample, name) for name in TableKey._fields))].append(
             Series(
                 sample.setting_id,
                 sample.algorithm,
@@ -118,7 +118,7 @@ def _intended(known: list[str], named: list[str | list[str]], filters: Filters) 
     return (domains if ALL in names else domains & names) & set(filters.held_out or domains)
 
 
-def _order(subject: Subject) -> tuple[Any, ...]:
+def _order(subject: TableKey) -> tuple[Any, ...]:
     return (
         *(subject.dataset, ORIGINS.index(subject.origin), subject.backbone, subject.selection),
         *(

@@ -14,7 +14,7 @@ from shiftproof.store.db.tables import Status, results, runs
 from shiftproof.store.results import limits
 from shiftproof.store.results.limits import require_few, where_in
 from shiftproof.store.results.queries import TRAINED, UPLOADED, Filters
-from shiftproof.store.results.series import Series, Subject, upload_of
+from shiftproof.store.results.series import Series, TableKey, upload_of
 
 _ANYWHERE = {"held_out": None, "seed": None}
 
@@ -45,9 +45,9 @@ def unfinished_runs(connection: Connection, ids: set[str], filters: Filters) -> 
     return list(found.values())
 
 
-def add_missing(grouped: dict[Subject, list[Series]], unfinished: list[Unfinished]) -> None:
+def add_missing(grouped: dict[TableKey, list[Series]], unfinished: list[Unfinished]) -> None:
     """The runs that fail may be the poor ones, so those that are left can flatter."""
-    lines: dict[Subject, dict[str, list[Series]]] = {}
+    lines: dict[TableKey, dict[str, list[Series]]] = {}
     added = 0
     for run, places in unfinished:
         line = _line(run)
@@ -75,12 +75,12 @@ def _line(run: RunSettings) -> str:
     return digest([model, run.draws, run.max_examples, run.shortcuts, sampling])
 
 
-def _subjects(run: RunSettings) -> Iterator[Subject]:
+def _subjects(run: RunSettings) -> Iterator[TableKey]:
     """Those that it would give rows for."""
     recipe, asked = run.model, run.measure
     origin = UPLOADED if upload_of(run) else TRAINED
     model = (recipe.dataset, recipe.backbone, recipe.selection)
-    clean = Subject(*model, "clean", None, None, None, None, None, origin, recipe.row_protocol)
+    clean = TableKey(*model, "clean", None, None, None, None, None, origin, recipe.row_protocol)
     if isinstance(asked, AttackSettings):
         yield from (clean, clean._replace(metric="majority"))
         for attack, epsilon in product(asked.attacks, {asked.epsilon, *asked.epsilons}):

@@ -18,7 +18,7 @@ from shiftproof.core.catalogue.search import SELECTIONS
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError
 from shiftproof.core.text import numbers
-from shiftproof.core.text.names import fold
+from shiftproof.core.text.names import normalise_name
 from shiftproof.spec.fields import Real, Section, Text, parsed
 from shiftproof.spec.schema import ALL
 from shiftproof.store.db.database import Database
@@ -71,8 +71,10 @@ class Result(BaseModel):
 
 def _spelled_as(names: Sequence[str]) -> AfterValidator:
     """A value that is no known name is kept, and matches nothing."""
-    canonical = {fold(name): name for name in names}
-    return AfterValidator(lambda given: [canonical.get(fold(value), value) for value in given])
+    canonical = {normalise_name(name): name for name in names}
+    return AfterValidator(
+        lambda given: [canonical.get(normalise_name(value), value) for value in given]
+    )
 
 
 def foreign_name(name: str) -> str:
@@ -81,19 +83,19 @@ def foreign_name(name: str) -> str:
 
 
 def _algorithms(given: list[str]) -> list[str]:
-    known = {fold(name): name for name in ALGORITHMS.names}
-    return [known.get(fold(name), foreign_name(name)) for name in given]
+    known = {normalise_name(name): name for name in ALGORITHMS.names}
+    return [known.get(normalise_name(name), foreign_name(name)) for name in given]
 
 
 def _datasets(given: list[str]) -> list[str]:
-    folded = set(map(fold, given))
-    known = [name for name in DATASETS.names if fold(name) in folded] if given else []
+    folded = set(map(normalise_name, given))
+    known = [name for name in DATASETS.names if normalise_name(name) in folded] if given else []
     return sorted({*given, *known, *folded, *map(foreign_name, given)})
 
 
 def _domains(given: list[str]) -> list[str]:
     # A letter can stand for a different domain in each dataset.
-    if ALL in map(fold, given):
+    if ALL in map(normalise_name, given):
         return []
     found = set(given)
     for dataset in DATASETS:

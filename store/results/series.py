@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shiftproof.core.catalogue.configs import GivenModel, RunSettings
+from shiftproof.core.catalogue.configs import RunSettings, StoredModelRef
 
 
-class Subject(NamedTuple):
+class TableKey(NamedTuple):
     """What figures must share to stand in one table."""
 
     dataset: str
@@ -66,7 +66,7 @@ class Series:
     missing: dict[str, set[int]] = field(default_factory=dict)
 
     @property
-    def upload(self) -> GivenModel | None:
+    def upload(self) -> StoredModelRef | None:
         return upload_of(self.run)
 
     def sources(self, held_out: str) -> list[str]:
@@ -77,7 +77,7 @@ class Series:
         ]
 
 
-def upload_of(run: RunSettings) -> GivenModel | None:
+def upload_of(run: RunSettings) -> StoredModelRef | None:
     return run.given if run.given and run.given.uploaded else None
 
 

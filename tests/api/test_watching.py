@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.store.access import tokens
 from shiftproof.store.db.tables import now
 from shiftproof.store.experiments import queries as experiments
@@ -16,7 +16,7 @@ from shiftproof.store.queue.claims import Claimant, claim_next
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
-DIGITS = {"rotated_digits": survey(DATASETS["rotated_digits"], None).summary()}
+DIGITS = {"rotated_digits": scan(DATASETS["rotated_digits"], None).summary()}
 
 
 def report(database, name, within=60, **changes):
@@ -107,7 +107,7 @@ def test_a_dataset_that_only_a_worker_has_is_accepted_and_forecast(
     assert api.post("/experiments", json=folder_spec()).status_code == 422
     write_folders(settings.data)
     complete(folder_spec(train={"steps": 1}, evaluate={"attacks": []}))
-    remote = survey(DATASETS["vlcs"], settings.data).summary()
+    remote = scan(DATASETS["vlcs"], settings.data).summary()
     settings.data.rename(tmp_path / "elsewhere")
 
     report(database, "digits")

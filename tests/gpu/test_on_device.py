@@ -15,19 +15,19 @@ from shiftproof.benchmarks.methods.trainings import Setup
 from shiftproof.benchmarks.methods.zoo import default_recipe
 from shiftproof.core import certify, evaluate
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.checkpointing import Bookmark, pack, unpack
+from shiftproof.core.checkpointing import Checkpointer, pack, unpack
 from shiftproof.core.datasets.augmentation import augment, draw
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune
 from shiftproof.core.speed.layers import held_still, streamlined
 from shiftproof.core.training.learner import Learner
 from shiftproof.core.training.loop import train
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-class Kept(Bookmark):
+class Kept(Checkpointer):
     """Holds on to the first checkpoint that it is offered after step 0."""
 
     def __init__(self):
@@ -57,10 +57,10 @@ class OnDevice(unittest.TestCase):
         return replace(plain, hparams=plain.hparams | fewer, image_size=16, **changes)
 
     def trained(self, recipe, **options):
-        return train(recipe, Material.of(recipe, self.digits), DEVICE, **options)
+        return train(recipe, TrainingSplits.of(recipe, self.digits), DEVICE, **options)
 
     def learner(self, recipe):
-        return Learner(recipe, Material.of(recipe, self.digits), DEVICE)
+        return Learner(recipe, TrainingSplits.of(recipe, self.digits), DEVICE)
 
     def test_every_algorithm_learns(self):
         for name in ALGORITHMS.names:
@@ -88,10 +88,11 @@ class OnDevice(unittest.TestCase):
 
     def test_each_gear_takes_the_steps_of_float32(self):
         halved = [
-            autotune.Gear(autotune.BFLOAT16, compiler) for compiler in (None, *autotune.COMPILED)
+            autotune.ComputeMode(autotune.BFLOAT16, compiler)
+            for compiler in (None, *autotune.COMPILED)
         ]
         losses = []
-        for gear in (autotune.Gear(), autotune.Gear(autotune.TF32), *halved):
+        for gear in (autotune.ComputeMode(), autotune.ComputeMode(autotune.TF32), *halved):
             learner = self.learner(self.recipe("at"))
             torch.manual_seed(0)
             # Its BatchNorm is folded for the attack, and live for the step.

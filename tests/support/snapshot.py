@@ -23,7 +23,7 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.queue import runs
 from shiftproof.store.queue.claims import claim_next
 from shiftproof.store.settings import Settings
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.executor.attempt import attempt
 from support.dataset_forms import FORMS
 from support.own_data import CLASSES, tree, zipped
@@ -106,7 +106,9 @@ def _live_a_little(settings):
         runs.fail(database, claim_next(database, 600), "a cause")
         api.post(f"{post(seed=2, search={'draws': 2})}/cancel")
         post(seed=3, name="half trained")
-        job = Job(claim_next(database, 600), settings, database, Artifacts(settings.artifacts_url))
+        job = RunContext(
+            claim_next(database, 600), settings, database, Artifacts(settings.artifacts_url)
+        )
         job.pulse = job.stopping.set  # at its first step
         attempt(job)
         runs.hand_back(database, job.claim, "its worker was told to stop")

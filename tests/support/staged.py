@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 from sqlalchemy import insert, select, update
 
-from shiftproof.core.analysis.metrics import attack_figures, certificate_figures
+from shiftproof.core.analysis.metrics import attack_metrics, certificate_metrics
 from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.configs import DistanceSettings
 from shiftproof.core.catalogue.datasets import DATASETS
@@ -89,11 +89,11 @@ def _evaluations(add, run, model_id, reach, classes, warnings):
                 outcomes["clean"] = radius >= 0
                 outcomes |= {name: radius.ge(question.epsilon) for name in question.attacks}
                 details = {name: {} for name in question.attacks}
-                figures = attack_figures(outcomes, question, details)
+                figures = attack_metrics(outcomes, question, details)
             else:
                 outcomes |= {"radius": radius, "prediction": index * 0, "samples": index * 0}
                 details = {"radii": sorted(radius[radius >= 0].tolist())}
-                figures = certificate_figures(outcomes, question)
+                figures = certificate_metrics(outcomes, question)
             identity = digest([model_id, environment, question.identifying(), radius.tolist()])
             row = {"model_id": model_id, "environment": environment, "details": details}
             content = safetensors.torch.save(outcomes)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from shiftproof.core.checkpointing import Bookmark, State, pack, unpack
+from shiftproof.core.checkpointing import Checkpointer, State, pack, unpack
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import checkpoints
 from shiftproof.store.models import cache
 from shiftproof.store.queue.runs import Claim
-from shiftproof.worker.context.retry import patiently
+from shiftproof.worker.context.retry import with_retry
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _SHORTEST_INTERVAL = 2.0
 
 
 @dataclass
-class StoredBookmark(Bookmark):
+class StoredBookmark(Checkpointer):
     _database: Database
     _artifacts: Artifacts
     _claim: Claim
@@ -40,11 +40,11 @@ class StoredBookmark(Bookmark):
         self._due = monotonic() + min(self._interval, _SHORTEST_INTERVAL)
 
     def recall(self) -> State | None:
-        row = patiently(lambda: cache.find(self._database, checkpoints, self._identity))
+        row = with_retry(lambda: cache.find(self._database, checkpoints, self._identity))
         if row is None:
             return None
         self._stored = True
-        if (content := patiently(lambda: self._artifacts.get(row["artifact"]))) is None:
+        if (content := with_retry(lambda: self._artifacts.get(row["artifact"]))) is None:
             log.warning("The checkpoint is missing or damaged, so this part starts again")
             return None
         self.untried = True
@@ -65,7 +65,7 @@ class StoredBookmark(Bookmark):
         content, self._unsaved = pack(self._unsaved()), None
         # Named for the attempt, so that one which has lost its lease touches no other's file.
         prefix = f"checkpoints/{self._claim.run_id}_{self._claim.attempt}-"
-        self._point_at(patiently(lambda: self._artifacts.put(prefix, content)))
+        self._point_at(with_retry(lambda: self._artifacts.put(prefix, content)))
         interval = max(_SHORTEST_INTERVAL, _WORK_PER_SAVE * (monotonic() - start))
         self._due = monotonic() + min(self._interval, interval)
 
@@ -75,7 +75,7 @@ class StoredBookmark(Bookmark):
 
     def _point_at(self, name: str | None) -> None:
         self._stored = name is not None
-        freed = patiently(
+        freed = with_retry(
             lambda: cache.move_checkpoint(self._database, self._claim, self._identity, name)
         )
         if freed:

@@ -18,7 +18,7 @@ _PATIENCE = 600
 _LONGEST_PAUSE = 10.0
 
 
-def patiently(call: Callable[[], Result]) -> Result:
+def with_retry(call: Callable[[], Result]) -> Result:
     deadline, pause = time.monotonic() + _PATIENCE, 0.25
     while time.monotonic() < deadline:
         try:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import RowMapping, Table
 from sqlalchemy.exc import OperationalError
 
-from shiftproof.core.checkpointing import Bookmark
+from shiftproof.core.checkpointing import Checkpointer
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import digest
 from shiftproof.store.artifacts import ownership
@@ -25,14 +25,14 @@ from shiftproof.store.settings import Settings
 from shiftproof.worker.context.checkpoints import StoredBookmark
 from shiftproof.worker.context.eta import Pace
 from shiftproof.worker.context.provenance import Provenance
-from shiftproof.worker.context.retry import patiently
+from shiftproof.worker.context.retry import with_retry
 
 log = logging.getLogger(__name__)
 
 _REPORT_INTERVAL = 0.5
 
 
-class StepAsideError(ShiftproofError):
+class RequeueError(ShiftproofError):
     """This worker cannot go on with the run, but another can."""
 
 
@@ -46,7 +46,7 @@ def after_loss(identity: str) -> str:
 
 
 @dataclass
-class Job:
+class RunContext:
     claim: Claim
     settings: Settings
     database: Database
@@ -67,7 +67,7 @@ class Job:
         self.stage = stage
         self.provenance.begin(stage)
         self.note(stage=stage, progress=runs.at_least(self._furthest))
-        patiently(self.record_provenance)
+        with_retry(self.record_provenance)
 
     def advance(self, share: float) -> None:
         """The run's `Progress`. Only success takes it to 1."""
@@ -85,18 +85,18 @@ class Job:
             self._next_report = monotonic() + _REPORT_INTERVAL
 
     def note(self, **values: Any) -> None:
-        patiently(lambda: runs.note(self.database, self.claim, **values))
+        with_retry(lambda: runs.note(self.database, self.claim, **values))
 
     def succeed(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        patiently(self.record_provenance)
-        patiently(lambda: runs.succeed(self.database, self.claim, rows))
+        with_retry(self.record_provenance)
+        with_retry(lambda: runs.succeed(self.database, self.claim, rows))
 
     def record_provenance(self) -> None:
         document = self.provenance.document()
         attempts.describe(self.database, self.claim.run_id, self.claim.attempt, provenance=document)
 
     @contextmanager
-    def resumable(self, identity: str) -> Iterator[Bookmark]:
+    def resumable(self, identity: str) -> Iterator[Checkpointer]:
         """Store the finished work inside this block: its checkpoint goes when the block ends."""
         interval = self.settings.checkpoint_seconds
         bookmark = StoredBookmark(
@@ -123,8 +123,8 @@ class Job:
         Work whose file is lost is done again under a new identity. It may come out differently,
         and older results must not seem to describe it.
         """
-        while row := patiently(partial(cache.find, self.database, table, identity)):
-            if (content := patiently(partial(self.artifacts.get, row["artifact"]))) is not None:
+        while row := with_retry(partial(cache.find, self.database, table, identity)):
+            if (content := with_retry(partial(self.artifacts.get, row["artifact"]))) is not None:
                 self._pace.forget()
                 return identity, Stored(row, content)
             log.warning("The artifact %s is missing or damaged", row["artifact"])
@@ -133,11 +133,11 @@ class Job:
 
     def keep(self, table: Table, row: Mapping[str, Any], content: bytes) -> Stored:
         """Store finished work. If another run was first, its work counts and is returned."""
-        patiently(lambda: ownership.register(self.database, self.artifacts))
-        name = patiently(lambda: self.artifacts.put(f"{table.name}/{row['id']}/", content))
+        with_retry(lambda: ownership.register(self.database, self.artifacts))
+        name = with_retry(lambda: self.artifacts.put(f"{table.name}/{row['id']}/", content))
         new = {**row, "artifact": name}
-        first = patiently(lambda: cache.keep(self.database, self.claim, table, new))
-        if (stored := patiently(lambda: self.artifacts.get(first["artifact"]))) is None:
+        first = with_retry(lambda: cache.keep(self.database, self.claim, table, new))
+        if (stored := with_retry(lambda: self.artifacts.get(first["artifact"]))) is None:
             raise ShiftproofError(
                 f"Another worker stored {first['artifact']}, but this one cannot read it. Give "
                 "every worker the same, shared SHIFTPROOF_ARTIFACTS_URL."
@@ -146,7 +146,7 @@ class Job:
 
     def _resumed(self, checkpoint: dict[str, Any]) -> None:
         self.provenance.resumed(checkpoint)
-        patiently(self.record_provenance)
+        with_retry(self.record_provenance)
         self._pace.forget()
         self._next_report = monotonic() + _REPORT_INTERVAL
 
@@ -154,4 +154,4 @@ class Job:
         if self.stopping.is_set():
             if self._bookmark:
                 self._bookmark.save(only_if_due=False)
-            raise StepAsideError("it was told to stop")
+            raise RequeueError("it was told to stop")

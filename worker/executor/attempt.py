@@ -16,8 +16,8 @@ from shiftproof.store.db.database import explain, is_full
 from shiftproof.store.queue import runs
 from shiftproof.store.queue.runs import LeaseLostError
 from shiftproof.worker.context.devices import others_hold_the_gpu
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job, StepAsideError
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RequeueError, RunContext
 from shiftproof.worker.pipeline.run import perform
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _MACHINE_FAULT = re.compile(r"DataLoader worker \(pid|CUDA error|CUBLAS_STATUS|CUDNN_STATUS")
 
 
-def attempt(job: Job) -> bool:
+def attempt(job: RunContext) -> bool:
     """Whether the process is fit for another run."""
     job.database.hold_reserve()
     try:
@@ -44,19 +44,19 @@ def attempt(job: Job) -> bool:
         with suppress(LeaseLostError):
             with suppress(DBAPIError):
                 job.record_provenance()
-            patiently(record)
+            with_retry(record)
         # The next child checks the device and the artifacts, and the worker its data.
-        suspect = isinstance(error, StepAsideError | ArtifactsError)
+        suspect = isinstance(error, RequeueError | ArtifactsError)
         return isinstance(error, ShiftproofError) and not suspect
     else:
         log.info("Succeeded")
     return not job.stopping.is_set()
 
 
-def _verdict(job: Job, error: Exception, full: str | None) -> Callable[[], None]:
+def _verdict(job: RunContext, error: Exception, full: str | None) -> Callable[[], None]:
     """A run fails only for what another try would meet too."""
     run = job.database, job.claim
-    if isinstance(error, StepAsideError):
+    if isinstance(error, RequeueError):
         log.warning("Handed back: %s", error)
         return partial(runs.hand_back, *run, str(error))
     sharing = job.settings.runs_per_device > 1 and not job.claim.alone

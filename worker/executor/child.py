@@ -69,14 +69,14 @@ def _work(
     settings: Settings, artifacts: Artifacts, orders: SimpleQueue[bytes], stopping: threading.Event
 ) -> None:
     from shiftproof.worker.context.devices import release_memory
-    from shiftproof.worker.context.run_context import Job
+    from shiftproof.worker.context.run_context import RunContext
     from shiftproof.worker.executor.attempt import attempt
 
     database = Database(settings.database_url)
     pulse = partial(tell, Kind.ALIVE)
     for count in range(1, _MAX_RUNS + 1):
         claim = Claim(**json.loads(orders.get()))
-        sound = attempt(Job(claim, settings, database, artifacts, stopping, pulse))
+        sound = attempt(RunContext(claim, settings, database, artifacts, stopping, pulse))
         if stopping.is_set():  # its checkpoint is written, and the worker records the rest
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)

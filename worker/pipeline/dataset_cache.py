@@ -8,36 +8,36 @@ from shutil import rmtree
 from filelock import FileLock, Timeout
 
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.store.artifacts.scratch import scratch
 from shiftproof.store.artifacts.storage import LostError
 from shiftproof.store.datasets import packs
 from shiftproof.store.datasets import queries as datasets
 from shiftproof.store.datasets.registration import lost
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RunContext
 
 log = logging.getLogger(__name__)
 
 
-def root_of(job: Job, name: str) -> Path:
+def root_of(job: RunContext, name: str) -> Path:
     """The data root under which this host has the dataset, if need be after fetching it."""
     if not (entry := DATASETS[name]).registered:
         return job.settings.data
-    artifact = patiently(lambda: datasets.present(job.database, name))["artifact"]
+    artifact = with_retry(lambda: datasets.present(job.database, name))["artifact"]
     lock = FileLock((job.settings.cache / entry.folder).parent / "lock")
     while True:
         with suppress(Timeout), lock.acquire(timeout=1):
             try:
-                survey(entry, job.settings.cache)
+                scan(entry, job.settings.cache)
             except InputError:
                 _fetch(job, entry, artifact)
             return job.settings.cache
         job.advance(0)  # another run on this host is fetching it
 
 
-def _fetch(job: Job, entry: DatasetEntry, artifact: str) -> None:
+def _fetch(job: RunContext, entry: DatasetEntry, artifact: str) -> None:
     log.info("Fetching %s from the artifact store", entry.name)
     rmtree(place := job.settings.cache / entry.folder, ignore_errors=True)
     with scratch(job.settings) as folder:

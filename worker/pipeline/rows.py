@@ -12,7 +12,7 @@ from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
     TRAINING_VERSION,
     AttackSettings,
-    Question,
+    EvaluationConfig,
     RunSettings,
 )
 from shiftproof.core.datasets.base import Dataset, Split
@@ -125,7 +125,7 @@ def _single_class(sample: Split, has_one_answer: bool) -> list[str]:
     ]
 
 
-def _bearing(question: Question, metric: str) -> dict[str, Any]:
+def _bearing(question: EvaluationConfig, metric: str) -> dict[str, Any]:
     """The settings that bear on this metric. Which other attacks were asked for does not."""
     if not isinstance(question, AttackSettings):
         return question.identifying()

@@ -4,10 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from shiftproof.core.catalogue import plugins
-from shiftproof.core.catalogue.configs import DistanceSettings, GivenModel, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import (
+    DistanceSettings,
+    RunSettings,
+    StoredModelRef,
+    TrainingConfig,
+)
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import is_model_id
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import Dataset, open_dataset
 from shiftproof.core.datasets.scoring import for_trained_model
 from shiftproof.core.errors import InputError, ShiftproofError
@@ -15,42 +20,42 @@ from shiftproof.core.progress import Progress, divide
 from shiftproof.store.datasets import queries as datasets
 from shiftproof.store.queue import runs, sweeps
 from shiftproof.worker.context.devices import describe_device
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job, StepAsideError
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RequeueError, RunContext
 from shiftproof.worker.pipeline.dataset_cache import root_of
 from shiftproof.worker.pipeline.evaluators import feature_networks
 from shiftproof.worker.pipeline.evaluators.distance_rows import Row, defined_rows, measured_rows
-from shiftproof.worker.pipeline.evaluators.distances import Surveyor
-from shiftproof.worker.pipeline.evaluators.model_evaluator import Examiner, measuring_cost
+from shiftproof.worker.pipeline.evaluators.distances import DistanceEvaluator
+from shiftproof.worker.pipeline.evaluators.model_evaluator import ModelEvaluator, measuring_cost
 from shiftproof.worker.pipeline.rows import result_rows
-from shiftproof.worker.pipeline.selection import Choice, Chooser
+from shiftproof.worker.pipeline.selection import Choice, ModelSelector
 from shiftproof.worker.pipeline.training import Trainer
 
 
-def perform(job: Job) -> None:
-    experiment_id, work = patiently(lambda: runs.assignment(job.database, job.claim))
-    plugins.require_unchanged(vars(work if isinstance(work, Recipe) else work.model))
+def perform(job: RunContext) -> None:
+    experiment_id, work = with_retry(lambda: runs.assignment(job.database, job.claim))
+    plugins.require_unchanged(vars(work if isinstance(work, TrainingConfig) else work.model))
     try:
-        if isinstance(work, Recipe):
+        if isinstance(work, TrainingConfig):
             _train_child(job, work)
         else:
             origin = {"experiment_id": experiment_id, "run_id": job.claim.run_id}
             job.succeed([origin | row for row in _measure(job, work)])
     except (InputError, OSError):
-        _require_held(job, (work if isinstance(work, Recipe) else work.model).dataset)
+        _require_held(job, (work if isinstance(work, TrainingConfig) else work.model).dataset)
         raise
 
 
-def _train_child(job: Job, recipe: Recipe) -> None:
+def _train_child(job: RunContext, recipe: TrainingConfig) -> None:
     trainer = Trainer(job, _read(job, recipe))
     if trainer.known(recipe):  # then its siblings may well be, too
-        siblings = patiently(lambda: sweeps.children(job.database, job.claim))
+        siblings = with_retry(lambda: sweeps.children(job.database, job.claim))
         found = {
             sibling.id: outcome.columns
             for sibling in siblings
             if not sibling.attempt and (outcome := trainer.known(sibling.recipe))
         }
-        patiently(lambda: sweeps.settle(job.database, job.claim, found))
+        with_retry(lambda: sweeps.settle(job.database, job.claim, found))
 
     own = trainer.outcome(recipe, job.advance)
     job.note(model_id=own.model_id, curve_id=own.curve_id, reused=not trainer.trained_any)
@@ -59,44 +64,44 @@ def _train_child(job: Job, recipe: Recipe) -> None:
     job.succeed([])
 
 
-def _measure(job: Job, run: RunSettings) -> Iterator[Row]:
+def _measure(job: RunContext, run: RunSettings) -> Iterator[Row]:
     if isinstance(run.measure, DistanceSettings):
         return _measure_distances(job, run, run.measure)
     return _measure_given(job, run, run.given) if run.given else _choose_and_measure(job, run)
 
 
-def _choose_and_measure(job: Job, run: RunSettings) -> Iterator[Row]:
+def _choose_and_measure(job: RunContext, run: RunSettings) -> Iterator[Row]:
     dataset = _read(job, run.model)
     scoring = for_trained_model(dataset, run.model.protocol, run.sample_size)
     scored = scoring.samples
-    chooser = Chooser(job, run, Trainer(job, dataset))
+    chooser = ModelSelector(job, run, Trainer(job, dataset))
     image_cost = measuring_cost(run, len(dataset.contents.classes))
     training, measuring = divide(job.advance, [chooser.cost(), sum(map(len, scored)) * image_cost])
     choice = chooser.choose(training)
-    examiner = Examiner(job, run, choice.model, dataset)
+    examiner = ModelEvaluator(job, run, choice.model, dataset)
     return result_rows(run, dataset, choice, scoring, examiner.measure_all(scored, measuring))
 
 
-def _measure_given(job: Job, run: RunSettings, given: GivenModel) -> Iterator[Row]:
+def _measure_given(job: RunContext, run: RunSettings, given: StoredModelRef) -> Iterator[Row]:
     # Here, since torchvision is slow to import and a run on digits needs none of it.
     from shiftproof.core.datasets.framed import open_unframed
     from shiftproof.worker.pipeline.stored_model import given_model
 
     dataset = _read(job, run.model, open_unframed if given.uploaded else open_dataset)
     model, scoring, warnings = given_model(job, run, given, dataset)
-    examiner = Examiner(job, run, model, dataset)
+    examiner = ModelEvaluator(job, run, model, dataset)
     evaluations = examiner.measure_all(scoring.samples, job.advance)
     return result_rows(run, dataset, Choice(model, {}, []), scoring, evaluations, warnings)
 
 
-def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
+def _measure_distances(job: RunContext, run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
     job.note(reused=not run.trains)
     if asked.features is None:
         return defined_rows(run, asked)
     progress: Progress = job.advance
     if run.trains:
         dataset = _read(job, run.model)
-        chooser = Chooser(job, run, Trainer(job, dataset))
+        chooser = ModelSelector(job, run, Trainer(job, dataset))
         images = sum(min(run.max_examples or n, n) for n in dataset.contents.domains.values())
         training, progress = divide(progress, [chooser.cost(), images])
         model = chooser.choose(training).model
@@ -113,11 +118,13 @@ def _measure_distances(job: Job, run: RunSettings, asked: DistanceSettings) -> I
         else:
             yardstick = feature_networks.pretrained(job, run.model)
         dataset = _read(job, replace(run.model, image_size=yardstick.recipe.image_size))
-    found = Surveyor(job, run, asked, dataset, yardstick).measure(progress)
+    found = DistanceEvaluator(job, run, asked, dataset, yardstick).measure(progress)
     return measured_rows(run, asked, dataset, yardstick, found)
 
 
-def _read(job: Job, recipe: Recipe, opening: Callable[..., Dataset] = open_dataset) -> Dataset:
+def _read(
+    job: RunContext, recipe: TrainingConfig, opening: Callable[..., Dataset] = open_dataset
+) -> Dataset:
     job.provenance.facts["device"] = describe_device()
     job.begin("reading the data")
     dataset = opening(
@@ -129,7 +136,7 @@ def _read(job: Job, recipe: Recipe, opening: Callable[..., Dataset] = open_datas
         image_size=recipe.image_size,
     )
     if dataset.entry.registered:
-        row = patiently(lambda: datasets.present(job.database, recipe.dataset))
+        row = with_retry(lambda: datasets.present(job.database, recipe.dataset))
         warnings = (*dataset.contents.warnings, *datasets.unread_columns(row))
         dataset.contents = replace(dataset.contents, warnings=warnings)
     # Indexed now, so that a fault in it shows before hours of training.
@@ -138,11 +145,11 @@ def _read(job: Job, recipe: Recipe, opening: Callable[..., Dataset] = open_datas
     return dataset
 
 
-def _require_held(job: Job, name: str) -> None:
+def _require_held(job: RunContext, name: str) -> None:
     """A host that has lost its disk would otherwise fail every run in the queue."""
     if DATASETS[name].registered:  # every host gets it from the same store
         return
     try:
-        survey(DATASETS[name], job.settings.data)
+        scan(DATASETS[name], job.settings.data)
     except InputError as error:
-        raise StepAsideError(f"its worker no longer has the data: {error}") from error
+        raise RequeueError(f"its worker no longer has the data: {error}") from error

@@ -6,14 +6,14 @@ from typing import Any
 
 from shiftproof.core.analysis.halving import Standings, narrowed
 from shiftproof.core.analysis.selection import Curve, ranked
-from shiftproof.core.catalogue.configs import PUBLISHED, Recipe, RunSettings
+from shiftproof.core.catalogue.configs import PUBLISHED, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION, is_sweep, rounds
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store.db.tables import Status
 from shiftproof.store.queue import sweeps
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.pipeline.training import Model, Trainer
 
 
@@ -26,20 +26,20 @@ class Choice:
     lost: list[int]
 
 
-class Chooser:
-    def __init__(self, job: Job, run: RunSettings, trainer: Trainer) -> None:
+class ModelSelector:
+    def __init__(self, job: RunContext, run: RunSettings, trainer: Trainer) -> None:
         self._job = job
         self._run = run
         self._trainer = trainer
         self._failures: dict[int, str] = {}
         self._children = []
         if is_sweep(run):
-            self._children = patiently(lambda: sweeps.children(job.database, job.claim))
+            self._children = with_retry(lambda: sweeps.children(job.database, job.claim))
         first = ranked((child.recipe, self._curve(child)) for child in self._children)
         self._standings = Standings(first, [])
 
     @property
-    def _recipes(self) -> list[Recipe]:
+    def _recipes(self) -> list[TrainingConfig]:
         """Best first. A later one is needed only if `leave_one_out`'s last training diverges."""
         finalists = self._standings.finalists
         return [each.recipe for each in finalists] if is_sweep(self._run) else [self._run.model]
@@ -60,7 +60,7 @@ class Chooser:
     def _halve(self, progress: Progress) -> None:
         parts = iter(divide(progress, self._costs()))
 
-        def curve_of(recipe: Recipe) -> Curve | None:
+        def curve_of(recipe: TrainingConfig) -> Curve | None:
             outcome = self._trainer.outcome(recipe, next(parts, lambda _: self._job.advance(0)))
             if outcome.error:
                 self._failures[recipe.draw] = outcome.error
@@ -94,7 +94,7 @@ class Chooser:
         self._failures.setdefault(child.recipe.draw, str(error))
         return None
 
-    def _record(self, chosen: Recipe) -> dict[str, Any]:
+    def _record(self, chosen: TrainingConfig) -> dict[str, Any]:
         ranking = [
             {"draw": each.recipe.draw, "step": each.step, "score": each.score}
             for each in chain(*self._standings)

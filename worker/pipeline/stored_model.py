@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import RowMapping
 
-from shiftproof.core.catalogue.configs import CertificateSettings, GivenModel, RunSettings
+from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings, StoredModelRef
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.datasets.framed import framed
 from shiftproof.core.datasets.scoring import Scoring, for_trained_model, for_uploaded_model
@@ -15,19 +15,21 @@ from shiftproof.spec.model_card import CARDS
 from shiftproof.store.db.tables import Readiness, models
 from shiftproof.store.models import cache
 from shiftproof.worker.context.devices import choose_device
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.pipeline.training import Model, Trainer, selected_checkpoint
 from shiftproof.worker.pipeline.upload_check import inspect
 
 
-class Sitting(NamedTuple):
+class LoadedModel(NamedTuple):
     model: Model
     scoring: Scoring
     warnings: list[str]
 
 
-def given_model(job: Job, run: RunSettings, given: GivenModel, dataset: Dataset) -> Sitting:
+def given_model(
+    job: RunContext, run: RunSettings, given: StoredModelRef, dataset: Dataset
+) -> LoadedModel:
     job.begin("loading the model")
     row, weights = _stored(job, given.id)
     warnings = _noise_warnings(run, given)
@@ -50,17 +52,17 @@ def given_model(job: Job, run: RunSettings, given: GivenModel, dataset: Dataset)
             "score it on whole domains."
         )
     model = Model(given.id, run.model, checkpoint, weights, choose_device())
-    return Sitting(model, scoring, warnings)
+    return LoadedModel(model, scoring, warnings)
 
 
-def _stored(job: Job, model_id: str) -> tuple[RowMapping, bytes]:
+def _stored(job: RunContext, model_id: str) -> tuple[RowMapping, bytes]:
     # A spec may be posted before its model's check has ended.
-    patiently(lambda: inspect(job.settings, job.database, job.artifacts, model_id))
-    row = patiently(lambda: cache.find(job.database, models, model_id))
+    with_retry(lambda: inspect(job.settings, job.database, job.artifacts, model_id))
+    row = with_retry(lambda: cache.find(job.database, models, model_id))
     if row is not None and row["status"] == Readiness.REFUSED:
         raise ShiftproofError(f"Model {model_id} was refused: {row['error']}")
     ready = row is not None and row["status"] == Readiness.READY
-    weights = patiently(partial(job.artifacts.get, row["artifact"])) if row and ready else None
+    weights = with_retry(partial(job.artifacts.get, row["artifact"])) if row and ready else None
     if row is None or weights is None:
         raise ShiftproofError(
             f"The weights of model {model_id} are no longer stored. Add it or train it again."
@@ -68,7 +70,7 @@ def _stored(job: Job, model_id: str) -> tuple[RowMapping, bytes]:
     return row, weights
 
 
-def _noise_warnings(run: RunSettings, given: GivenModel) -> list[str]:
+def _noise_warnings(run: RunSettings, given: StoredModelRef) -> list[str]:
     asked, recipe = run.measure, run.model
     if not isinstance(asked, CertificateSettings):
         return []

@@ -9,21 +9,21 @@ from sqlalchemy import RowMapping, Table
 
 from shiftproof.core.analysis.selection import Checkpoint, Curve, read_curve
 from shiftproof.core.catalogue.backbones import DEFAULT_TAG
-from shiftproof.core.catalogue.configs import TRAINING_VERSION, Recipe
-from shiftproof.core.checkpointing import Bookmark
+from shiftproof.core.catalogue.configs import TRAINING_VERSION, TrainingConfig
+from shiftproof.core.checkpointing import Checkpointer
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.hashing import digest
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress
 from shiftproof.core.training.loop import train, training_cost
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 from shiftproof.core.training.state import DivergedError
-from shiftproof.spec.cache_keys import Overview
+from shiftproof.spec.cache_keys import LookupKeys
 from shiftproof.store.db.tables import curves, models
 from shiftproof.store.models import cache
 from shiftproof.worker.context.devices import choose_device
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job, Stored, after_loss
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RunContext, Stored, after_loss
 
 _MOST_LOSSES = 100
 
@@ -31,7 +31,7 @@ _MOST_LOSSES = 100
 @dataclass
 class Model:
     id: str
-    recipe: Recipe
+    recipe: TrainingConfig
     # None for an uploaded model.
     checkpoint: Checkpoint | None
     weights: bytes
@@ -70,27 +70,27 @@ class Outcome(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, job: Job, dataset: Dataset) -> None:
+    def __init__(self, job: RunContext, dataset: Dataset) -> None:
         self._job = job
         self._dataset = dataset
-        self.overview = Overview(dataset.contents)
+        self.overview = LookupKeys(dataset.contents)
         self.trained_any = False
 
-    def known(self, recipe: Recipe) -> Outcome | None:
+    def known(self, recipe: TrainingConfig) -> Outcome | None:
         table = models if recipe.left_out is None else curves
         row = self._find(table, self._identity(recipe)) or self._divergence(recipe)
         return None if row is None else Outcome.recalled(row)
 
-    def cost(self, recipe: Recipe) -> float:
+    def cost(self, recipe: TrainingConfig) -> float:
         return 0 if self.known(recipe) else training_cost(recipe, self._material(recipe))
 
-    def outcome(self, recipe: Recipe, progress: Progress) -> Outcome:
+    def outcome(self, recipe: TrainingConfig, progress: Progress) -> Outcome:
         """It reads no weights."""
         if known := self.known(recipe):
             return known
         return Outcome.of(self._train(recipe, self._identity(recipe), progress).row)
 
-    def model(self, recipe: Recipe, progress: Progress) -> Model | Outcome:
+    def model(self, recipe: TrainingConfig, progress: Progress) -> Model | Outcome:
         """The model with its weights, or the outcome of a training that diverged."""
         identity, stored = self._job.recall(models, self._identity(recipe))
         if stored is None and (row := self._divergence(recipe)):
@@ -100,7 +100,7 @@ class Trainer:
             return outcome
         return Model(identity, pinned(recipe), selected_checkpoint(row), weights, choose_device())
 
-    def would_give(self, model_id: str, recipe: Recipe) -> bool:
+    def would_give(self, model_id: str, recipe: TrainingConfig) -> bool:
         """Whether these are the images that it was trained on, by this release or an earlier."""
         for version in range(1, TRAINING_VERSION + 1):
             identity = self._identity(recipe, version)
@@ -110,19 +110,19 @@ class Trainer:
                 identity = after_loss(identity)
         return False
 
-    def _divergence(self, recipe: Recipe) -> RowMapping | None:
+    def _divergence(self, recipe: TrainingConfig) -> RowMapping | None:
         if self._job.claim.retried:  # a faulty GPU may have caused it
             return None
         return self._find(curves, _diverged(self._identity(recipe)))
 
-    def _train(self, recipe: Recipe, identity: str, progress: Progress) -> Stored:
+    def _train(self, recipe: TrainingConfig, identity: str, progress: Progress) -> Stored:
         self._job.begin("training")
         self.trained_any = True
         with self._job.resumable(identity) as bookmark:
             return self._train_and_keep(recipe, identity, progress, bookmark)
 
     def _train_and_keep(
-        self, recipe: Recipe, identity: str, progress: Progress, bookmark: Bookmark
+        self, recipe: TrainingConfig, identity: str, progress: Progress, bookmark: Checkpointer
     ) -> Stored:
         row = {"id": identity, "lookup": self.overview.training(recipe)}
         try:
@@ -145,12 +145,12 @@ class Trainer:
 
     def _keep_curve(self, row: dict[str, str], curve: Curve) -> Stored:
         job, whole = self._job, {**row, "curve": list(map(asdict, curve))}
-        return Stored(patiently(lambda: cache.keep(job.database, job.claim, curves, whole)), b"")
+        return Stored(with_retry(lambda: cache.keep(job.database, job.claim, curves, whole)), b"")
 
-    def _material(self, recipe: Recipe) -> Material:
-        return Material.of(recipe, self._dataset)
+    def _material(self, recipe: TrainingConfig) -> TrainingSplits:
+        return TrainingSplits.of(recipe, self._dataset)
 
-    def _identity(self, recipe: Recipe, version: int = TRAINING_VERSION) -> str:
+    def _identity(self, recipe: TrainingConfig, version: int = TRAINING_VERSION) -> str:
         data = [
             self._dataset.contents.classes,
             self._material(recipe).fingerprints(recipe.protocol),
@@ -158,7 +158,7 @@ class Trainer:
         return digest([version, pinned(recipe).identifying(), *data])
 
     def _find(self, table: Table, identity: str) -> RowMapping | None:
-        return patiently(partial(cache.find, self._job.database, table, identity))
+        return with_retry(partial(cache.find, self._job.database, table, identity))
 
 
 def selected_checkpoint(row: RowMapping) -> Checkpoint:
@@ -170,7 +170,7 @@ def _diverged(identity: str) -> str:
     return digest([identity, "diverged"])
 
 
-def pinned(recipe: Recipe) -> Recipe:
+def pinned(recipe: TrainingConfig) -> TrainingConfig:
     """With the weights named outright, since timm's default can change between its releases."""
     if recipe.weights != DEFAULT_TAG:
         return recipe

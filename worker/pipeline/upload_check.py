@@ -16,7 +16,7 @@ from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError, LostEr
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import Readiness, models
 from shiftproof.store.models import cache, uploaded_models
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 from shiftproof.store.settings import Settings, load_settings
 from shiftproof.worker.processes import when_orphaned
 
@@ -54,7 +54,7 @@ def main() -> None:
         try:
             inspect(settings, database, Artifacts(settings.artifacts_url), sys.argv[1])
         except (ArtifactsError, OperationalError) as error:  # no fault of the file's
-            print(presentable(str(error)), file=sys.stderr)
+            print(redact(str(error)), file=sys.stderr)
             sys.exit(os.EX_TEMPFAIL)
 
 

@@ -20,7 +20,7 @@ from shiftproof.store.queue import claims
 from shiftproof.store.queue.claims import Claimant
 from shiftproof.store.queue.runs import Claim
 from shiftproof.store.queue.workers import host_name
-from shiftproof.store.redaction import presentable
+from shiftproof.store.redaction import redact
 from shiftproof.store.settings import Settings
 from shiftproof.worker.supervisor.child_process import START_SECONDS, Runner
 from shiftproof.worker.supervisor.gpus import CPU
@@ -167,7 +167,7 @@ class Slot:
         self._mishaps += 1
         excused = status == -signal.SIGKILL and not runner.problem and self._mishaps <= _EXCUSED
         if not excused and not self._host.stopping.is_set():
-            self.problem = presentable(runner.problem or describe_exit(status))
+            self.problem = redact(runner.problem or describe_exit(status))
             log.error("No runs are taken on %s: %s", self._row["place"], self.problem)
         return None
 

@@ -34,7 +34,7 @@ class _Summary(NamedTuple):
     folders: dict[str, set[str]]
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
+def scan(entry: DatasetEntry, root: Path) -> Contents:
     metadata = _find(entry, root)
     status = metadata.stat()
     summary = _summarise(metadata, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -17,8 +17,8 @@ _UNKNOWN = (
 )
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
-    contents = folders.survey(entry, root)
+def scan(entry: DatasetEntry, root: Path) -> Contents:
+    contents = folders.scan(entry, root)
     if not (path := (contents.location or root) / BURSTS).is_file():
         return replace(contents, warnings=(*contents.warnings, _UNKNOWN))
     try:

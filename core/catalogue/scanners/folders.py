@@ -9,12 +9,12 @@ from shiftproof.core.catalogue.layout import Contents, UnavailableError
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.scanners.places import places, subfolders, visible
 from shiftproof.core.catalogue.scanners.published_counts import class_warnings
-from shiftproof.core.text.names import fold, storable
+from shiftproof.core.text.names import normalise_name, storable
 
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
+def scan(entry: DatasetEntry, root: Path) -> Contents:
     location, domains = _domain_folders(entry, root)
     found = {
         domain: {
@@ -27,15 +27,19 @@ def survey(entry: DatasetEntry, root: Path) -> Contents:
             entry, f"has 0 usable images in {empty[0]}; the layout is <domain>/<class>/<image>"
         )
     # One list for the dataset, so that a class missing from a domain shifts no label.
-    spellings = {fold(name): storable(name) for classes in found.values() for name in classes}
-    published = {fold(name): name for name in entry.classes}
+    spellings = {
+        normalise_name(name): storable(name) for classes in found.values() for name in classes
+    }
+    published = {normalise_name(name): name for name in entry.classes}
     keys = sorted(spellings, key=lambda key: published.get(key, key))
     classes = tuple(published.get(key, spellings[key]) for key in keys)
     labels = {key: label for label, key in enumerate(keys)}
     files = {
         domain: Listing(
             (str(path), label)
-            for name, label in sorted(((n, labels[fold(n)]) for n in held), key=itemgetter(1))
+            for name, label in sorted(
+                ((n, labels[normalise_name(n)]) for n in held), key=itemgetter(1)
+            )
             for path in held[name]
         )
         for domain, held in found.items()
@@ -58,10 +62,10 @@ def survey(entry: DatasetEntry, root: Path) -> Contents:
 
 def _domain_folders(entry: DatasetEntry, root: Path) -> tuple[Path, dict[str, Path]]:
     for place in places(entry, root):
-        children = {fold(child.name): child for child in subfolders(place)}
-        missing = [domain for domain in entry.domains if fold(domain) not in children]
+        children = {normalise_name(child.name): child for child in subfolders(place)}
+        missing = [domain for domain in entry.domains if normalise_name(domain) not in children]
         if not missing:
-            return place, {domain: children[fold(domain)] for domain in entry.domains}
+            return place, {domain: children[normalise_name(domain)] for domain in entry.domains}
         if len(missing) < len(entry.domains):  # a copy further on may be other data
             lacking = ", ".join(missing)
             raise UnavailableError(

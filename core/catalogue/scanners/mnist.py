@@ -16,7 +16,7 @@ from shiftproof.core.errors import InputError
 SIDE = 28
 
 
-def survey(entry: DatasetEntry, root: Path) -> Contents:
+def scan(entry: DatasetEntry, root: Path) -> Contents:
     for folder in places(entry, root):
         files = _four_files(folder)
         if files:

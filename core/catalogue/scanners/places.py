@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftproof.core.catalogue.datasets import DatasetEntry
-from shiftproof.core.text.names import fold
+from shiftproof.core.text.names import normalise_name
 
 
 def places(entry: DatasetEntry, root: Path) -> Iterator[Path]:
     """The dataset's own place, then those that a wrapping folder or a root one level off gives."""
-    name = fold(Path(entry.folder).parts[0])
+    name = normalise_name(Path(entry.folder).parts[0])
     nearby = _readable_subfolders(root)
     for parent in (root, *nearby):
         for folder in _readable_subfolders(parent):
-            if fold(folder.name) == name:
+            if normalise_name(folder.name) == name:
                 yield folder
                 yield from subfolders(folder)
     yield root
-    if fold(root.name) == name:
+    if normalise_name(root.name) == name:
         yield from nearby
 
 

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse
 from shiftproof.store.access import tokens
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.queue import attempts, claims, runs
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.executor.attempt import attempt
 from support.browsing import Site, Witness, chromium
 from support.needs import one_database
@@ -99,7 +99,7 @@ def test_from_the_form_to_the_latex(page, seen, site, api, settings, database):
     page.route(re.compile(r"/figures/(?!transfer\?edition=2)"), lambda _: None)  # drawing is slow
     while claim := claims.claim_next(database, 600):
         expect(status_of(page)).to_have_text("running")
-        attempt(Job(claim, settings, database, Artifacts(settings.artifacts_url)))
+        attempt(RunContext(claim, settings, database, Artifacts(settings.artifacts_url)))
     expect(status_of(page)).to_have_text("succeeded")
     rows = api.get("/results?metric=pgd&role=target").json()["items"]
     mean = f"{50 * sum(row['value'] for row in rows):.1f}"

@@ -13,7 +13,7 @@ import pytest
 from shiftproof.cli.fetch.install import install
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.downloads import Download
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.doubts import doubts
 from shiftproof.core.errors import InputError, ShiftproofError
@@ -93,7 +93,7 @@ def test_a_cut_off_download_leaves_no_dataset_and_resumes(host, archive, root):
     with pytest.raises(ShiftproofError, match=r"(?s)cut off.*--from PACS.zip"):
         install(entry, root)
     with pytest.raises(InputError, match="not on disk"):
-        survey(entry, root)
+        scan(entry, root)
     host.cut = None
     assert install(entry, root).location == root / "PACS"
     install(entry, root)

@@ -11,7 +11,7 @@ from shiftproof.core import evaluate
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.gallery import with_fooled
 from shiftproof.core.catalogue.configs import AttackSettings
-from shiftproof.core.checkpointing import Bookmark, pack, unpack
+from shiftproof.core.checkpointing import Checkpointer, pack, unpack
 from support.samples import Wrapped, linear_problem
 
 SETTINGS = AttackSettings(("fgsm", "pgd"), 0.03, "linf")
@@ -43,7 +43,7 @@ def test_it_changes_no_figure_even_of_a_random_model():
     assert (plain.warnings, plain.details) == (shown.warnings, shown.details)
 
 
-class Recorder(Bookmark):
+class Recorder(Checkpointer):
     def __init__(self, start=None):
         self.start, self.places = start, []
 

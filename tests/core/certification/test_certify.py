@@ -9,7 +9,7 @@ from scipy import stats
 
 from shiftproof import core
 from shiftproof.core.analysis.intervals import interval
-from shiftproof.core.analysis.metrics import certificate_figures
+from shiftproof.core.analysis.metrics import certificate_metrics
 from shiftproof.core.catalogue.configs import CertificateSettings
 from shiftproof.core.catalogue.smoothings import ABSTAIN
 from shiftproof.core.certification.fixed import certify_fixed
@@ -139,7 +139,7 @@ def test_figures_count_all_examples():
         "label": torch.tensor([0, 0, 1, 1, 1]),
     }
     settings = CertificateSettings(0.25, "pixel", 1000, 0.001, (0, 0.25, 0.5), "fixed")
-    figures = certificate_figures(outcomes, settings)
+    figures = certificate_metrics(outcomes, settings)
     assert [(figure.metric, figure.radius, figure.value) for figure in figures] == [
         ("certified", 0, 0.6),
         ("certified", 0.25, 0.4),

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.datasets.scoring import for_trained_model
 from shiftproof.core.errors import InputError
@@ -91,14 +91,14 @@ def test_each_hospital_keeps_its_own_index(folder, monkeypatch):
 
 
 def test_a_copy_without_patches_is_not_available(folder):
-    survey(ENTRY, folder.parent)
+    scan(ENTRY, folder.parent)
     for path in folder.glob("patches/patient_03*/*"):
         path.unlink()
     with pytest.raises(InputError, match="no patches of hospital_3"):
-        survey(ENTRY, folder.parent)
+        scan(ENTRY, folder.parent)
     shutil.rmtree(folder / "patches")
     with pytest.raises(InputError, match="no patches of hospital_0"):
-        survey(ENTRY, folder.parent)
+        scan(ENTRY, folder.parent)
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,10 @@ def test_a_copy_without_patches_is_not_available(folder):
     ],
 )
 def test_faulty_metadata_is_refused(folder, old, new, message):
-    survey(ENTRY, folder.parent)
+    scan(ENTRY, folder.parent)
     edit(folder, old, new)
     with pytest.raises(InputError, match=message):
-        survey(ENTRY, folder.parent)
+        scan(ENTRY, folder.parent)
 
 
 def test_windows_line_ends_and_empty_rows_change_nothing(folder):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest, digest_bytes
@@ -47,7 +47,7 @@ def test_a_missing_class_shifts_no_label(vlcs, reopen):
 def test_sources_with_one_class_between_them_are_refused(tmp_path):
     vlcs = write_folders(tmp_path, classes=["dog"], per_class=5)
     shutil.copytree(vlcs / "SUN09/dog", vlcs / "SUN09/car")
-    contents = survey(DATASETS["vlcs"], tmp_path)
+    contents = scan(DATASETS["vlcs"], tmp_path)
     assert contents.holding_out("LabelMe").classes == ("car", "dog")
     with pytest.raises(InputError, match=r"SUN09 held out.*only the class dog.*Hold out another"):
         contents.holding_out("SUN09")
@@ -97,17 +97,17 @@ def test_a_cut_file_is_kept_and_an_empty_one_left_out(vlcs, reopen):
 
 @pytest.mark.parametrize("root", [".", "data/VLCS"])
 def test_a_root_one_level_off_is_found(vlcs, tmp_path, root):
-    assert survey(DATASETS["vlcs"], tmp_path / root).location == vlcs
+    assert scan(DATASETS["vlcs"], tmp_path / root).location == vlcs
 
 
 def test_an_incomplete_dataset_is_explained(vlcs):
     shutil.copytree(vlcs, vlcs.parent / "old/VLCS")
     shutil.rmtree(vlcs / "SUN09")
     with pytest.raises(InputError, match="lacks the domain folders SUN09"):
-        survey(DATASETS["vlcs"], vlcs.parent)
+        scan(DATASETS["vlcs"], vlcs.parent)
     (vlcs / "SUN09").mkdir()
     with pytest.raises(InputError, match="0 usable images in SUN09"):
-        survey(DATASETS["vlcs"], vlcs.parent)
+        scan(DATASETS["vlcs"], vlcs.parent)
 
 
 def test_names_that_are_not_utf8_can_be_stored(vlcs, reopen):

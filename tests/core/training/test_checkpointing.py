@@ -12,10 +12,10 @@ from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
 from shiftproof.core.certification.certifier import certify_examples
-from shiftproof.core.checkpointing import Bookmark, pack, unpack
+from shiftproof.core.checkpointing import Checkpointer, pack, unpack
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.training.loop import train
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 from support.samples import Wrapped, linear_problem, planned, quick_spec
 
 CPU = torch.device("cpu")
@@ -25,7 +25,7 @@ class StoppedError(Exception):
     pass
 
 
-class Restless(Bookmark):
+class Restless(Checkpointer):
     """Stops the work at the first report of progress after every `patience` offers."""
 
     def __init__(self, patience=1):
@@ -67,7 +67,7 @@ def test_each_algorithm_resumes_to_the_same_bits(digits, algorithm):
         algorithm=algorithm, train=settings | {"hparams": hparams}, search={"metric": "clean"}
     )
     recipe = planned(spec).runs[0].model
-    given = recipe, Material.of(recipe, digits), CPU
+    given = recipe, TrainingSplits.of(recipe, digits), CPU
     bookmark = Restless(patience=2)
     alone, resumed = train(*given), bookmark.finish(lambda **hooks: train(*given, **hooks))
     assert bookmark.stops >= 3

@@ -20,7 +20,7 @@ from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune, winograd
 from shiftproof.core.speed.layers import held_still, streamlined
 from shiftproof.core.training.learner import Learner
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 from support.samples import planned, quick_spec
 
 CPU = torch.device("cpu")
@@ -143,7 +143,7 @@ def learner_of(tmp_path_factory):
     def make(steps=5, **changes):
         recipe = planned(quick_spec(**changes)).runs[-1].model
         recipe = replace(recipe, image_size=8, steps=steps, batch_size=2)
-        return Learner(recipe, Material.of(recipe, digits), CPU)
+        return Learner(recipe, TrainingSplits.of(recipe, digits), CPU)
 
     return make
 
@@ -279,7 +279,7 @@ def test_the_fastest_gear_that_works_is_chosen(monkeypatch, costs, fault, steps,
 
 def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
     layer, images = Paced(monkeypatch, {"full": 1}), torch.ones(1, 4)
-    drive = autotune.Drive(layer, autotune.Gear(compiler="torch.compile"))
+    drive = autotune.Drive(layer, autotune.ComputeMode(compiler="torch.compile"))
     with caplog.at_level(logging.WARNING), drive.engaged():
         found = layer(images)
     assert torch.equal(found, layer(images))

@@ -10,7 +10,7 @@ from shiftproof.core import evaluate
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.training.loop import train
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 from support.samples import planned
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def target_accuracy(root, spec, examples, attacks):
     dataset = opened(
         recipe.dataset, recipe.held_out, root=root, cache=root, seed=0, image_size=recipe.image_size
     )
-    material = Material.of(recipe, dataset)
+    material = TrainingSplits.of(recipe, dataset)
     material = replace(material, validation=[split.sample(20) for split in material.validation])
     network = train(recipe, material, torch.device("cpu")).network
     target = dataset.scored(recipe.held_out).sample(examples)

@@ -16,8 +16,8 @@ from shiftproof.core.datasets.digits import HeldDomain
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import unreported
 from shiftproof.core.training import batches, loop
-from shiftproof.core.training.splits import Material
-from shiftproof.core.training.state import Place
+from shiftproof.core.training.splits import TrainingSplits
+from shiftproof.core.training.state import TrainState
 from shiftproof.core.training.validation import validate
 from support.samples import planned, quick_spec, write_folders
 
@@ -39,7 +39,7 @@ def tiny(tmp_path_factory):
 
 def trained(digits, progress=unreported, device=CPU, **changes):
     recipe = replace(planned(quick_spec(**changes)).runs[-1].model, image_size=digits.image_size)
-    return loop.train(recipe, Material.of(recipe, digits), device, progress)
+    return loop.train(recipe, TrainingSplits.of(recipe, digits), device, progress)
 
 
 def target(digits):
@@ -178,7 +178,7 @@ def test_training_under_noise_earns_certificates_against_it(digits, plain, noise
 
 def test_checkpoints_are_scored_on_the_sample_that_is_asked_for(digits):
     recipe = planned(quick_spec(search={"max_examples": 7, "selection": "oracle"})).runs[0].model
-    material = Material.of(recipe, digits)
+    material = TrainingSplits.of(recipe, digits)
     assert [len(split) for split in (*material.validation, *material.watched)] == [7] * 6
     assert min(map(len, material.training)) > 200
 
@@ -203,7 +203,7 @@ def test_fooled_examples_leave_validation_and_the_score_is_the_closed_forms():
 
 def test_losses_that_are_read_late_still_name_the_first_bad_step(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    place = Place(None)
+    place = TrainState(None)
     for loss in (1.0, 2.0, float("inf"), float("nan")):
         place.stepped(torch.tensor(loss), moved_network=True)
     with pytest.raises(ShiftproofError, match="inf at step 2"):

@@ -35,7 +35,7 @@ def test_every_file_keeps_its_bytes_label_and_domain_whatever_its_name(names):
 
         packs.unpack(packs.pack(contents, root), root / "copy", lambda: None)
         entry = replace(DATASETS["pacs"], domains=sizes, classes=classes, folder="copy")
-        found = packs.survey(entry, root)
+        found = packs.scan(entry, root)
 
         def read(listing):
             return [(Path(path).read_text(), label) for path, label in listing]

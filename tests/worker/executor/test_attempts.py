@@ -13,7 +13,7 @@ from shiftproof.core.checkpointing import pack
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.training.batches import Steps
 from shiftproof.core.training.loop import train
-from shiftproof.core.training.splits import Material
+from shiftproof.core.training.splits import TrainingSplits
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError
 from shiftproof.store.db import tables
 from shiftproof.store.models import cache
@@ -21,7 +21,7 @@ from shiftproof.store.queue import runs
 from shiftproof.store.queue.claims import claim_next
 from shiftproof.worker.context.devices import choose_device
 from shiftproof.worker.context.eta import Pace
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.executor import attempt as attempts
 from shiftproof.worker.logs import entry
 from shiftproof.worker.supervisor.run_log import Transcript
@@ -40,7 +40,7 @@ class Killed(BaseException):
 def start(settings, database):
     def claimed(**changes):
         own = settings.model_copy(update=changes)
-        return Job(claim_next(database, 600), own, database, Artifacts(own.artifacts_url))
+        return RunContext(claim_next(database, 600), own, database, Artifacts(own.artifacts_url))
 
     return claimed
 
@@ -58,7 +58,7 @@ def test_a_training_that_is_cut_off_repeats_little_and_ends_the_same(
     job, taken, read = start(), [], Steps.__getitem__
     recipe, folder = planned(SPEC).runs[0].model, job.settings.home
     digits = open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=12)
-    alone = train(recipe, Material.of(recipe, digits), choose_device())
+    alone = train(recipe, TrainingSplits.of(recipe, digits), choose_device())
 
     def watched(steps, step):
         if len(taken) == 37 and not job.stopping.is_set():

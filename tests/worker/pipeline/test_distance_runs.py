@@ -16,7 +16,7 @@ from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store.db import tables
 from shiftproof.worker.pipeline import training
 from shiftproof.worker.pipeline.evaluators import distances, model_evaluator
-from shiftproof.worker.pipeline.evaluators.feature_networks import Yardstick
+from shiftproof.worker.pipeline.evaluators.feature_networks import FeatureNetwork
 from support.needs import one_database
 from support.samples import planned, quick_spec
 
@@ -159,7 +159,9 @@ def test_other_weights_under_one_model_id_share_no_distance(tmp_path):
     def identity(weight):
         network = nn.Linear(1, 1, bias=False)
         nn.init.constant_(network.weight, weight)
-        yardstick = Yardstick("a", "a", run.model, lambda: network, model_id="a")
-        return distances.Surveyor(SimpleNamespace(), run, run.measure, dataset, yardstick)._id("30")
+        yardstick = FeatureNetwork("a", "a", run.model, lambda: network, model_id="a")
+        return distances.DistanceEvaluator(
+            SimpleNamespace(), run, run.measure, dataset, yardstick
+        )._id("30")
 
     assert identity(1) == identity(1) != identity(2)

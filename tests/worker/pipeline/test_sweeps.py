@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from shiftproof.core.algorithms.base import Algorithm
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store.db import tables
@@ -129,7 +129,7 @@ def test_a_stored_sweep_needs_one_process_for_all_its_draws(complete, monkeypatc
     complete(search_spec(4))
     opened = []
     monkeypatch.setattr(
-        "shiftproof.core.datasets.base.survey", lambda *given: opened.append(1) or survey(*given)
+        "shiftproof.core.datasets.base.survey", lambda *given: opened.append(1) or scan(*given)
     )
     (run,) = complete(search_spec(4))[0]["runs"]
     assert len(opened) == 2

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.stats import binomtest
 
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import survey
+from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.folders import FolderDataset
 from shiftproof.store.db import tables
 from support.layouts import write_files
@@ -270,7 +270,7 @@ def test_twelve_bit_scans_share_one_scale_which_rows_record(api, complete, setti
     root = write_files(settings.home / "tree", files)
     entry = replace(DATASETS["pacs"], domains=dict.fromkeys(SITES, 10), classes=("dark", "light"))
     dataset = FolderDataset(
-        entry, survey(replace(entry, folder="tree"), root.parent), "c", 0, 16, root
+        entry, scan(replace(entry, folder="tree"), root.parent), "c", 0, 16, root
     )
     means = dataset.domain("c").read(torch.arange(10)).view(2, -1).mean(dim=1)
     assert means.tolist() == pytest.approx([0.125, 0.5], abs=0.03)

@@ -15,7 +15,7 @@ from shiftproof.store.experiments.submission import draft
 from shiftproof.store.queue.broker import Broker
 from shiftproof.store.queue.claims import claim_next
 from shiftproof.store.settings import Settings
-from shiftproof.worker.context.retry import patiently
+from shiftproof.worker.context.retry import with_retry
 from shiftproof.worker.supervisor.local_datasets import Holdings
 from shiftproof.worker.supervisor.reconcile import Reconciler
 from shiftproof.worker.supervisor.slots import Device, Host, Slot
@@ -111,7 +111,7 @@ def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
     dead = Database(f"postgresql://127.0.0.1:{free_port()}/db")
     databases = iter([dead, dead, database])
     monkeypatch.setattr("time.sleep", lambda seconds: None)
-    assert patiently(lambda: claim_next(next(databases), 60)).attempt == 1
+    assert with_retry(lambda: claim_next(next(databases), 60)).attempt == 1
 
 
 def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):

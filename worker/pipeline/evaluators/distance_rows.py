@@ -7,7 +7,7 @@ from shiftproof.core.catalogue.configs import DISTANCE_VERSION, DistanceSettings
 from shiftproof.core.catalogue.distances import DISCREPANCY, FID, INCEPTION, RFID, SCALES, d_avg
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.hashing import digest
-from shiftproof.worker.pipeline.evaluators.feature_networks import Yardstick
+from shiftproof.worker.pipeline.evaluators.feature_networks import FeatureNetwork
 
 Row = dict[str, Any]
 
@@ -23,7 +23,7 @@ def measured_rows(
     run: RunSettings,
     asked: DistanceSettings,
     dataset: Dataset,
-    yardstick: Yardstick,
+    yardstick: FeatureNetwork,
     found: Mapping[str, Mapping[Any, Any]],
 ) -> Iterator[Row]:
     recipe, label = yardstick.recipe, _LABELS[asked.metric].format(yardstick.title)

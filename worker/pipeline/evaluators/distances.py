@@ -16,13 +16,13 @@ from shiftproof.core.distances.features import Pool, moments_of, sample
 from shiftproof.core.distances.frechet import frechet_distance
 from shiftproof.core.hashing import derive_seed, digest, digest_bytes
 from shiftproof.core.progress import Progress, divide
-from shiftproof.spec.cache_keys import Overview
+from shiftproof.spec.cache_keys import LookupKeys
 from shiftproof.store.db.tables import distances
 from shiftproof.store.models import cache
 from shiftproof.worker.context.devices import choose_device
-from shiftproof.worker.context.retry import patiently
-from shiftproof.worker.context.run_context import Job
-from shiftproof.worker.pipeline.evaluators.feature_networks import Yardstick
+from shiftproof.worker.context.retry import with_retry
+from shiftproof.worker.context.run_context import RunContext
+from shiftproof.worker.pipeline.evaluators.feature_networks import FeatureNetwork
 
 
 def _weights_digest(network: nn.Module) -> str:
@@ -30,14 +30,14 @@ def _weights_digest(network: nn.Module) -> str:
     return digest([digest_bytes(each.cpu().numpy().tobytes()) for each in tensors])
 
 
-class Surveyor:
+class DistanceEvaluator:
     def __init__(
         self,
-        job: Job,
+        job: RunContext,
         run: RunSettings,
         asked: DistanceSettings,
         dataset: Dataset,
-        yardstick: Yardstick,
+        yardstick: FeatureNetwork,
     ) -> None:
         self._job = job
         self._run = run
@@ -46,7 +46,7 @@ class Surveyor:
         self._yardstick = yardstick
         # A model that was cleaned away and trained again has its old id, and maybe other weights.
         self._weights = [_weights_digest(yardstick.network)] if yardstick.model_id else []
-        self._overview = Overview(dataset.contents)
+        self._overview = LookupKeys(dataset.contents)
         self._samples = {
             name: sample(dataset, name, run.max_examples) for name in dataset.entry.domains
         }
@@ -57,7 +57,7 @@ class Surveyor:
         found = {
             target: row
             for target in self._samples
-            if (row := patiently(partial(cache.find, job.database, distances, self._id(target))))
+            if (row := with_retry(partial(cache.find, job.database, distances, self._id(target))))
         }
         if missing := [target for target in self._asked.targets if target not in found]:
             if self._asked.metric == DISCREPANCY:
@@ -69,7 +69,7 @@ class Surveyor:
                 figure["details"]["device"] = choose_device().type
                 new = {"id": self._id(target), "lookup": lookup, **figure}
                 keeping = partial(cache.keep, job.database, job.claim, distances, new)
-                found[target] = patiently(keeping)
+                found[target] = with_retry(keeping)
         return {target: found[target] for target in self._asked.targets}
 
     def _id(self, target: str) -> str:

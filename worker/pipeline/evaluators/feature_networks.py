@@ -11,27 +11,27 @@ from torch import nn
 
 from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.backbones import TIMM_PREFIX
-from shiftproof.core.catalogue.configs import Recipe
+from shiftproof.core.catalogue.configs import TrainingConfig
 from shiftproof.core.catalogue.distances import INCEPTION
 from shiftproof.core.distances import inception
 from shiftproof.core.distances.features import Channels
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.spec.serialization import RECIPE
+from shiftproof.spec.serialization import TRAINING_CONFIG
 from shiftproof.store.db.tables import models
 from shiftproof.store.models.feature_models import require_usable
 from shiftproof.worker.context.devices import choose_device
-from shiftproof.worker.context.run_context import Job
+from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.pipeline.training import Model, pinned, selected_checkpoint
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class FeatureNetwork:
     # It is part of each distance's identity, so it must tell any two networks apart.
     name: str
     # For a table's heading.
     title: str
-    recipe: Recipe
+    recipe: TrainingConfig
     _build: Callable[[], nn.Module]
     model_id: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -42,14 +42,14 @@ class Yardstick:
         return self._build().eval().to(choose_device())
 
 
-def pretrained(job: Job, recipe: Recipe) -> Yardstick:
+def pretrained(job: RunContext, recipe: TrainingConfig) -> FeatureNetwork:
     if recipe.backbone == INCEPTION:
         weights = inception.read_weights(job.settings.data)
 
         def standard() -> nn.Module:
             return nn.Sequential(Channels(3), inception.build(weights))
 
-        return Yardstick(inception.WEIGHTS, "Inception-v3", recipe, standard)
+        return FeatureNetwork(inception.WEIGHTS, "Inception-v3", recipe, standard)
     with _own_cure(recipe):
         recipe = pinned(recipe)
     name = f"{recipe.backbone.removeprefix(TIMM_PREFIX).partition('.')[0]}.{recipe.weights}"
@@ -59,11 +59,11 @@ def pretrained(job: Job, recipe: Recipe) -> Yardstick:
             blueprint = Blueprint(recipe.backbone, 3, recipe.image_size, 2, recipe.weights)
             return _featurizer(Classifier(blueprint))
 
-    return Yardstick(name, name, recipe, download)
+    return FeatureNetwork(name, name, recipe, download)
 
 
 @contextmanager
-def _own_cure(recipe: Recipe) -> Iterator[None]:
+def _own_cure(recipe: TrainingConfig) -> Iterator[None]:
     """A backbone's errors advise on `train.weights`, which does not choose a feature network."""
     try:
         yield
@@ -77,20 +77,20 @@ def _own_cure(recipe: Recipe) -> Iterator[None]:
         ) from error
 
 
-def stored(job: Job, model_id: str, dataset: str, metric: str) -> Yardstick:
+def stored(job: RunContext, model_id: str, dataset: str, metric: str) -> FeatureNetwork:
     identity, found = job.recall(models, model_id)
     if found is None or identity != model_id:
         raise ShiftproofError(
             f"The weights of model {model_id} are no longer stored. Set distances.features to "
             "another network."
         )
-    recipe = RECIPE.validate_python(found.row["recipe"])
+    recipe = TRAINING_CONFIG.validate_python(found.row["recipe"])
     require_usable(model_id, recipe, dataset, metric)
     model = Model(model_id, recipe, selected_checkpoint(found.row), found.content, choose_device())
     return trained(model, dataset, len(found.row["classes"]))
 
 
-def trained(model: Model, dataset: str, classes: int) -> Yardstick:
+def trained(model: Model, dataset: str, classes: int) -> FeatureNetwork:
     recipe = model.recipe
     title = f"{recipe.backbone} trained by {recipe.algorithm}"
     details, warnings = _standing(recipe, model.checkpoint, classes)
@@ -99,13 +99,13 @@ def trained(model: Model, dataset: str, classes: int) -> Yardstick:
             f"familiar_features: the feature network was trained on every domain but "
             f"{recipe.held_out}, which may set that one apart"
         )
-    return Yardstick(
+    return FeatureNetwork(
         model.id, title, recipe, lambda: _featurizer(model.network), model.id, details, warnings
     )
 
 
 def _standing(
-    recipe: Recipe, checkpoint: Checkpoint | None, classes: int
+    recipe: TrainingConfig, checkpoint: Checkpoint | None, classes: int
 ) -> tuple[dict[str, Any], list[str]]:
     """Adversarial training does not always succeed, so each row says how well this one did."""
     if not checkpoint or not checkpoint.validation:

@@ -10,26 +10,26 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from shiftproof.core.analysis.metrics import Figure, attack_figures, certificate_figures
+from shiftproof.core.analysis.metrics import MetricValue, attack_metrics, certificate_metrics
 from shiftproof.core.attacks.cascade import attack_cost, attack_examples
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
     AttackSettings,
     CertificateSettings,
-    Question,
+    EvaluationConfig,
     RunSettings,
 )
 from shiftproof.core.certification.certifier import certificate_cost, certify_examples
-from shiftproof.core.checkpointing import Bookmark
+from shiftproof.core.checkpointing import Checkpointer
 from shiftproof.core.datasets.base import Dataset, Split
 from shiftproof.core.errors import code_of
 from shiftproof.core.hashing import derive_seed, digest, digest_bytes
 from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.progress import Progress, divide
-from shiftproof.spec.cache_keys import Overview
+from shiftproof.spec.cache_keys import LookupKeys
 from shiftproof.store.db.tables import evaluations
-from shiftproof.worker.context.run_context import Job, Stored
+from shiftproof.worker.context.run_context import RunContext, Stored
 from shiftproof.worker.pipeline.training import Model
 
 Outcomes = dict[str, Tensor]
@@ -38,8 +38,8 @@ Outcomes = dict[str, Tensor]
 class Evaluation(NamedTuple):
     id: str
     environment: str
-    question: Question
-    figures: list[Figure]
+    question: EvaluationConfig
+    figures: list[MetricValue]
     warnings: list[str]
     device: str
 
@@ -64,15 +64,15 @@ def _examples(split: Split) -> Outcomes:
 
 
 @dataclass(frozen=True)
-class Examiner:
-    job: Job
+class ModelEvaluator:
+    job: RunContext
     run: RunSettings
     model: Model
     dataset: Dataset
 
     @cached_property
-    def overview(self) -> Overview:
-        return Overview(self.dataset.contents)
+    def overview(self) -> LookupKeys:
+        return LookupKeys(self.dataset.contents)
 
     def measure_all(self, splits: Sequence[Split], progress: Progress) -> list[Evaluation]:
         parts = zip(splits, divide(progress, list(map(len, splits))), strict=True)
@@ -100,9 +100,9 @@ class Examiner:
                 *(text for text in warnings if code_of(text) not in codes),
             ]
             if isinstance(question, AttackSettings):
-                figures = attack_figures(earlier, question, kept["details"])
+                figures = attack_metrics(earlier, question, kept["details"])
             else:
-                figures = certificate_figures(earlier, question)
+                figures = certificate_metrics(earlier, question)
             yield Evaluation(identity, domain.name, question, figures, warnings, kept["device"])
 
     def _beyond_size(self, split: Split) -> list[object]:
@@ -127,7 +127,7 @@ class Examiner:
     def _answer(
         self,
         identity: str,
-        question: Question,
+        question: EvaluationConfig,
         split: Split,
         earlier: Outcomes | None,
         progress: Progress,
@@ -147,11 +147,11 @@ class Examiner:
 
     def _ask(
         self,
-        question: Question,
+        question: EvaluationConfig,
         split: Split,
         earlier: Outcomes | None,
         progress: Progress,
-        bookmark: Bookmark,
+        bookmark: Checkpointer,
     ) -> tuple[Outcomes, dict[str, Any]]:
         """Each example's outcomes, and what is known of them all."""
         given = (self.model.network, split, split.labels)
