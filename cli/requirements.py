@@ -11,7 +11,7 @@ from shiftproof.cli.output.progress import label
 from shiftproof.client.http import Document
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.smoothings import FIXED
-from shiftproof.core.doubts import COPIES, DOUBTS, doubts, has_one_answer
+from shiftproof.core.doubts import COPIES, DOUBTS, UNSAMPLED_CLASSES, doubts, has_one_answer
 from shiftproof.core.errors import InputError, code_of
 from shiftproof.core.text.names import match, quoted
 from shiftproof.core.text.numbers import as_typed, real
@@ -106,6 +106,11 @@ class Requirement:
         copies = row["details"].get("copies", 0)
         if copies and not self._passes(row[self.column] - copies / row["n"]):
             found.append(f"{COPIES}: {copies:,} of its images are copies, enough to decide this")
+        lacking = row["details"].get(UNSAMPLED_CLASSES, 0) * (self.column == _BALANCED)
+        if lacking and not self._passes(
+            row[self.column] * (1 - lacking / row["details"]["classes"])
+        ):
+            found.append(f"{UNSAMPLED_CLASSES}: its sample has no image of {lacking:,} classes")
         if not (found := [each for each in found if code_of(each) not in accepted]):
             return None
         options = " ".join(f"--accept {code}" for code in dict.fromkeys(map(code_of, found)))

@@ -6,18 +6,20 @@ from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.errors import code_of
 
 ONE_CLASS = "one_class"
-# It stands for a row's `details.copies`, of a published dataset.
-COPIES = "copies"
+SINGLE_CLASS = "single_class"
+# These are counts in a row's `details`, which matter only if they could decide a requirement.
+COPIES, UNSAMPLED_CLASSES = "copies", "unsampled_classes"
 _OF_ATTACKS = (
     *("probabilities", "zero_gradients", "misleading_gradients", "misleading_outputs"),
     *("missing_gradients", "black_box_wins", "autoattack"),
 )
-_OF_ANY_FIGURE = ("random_outputs", "single_class")
+_OF_ANY_FIGURE = ("random_outputs", SINGLE_CLASS, "unread_columns")
 _BY_ROLE = {
-    "target": ("oracle",),
-    "source": ("published_protocol", "whole_source", "unknown_groups", "unread_columns"),
+    "target": ("oracle", "no_source"),
+    "source": ("published_protocol", "whole_source", "unknown_groups"),
 }
-DOUBTS = (*_OF_ATTACKS, *_OF_ANY_FIGURE, *_BY_ROLE["target"], *_BY_ROLE["source"], COPIES)
+DOUBTS: tuple[str, ...] = (*_OF_ATTACKS, *_OF_ANY_FIGURE, *_BY_ROLE["target"], *_BY_ROLE["source"])
+DOUBTS += (COPIES, UNSAMPLED_CLASSES)
 
 
 def doubts(warnings: Iterable[str], role: str, metric: str) -> list[str]:
@@ -29,3 +31,8 @@ def doubts(warnings: Iterable[str], role: str, metric: str) -> list[str]:
 def has_one_answer(warnings: Iterable[str]) -> bool:
     """Whether these warnings, or their codes, say that a model always gives the same class."""
     return ONE_CLASS in map(code_of, warnings)
+
+
+def may_have_one_answer(warnings: Iterable[str]) -> bool:
+    """Whether it does, or was scored on a single class, where that cannot be told."""
+    return not {ONE_CLASS, SINGLE_CLASS}.isdisjoint(map(code_of, warnings))

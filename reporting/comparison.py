@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from shiftproof.core.analysis.intervals import mean_interval
 from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.doubts import has_one_answer
+from shiftproof.core.doubts import may_have_one_answer
 from shiftproof.core.errors import InputError
 from shiftproof.reporting.paired import paired_interval
 from shiftproof.reporting.tables.labels import about, named
@@ -272,9 +272,9 @@ def _judged(found: list[tuple[Paired, tuple[float, float]]], match: _Match) -> d
         verdict, words = "second", f"{first} is behind {second}"
     for side, (name, ahead) in enumerate([(first, max(lows) > 0), (second, min(highs) < 0)]):
         leads = ahead and verdict != "within_noise"
-        if leads and any(has_one_answer(pair[side].warnings) for pair in match.rows):
+        if leads and any(may_have_one_answer(pair[side].warnings) for pair in match.rows):
             verdict = "not_comparable"
-            words = f"Not comparable: {name} gives one answer to every image, so its lead is void"
+            words = f"Not comparable: {name} gives one answer to every image, or needs only one"
     models = "one seed's models" if len(seeds) == 1 else f"these {len(seeds)} seeds' models"
     summary = (
         f"{words}: {100 * difference:+z.1f} points (95 % interval {100 * low:+.1f} to "

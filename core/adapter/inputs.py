@@ -33,6 +33,8 @@ def read_examples(images: object, labels: object, seed: int) -> tuple[Tensor, Te
         # A loader draws from the global generators, and so may a dataset's transforms.
         with seeded_everywhere(seed, torch.device("cpu")):
             pixels, own = _read(images, labelled=given is not None)
+        if pixels.is_meta or pixels.layout != torch.strided:
+            raise InputError("images must be a dense tensor that holds its pixels. Use to_dense().")
     except InputError:
         raise
     except Exception as error:  # the caller's dataset can raise anything

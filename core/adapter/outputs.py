@@ -1,6 +1,6 @@
 """Find the logits in what a model returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -39,7 +39,11 @@ def find_logits(output: object, count: int, *, binary: bool) -> Path:
         if (path in named or not named) and _could_be_logits(tensor, count, binary)
     }
     paths = list(candidates.values())
-    if len(paths) == 1 and not any(word in str(paths[0]).lower() for word in _NOT_LOGITS):
+    if (
+        len(paths) == 1
+        and not any(word in str(paths[0]).lower() for word in _NOT_LOGITS)
+        and (named or not _contradicted(tensors[paths[0]], tensors.values()))
+    ):
         return paths[0]
     listed = ", ".join(
         f"output{''.join(f'[{step!r}]' for step in path)} shaped {tuple(tensors[path].shape)}"
@@ -82,6 +86,13 @@ def _could_be_logits(tensor: Tensor, count: int, binary: bool) -> bool:
     if not tensor.is_floating_point() or tensor.shape[:1] != (count,):
         return False
     return set(tensor.shape[2:]) <= {1} and (binary or tensor.numel() > count)
+
+
+def _contradicted(logits: Tensor, others: Iterable[Tensor]) -> bool:
+    """Whether the model also returns predicted classes, and these logits do not give them."""
+    predicted = logits.reshape(len(logits), -1).argmax(dim=1)
+    classes = [each for each in others if (each.dtype, each.shape) == (torch.long, predicted.shape)]
+    return bool(classes) and not any(torch.equal(each, predicted) for each in classes)
 
 
 def _tensors(output: object, path: Path) -> Iterator[tuple[Path, Tensor]]:

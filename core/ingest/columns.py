@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from shiftproof.core.ingest.spellings import role_of
@@ -11,7 +12,7 @@ from shiftproof.core.text.names import first_of, normalise_name, quoted
 
 REQUIRED = ("path", "label", "domain")
 _GROUPS = ("group", "patient", "subject", "case", "slide", "video")
-# Each column's names. One on an earlier line wins, so of two kinds of group the wider does.
+# Each column's names. Those in an earlier string win.
 _NAMES = {
     "path": ("path", "filepath imagepath imgpath file filename image"),
     "label": ("label", "class classname", "diagnosis dx category"),
@@ -58,7 +59,7 @@ class Header:
         if self.lacking:
             raise TableError(self.complaint())
         for kind, found in self.candidates.items():
-            if len(found) > 1:
+            if len(found) > 1 and kind != "group":
                 names = first_of([quoted(self.cells[at]) for at in found])
                 option = f", or choose with --{kind}-column" * hasattr(self.choice, kind)
                 raise TableError(
@@ -117,7 +118,7 @@ def _candidates(cells: list[str], below: list[str], choice: ColumnChoice) -> dic
     taken = {at for positions in found.values() for at in positions}
     for kind in (kind for kind in _NAMES if kind not in found):
         tiers = ([at for at in called(*names.split()) if at not in taken] for names in _NAMES[kind])
-        found[kind] = next(filter(None, tiers), [])
+        found[kind] = list(chain(*tiers)) if kind == "group" else next(filter(None, tiers), [])
     first = dict(enumerate(cell.strip() for cell in below[: len(cells)]))
     found["path"] = found["path"] or [at for at in first if first[at].lower().endswith(SUFFIXES)]
     found["split"] = found["split"] or [

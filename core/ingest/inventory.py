@@ -133,7 +133,7 @@ def _shared_groups(domains: list[Examples]) -> list[str]:
     return [
         f"shared_groups: {shared:,} groups have images in more than one domain, and a target is "
         "not scored on a group that made the model. If each domain numbers its own groups, make "
-        "their names differ."
+        "their names differ. If they are no groups, use a manifest whose group column says n/a."
     ]
 
 

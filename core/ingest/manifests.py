@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from shiftproof.core.catalogue.listing import Role
 from shiftproof.core.ingest.collector import Collector, some
 from shiftproof.core.ingest.columns import REQUIRED, Header, mentions_image
+from shiftproof.core.ingest.group_column import choose_group_column
 from shiftproof.core.ingest.path_matching import PathMatcher
 from shiftproof.core.ingest.spellings import key, role_of, tidy
 from shiftproof.core.ingest.tables import MAX_LINES, TableError
@@ -31,6 +34,8 @@ class _Entry(NamedTuple):
 def read_manifest(gathering: Collector, manifest: Path, header: Header, *, confined: bool) -> None:
     """Add each row's image to the gathering. Raises `TableError` for a fault of the table."""
     columns = header.positions()
+    if len(header.candidates["group"]) > 1:
+        columns["group"] = _group_column(header)
     gathering.stated = {"group", "split"} & columns.keys()
     for kind, at in columns.items():
         if kind != "path" and normalise_name(header.cells[at]) != kind:
@@ -77,6 +82,21 @@ def read_manifest(gathering: Collector, manifest: Path, header: Header, *, confi
         raise gathering.refusal("lists no images. Add a row for each below the header.")
 
 
+def _group_column(header: Header) -> int:
+    positions = header.candidates["group"]
+    lines = islice(header.table.rows_below(header.line), MAX_LINES)
+    rows = [
+        [
+            "" if _BLANK.fullmatch(cell := "".join(cells[at : at + 1])) else key(cell)
+            for at in positions
+        ]
+        for _, cells in lines
+        if mentions_image(cells)
+    ]
+    names = [header.cells[at] for at in positions]
+    return positions[choose_group_column(list(zip(names, zip(*rows, strict=True), strict=False)))]
+
+
 def _check_spelling(
     gathering: Collector,
     spellings: dict[tuple[str, str, str], str],
@@ -99,6 +119,8 @@ def _check_spelling(
 
 def _entries(gathering: Collector, header: Header, columns: dict[str, int]) -> Iterator[_Entry]:
     heading = normalise_name(header.cells[columns["path"]])
+    # By column and domain: the first line on which it is filled, and on which it is empty.
+    firsts: dict[tuple[str, str], dict[bool, int]] = defaultdict(dict)
     for line, cells in header.table.rows_below(header.line):
         if line > MAX_LINES:
             raise TableError(f"has over {MAX_LINES:,} lines. List fewer images.")
@@ -130,6 +152,15 @@ def _entries(gathering: Collector, header: Header, columns: dict[str, int]) -> I
                     f"has the split {quoted(split)} on line {line}. Write train, val or test, or "
                     "rename the column if it means something else."
                 )
+            for kind, value in (("group", group), ("split", split)):
+                if kind in row and (value or not row[kind]):
+                    (seen := firsts[kind, key(domain)]).setdefault(bool(value), line)
+                    if len(seen) == 2:  # merged cells leave these, and a guess could leak
+                        raise TableError(
+                            f"has a {kind} on line {seen[True]} and none on line {seen[False]}, in "
+                            "the same domain. Fill in every row, unmerging any merged cells, and "
+                            "write n/a for an image that has none."
+                        )
             yield _Entry(line, path, label, domain, group, role_of(split))
 
 

@@ -35,6 +35,8 @@ def pack(contents: Contents, folder: Path, findings: Findings | None = None) -> 
         rows = csv.writer(manifest, quoting=csv.QUOTE_ALL)
         rows.writerow(["path", "label", "domain", "group", "split", "bytes"])
         for path, row in _members(contents):
+            if findings:  # it will be read as a user's manifest, where a blank is refused
+                row[3:] = [each or "n/a" for each in row[3:]]
             rows.writerow([*row, _add(tar, path, row[0])])
         manifest.flush()
         _add(tar, folder / _MANIFEST, _MANIFEST)

@@ -11,7 +11,17 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.model_wrapper import seeded
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from support.needs import one_database
-from support.simulated import SIDE, SITES, as_tree, by_chance, figures, register, texture, upload
+from support.simulated import (
+    SIDE,
+    SITES,
+    as_tree,
+    by_chance,
+    clean_spec,
+    figures,
+    register,
+    texture,
+    upload,
+)
 
 CLASSES = ["healthy", "ill"]
 
@@ -60,6 +70,38 @@ def test_one_answer_is_seen_though_the_target_has_only_that_class(api, complete)
     assert figures(rows, "target")[0]["value"] == 1
     assert not parse("target.clean>=0.5").judge(experiment["runs"], rows, ["single_class"]).met
 
+    # As a target with no sources, no other domain can show it.
+    ids = [experiment["spec"]["model"], upload(api, "other", ["ill", "well"], always="ill")]
+    made = [complete(spec | {"model": each})[0]["id"] for each in ids]
+    query = {"experiment_id": made, "model_id": ids, "metric": "clean", "environment": "c"}
+    (found,) = api.get("/comparisons", params=query).json()["items"]
+    assert (found["difference"], found["verdict"]) == (1, "not_comparable")
+
+
+@one_database
+def test_a_class_that_the_sample_lacks_could_score_nothing(api, complete):
+    generator = np.random.default_rng(0)
+    labels = ["dark", "light"] * 100 + ["rare"]
+    images = [
+        (site, label, "", texture(generator) // 3 + np.uint8(150 * (label == "light")))
+        for site in SITES
+        for label in labels
+    ]
+    register(api, "rare", as_tree(images))
+    sample = {"attacks": [], "max_examples": 30}
+    experiment, rows = complete(clean_spec("rare", steps=20, every=19, evaluate=sample))
+    (row,) = figures(rows, "target")
+    assert (row["balanced"], row["details"]["unsampled_classes"]) == (1, 1)
+    assert row["balanced_ci_low"] < 2 / 3
+
+    def met(text, *accepted):
+        return parse(text).judge(experiment["runs"], rows, accepted).met
+
+    assert not met("target.clean.balanced>=0.9")
+    assert met("target.clean.balanced>=0.9", "unsampled_classes")
+    assert met("target.clean.balanced>=0.6")
+    assert met("target.clean>=0.9")
+
 
 RUN = {"id": 1, "dataset": "d", "algorithm": "erm", "backbone": "b", "held_out": "x", "seed": 0}
 RUN |= {"epsilon": 0.1, "sigma": None, "evaluate": {"attacks": ["pgd"], "epsilons": []}}
@@ -88,7 +130,8 @@ def judged(text, warning=None, accepted=(), **changes):
         ("source.pgd>=0.5", "published_protocol", True),
         ("target.pgd>=0.5", "published_protocol", False),
         ("source.clean>=0.5", "whole_source", True),
-        ("source.clean>=0.5", "unread_columns", True),
+        ("target.clean>=0.5", "unread_columns", True),
+        ("target.clean>=0.5", "no_source", True),
         ("target.pgd>=0.5", "missing_class", False),
     ],
 )

@@ -1,12 +1,13 @@
 """Label each figure with all that identifies it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from shiftproof.core import doubts
+from shiftproof.core.analysis.metrics import MetricValue
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
@@ -87,12 +88,15 @@ def result_rows(
         groups = None if sample.groups is None else len(np.unique(sample.groups))
         facts |= {"groups": groups, "copies": scoring.copies[environment]}
         known = selection | {name: value for name, value in facts.items() if value}
+        classes = len(sample.domain.labels.unique())
+        if lacking := classes - len(sample.labels.unique()):
+            known |= {doubts.UNSAMPLED_CLASSES: lacking, "classes": classes}
         for figure in evaluation.figures:
             question = _bearing(evaluation.question, figure.metric)
             yield {
                 **of_model,
                 **{name: question.get(name) for name in ("epsilon", "norm", "sigma", "smoothing")},
-                **asdict(figure),
+                **asdict(_over_all_classes(figure, lacking / classes)),
                 "evaluation_id": evaluation.id,
                 "setting_id": digest([setting, question, figure.metric, figure.radius]),
                 "environment": environment,
@@ -100,6 +104,14 @@ def result_rows(
                 "warnings": [*evaluation.warnings, *shared_warnings, *own_warnings],
                 "details": figure.details | known | {"device": evaluation.device},
             }
+
+
+def _over_all_classes(figure: MetricValue, lacking: float) -> MetricValue:
+    """Widen `balanced`'s interval: the share of classes that a sample lacks could score 0 or 1."""
+    if figure.balanced_ci_low is None or figure.balanced_ci_high is None or not lacking:
+        return figure
+    low, high = ((1 - lacking) * end for end in (figure.balanced_ci_low, figure.balanced_ci_high))
+    return replace(figure, balanced_ci_low=low, balanced_ci_high=high + lacking)
 
 
 def _scoring_identity(dataset: Dataset) -> list[object]:

@@ -8,7 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
-from shiftproof.core import certify
+from shiftproof.core import certify, evaluate
 from shiftproof.core.adapter.layout import channels_come_last
 from shiftproof.core.errors import InputError
 from support.plain import IMAGES, LABELS, assert_plain, attacked, both_calls, certified, net
@@ -168,3 +168,9 @@ def test_balanced_accuracy_is_scikit_learns():
             for key, right in outcomes.items()
         }
         assert report.balanced != pytest.approx(report.accuracy, abs=0.01)
+
+
+@pytest.mark.parametrize("images", [IMAGES.to_sparse(), IMAGES.to("meta")], ids=["sparse", "meta"])
+def test_a_tensor_that_holds_no_pixels_is_refused(images):
+    with pytest.raises(InputError, match="dense tensor"):
+        evaluate(net(), images, LABELS, epsilon=0.1)

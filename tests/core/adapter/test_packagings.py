@@ -160,6 +160,11 @@ def test_features_beside_one_logit_are_not_taken_for_the_logits():
         attacked(around(lambda net, x: (net[:4](x), net(x)[:, :1])), labels=LABELS % 2)
 
 
+def test_features_beside_the_predicted_classes_are_not_taken_for_the_logits():
+    with pytest.raises(InputError, match="must return N×K logits"):
+        attacked(around(lambda net, x: (net[:4](x), net(x).argmax(dim=1))))
+
+
 def failing_after(calls):
     remaining = iter(range(calls))
     return Calling(lambda self, x: next(remaining) * 0 + self.net(x), net=net().train())

@@ -107,6 +107,39 @@ def test_the_wider_of_two_kinds_of_group_counts_and_a_blank_is_alone(inventory_o
     assert found.groups == dict.fromkeys(DOMAINS, 4)
 
 
+def test_a_second_kind_of_group_is_used_passed_over_or_asked_about(inventory_of):
+    def groups(names, extra):
+        return inventory_of(flat(f"path,label,domain,{names}", extra)).groups["field"]
+
+    assert groups("patient,slide", lambda d, c, n: ["", d + c]) == 3
+    assert groups("patient,slide", lambda d, c, n: [d + c, str(n)]) == 3
+    for names, extra in (
+        ("case_id,video_id", lambda d, c, n: [f"{d}{c}{n}", d + c]),
+        ("group,patient_id", lambda d, c, n: [str(n), d + c]),
+    ):
+        with pytest.raises(InputError, match=r"group the images differently.*--group-column"):
+            groups(names, extra)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("patient", "p7"), ("split", "test")])
+def test_the_blanks_that_merged_cells_leave_are_refused(inventory_of, kind, value):
+    with pytest.raises(InputError, match=r"on line 2 and none on line 3.*merged cells"):
+        inventory_of(flat(f"path,label,domain,{kind}", lambda d, c, n: [value * (n == 0)]))
+    whole = inventory_of(
+        flat(f"path,label,domain,{kind}", lambda d, c, n: [value * (d == "field")])
+    )
+    assert list(whole.groups or whole.splits) == ["field"]
+
+
+def test_folders_give_groups_though_a_manifest_codes_the_classes(inventory_of):
+    def name(domain, label, at):
+        return f"{domain}/{label}/{domain} {label} {at // 2}/{at}.png"
+
+    coded = [[path, str(CLASSES.index(label)), domain] for path, label, domain in rows(name)]
+    found = inventory_of(tree(name) | {"list.csv": table(coded).encode()})
+    assert found.split_fingerprint == inventory_of(tree(name)).split_fingerprint != ""
+
+
 def test_a_folder_that_every_image_is_in_is_no_group_and_no_split(inventory_of):
     found = inventory_of(tree(lambda d, c, n: f"test/{d}/{c}/raw/{n}.png"))
     assert (found.groups, found.splits, found.split_fingerprint) == ({}, {}, "")
