@@ -1,5 +1,5 @@
 # shiftproof on a host with NVIDIA GPUs:  docker compose up --build --detach
-# For a host with none, add docker-compose.cpu.yml. See docs/deployment.md.
+# For a host with none, add docker-compose.cpu.yml. See docs/how-to/deployment.md.
 name: shiftproof
 
 x-environment: &environment

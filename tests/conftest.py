@@ -42,7 +42,7 @@ hypothesis.settings.load_profile("seeded")
 def real_data():
     root = os.environ.get("SHIFTPROOF_TEST_DATA")
     if not root or not Path(root).is_dir():
-        lacking("real data: set SHIFTPROOF_TEST_DATA, as docs/development.md describes")
+        lacking("real data: set SHIFTPROOF_TEST_DATA, as docs/how-to/development.md describes")
     return Path(root).resolve()
 
 

@@ -9,11 +9,13 @@ from shiftproof.cli.spec_files import read_spec
 from support.processes import ROOT
 from support.samples import linear_problem, planned
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def python_examples():
-    return re.findall(r"```python\n(.+?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    return re.findall(
+        r"```python\n(.+?)```", (ROOT / "docs/reference/library.md").read_text(), re.DOTALL
+    )
 
 
 def test_the_library_example(capsys):
@@ -49,4 +51,4 @@ def test_a_study_covers_its_published_table_and_is_as_large_as_the_manual_says(s
     attacked = {(r.model.dataset, r.model.algorithm) for r in runs if r.model.sigma is None}
     assert len(attacked) == {"zou_liu": 7 + 4 * 9, "alhamoud": 4 * 3}[study]
     size = f"| {len(runs):,} | {sum(run.draws for run in runs):,} |"
-    assert size in (ROOT / "docs/algorithms.md").read_text()
+    assert size in (ROOT / "docs/reference/algorithms.md").read_text()

@@ -98,7 +98,9 @@ def bench(
         entries = list(resolve_name(f"shiftproof.benchmarks.methods.{name}:run")(given))
         place = given.device
     if not entries:
-        raise ShiftproofError("No case could be run. See docs/performance.md for what each needs.")
+        raise ShiftproofError(
+            "No case could be run. See docs/measurements/performance.md for what each needs."
+        )
     if as_json:
         print(json.dumps(entries, indent=1))
     else:

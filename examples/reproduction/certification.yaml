@@ -1,4 +1,4 @@
-# Certified accuracy on the sources and on the target. docs/reproduction.md has the figures.
+# Certified accuracy on the sources and on the target. docs/measurements/reproduction.md has the figures.
 dataset: rotated_mnist
 protocol: published
 held_out: 75

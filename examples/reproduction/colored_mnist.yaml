@@ -1,4 +1,4 @@
-# On a schedule for a CPU. docs/reproduction.md has the figures.
+# On a schedule for a CPU. docs/measurements/reproduction.md has the figures.
 dataset: colored_mnist
 protocol: published
 algorithm: [erm, at, rdann]

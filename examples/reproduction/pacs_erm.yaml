@@ -1,4 +1,4 @@
-# The whole of PACS, on a schedule for a CPU. docs/reproduction.md has the figures.
+# The whole of PACS, on a schedule for a CPU. docs/measurements/reproduction.md has the figures.
 dataset: pacs
 protocol: published
 algorithm: erm

@@ -1,4 +1,4 @@
-# Zou and Liu's network, on a schedule for a CPU. docs/reproduction.md has the figures.
+# Zou and Liu's network, on a schedule for a CPU. docs/measurements/reproduction.md has the figures.
 dataset: rotated_mnist
 protocol: published
 held_out: [0, 30, 75]

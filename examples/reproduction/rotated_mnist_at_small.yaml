@@ -1,4 +1,4 @@
-# The published attack on a small network. docs/reproduction.md has the figures.
+# The published attack on a small network. docs/measurements/reproduction.md has the figures.
 dataset: rotated_mnist
 protocol: published
 held_out: [0, 30, 75]

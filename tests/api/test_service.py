@@ -36,7 +36,7 @@ def test_every_listed_hyperparameter_is_accepted_at_its_limits(api):
 
 @one_database
 def test_the_manual_covers_every_route_field_and_column(api):
-    manual = (ROOT / "docs/api.md").read_text()
+    manual = (ROOT / "docs/reference/api.md").read_text()
     document = api.get("/openapi.json").json()
     for path in document["paths"]:
         assert re.sub(r"\{\w+_id\}", "{id}", path) in manual

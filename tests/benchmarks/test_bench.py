@@ -1,4 +1,4 @@
-"""The benchmarks' bookkeeping. Their speeds are for docs/performance.md, and not asserted here."""
+"""The bookkeeping of the benchmarks. Their speeds are not asserted here."""
 
 import copy
 import json

@@ -14,7 +14,7 @@ from support.needs import one_database
 from support.processes import ROOT
 from support.samples import planned
 
-MANUAL = (ROOT / "docs/extending.md").read_text()
+MANUAL = (ROOT / "docs/how-to/extending.md").read_text()
 PROJECT, ENTRIES, PARTS, SPEC = re.findall(r"```\w+\n(.+?)```", MANUAL, re.DOTALL)
 QUICK = {
     "dataset": "stripes",

@@ -26,7 +26,9 @@ def holds(found, expected):
 
 
 def test_the_current_format_is_stored():
-    assert (STORED / f"{migration._revisions()[0]}.tar.xz").exists(), "see docs/development.md"
+    assert (STORED / f"{migration._revisions()[0]}.tar.xz").exists(), (
+        "see docs/how-to/development.md"
+    )
 
 
 @pytest.mark.parametrize("stored", sorted(path.name.split(".")[0] for path in STORED.iterdir()))
