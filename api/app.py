@@ -9,10 +9,11 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from shiftproof.api import problems
-from shiftproof.api.access import STATIC, Access, Guard, Guarded, document
+from shiftproof.api import error_handlers
+from shiftproof.api.auth import STATIC, Access, Guard, Guarded, document
+from shiftproof.api.dependencies import Services
 from shiftproof.api.pages import routes as pages
-from shiftproof.api.pages.headers import ForBrowsers
+from shiftproof.api.pages.middleware import ForBrowsers
 from shiftproof.api.request_metrics import Observed
 from shiftproof.api.routes import (
     catalogue,
@@ -31,7 +32,6 @@ from shiftproof.api.routes import (
     tables,
     workers,
 )
-from shiftproof.api.services import Services
 from shiftproof.store.datasets.queries import known
 from shiftproof.store.db.database import Database
 from shiftproof.store.queue.broker import Broker
@@ -80,14 +80,14 @@ def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> Fas
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
-        responses=problems.DOCUMENTED,
+        responses=error_handlers.DOCUMENTED,
     )
     app.state.services = services
     app.add_middleware(_WithDatasets, database)
     app.add_middleware(Guarded, guard)
     app.add_middleware(ForBrowsers)
     app.add_middleware(Observed, services.registry)
-    problems.install(app)
+    error_handlers.install(app)
     for module in _ROUTES:
         app.include_router(module.router)
     app.mount(STATIC, StaticFiles(packages=[("shiftproof.api", "static")]))

@@ -11,7 +11,7 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
 from shiftproof.store.datasets import queries as datasets
 from shiftproof.store.db.database import Database
-from shiftproof.store.queue.availability import anywhere
+from shiftproof.store.queue.dataset_availability import anywhere
 
 
 class Skipped(BaseModel):

@@ -6,7 +6,7 @@ from time import perf_counter
 from prometheus_client import CollectorRegistry, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shiftproof.api.access import HEALTH
+from shiftproof.api.auth import HEALTH
 
 log = logging.getLogger("shiftproof.api.requests")
 

@@ -14,7 +14,7 @@ from shiftproof.cli.commands import (
     clean,
     data,
     doctor,
-    importing,
+    import_sweep,
     model,
     report,
     results,
@@ -41,7 +41,7 @@ for command in (
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")
-app.command("import")(importing.import_sweep)
+app.command("import")(import_sweep.import_sweep)
 app.add_typer(tokens.app, name="token")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from shiftproof.client import waiting
+from shiftproof.client import polling
 from shiftproof.client.connection import Document as Document
 from shiftproof.client.connection import query
 from shiftproof.client.datasets import DatasetCalls
@@ -44,7 +44,7 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
 
         Raises `TimeoutError` after `timeout` seconds, and leaves the experiment running.
         """
-        return waiting.wait(
+        return polling.wait(
             lambda runs: self.experiment(experiment_id, runs=runs), timeout, progress
         )
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import Cursor
 from shiftproof.api.routes.experiments import Listing, list_experiments
-from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import Experiment
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.queue import workers

@@ -7,12 +7,12 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.pages import formatting
 from shiftproof.api.pages.findings import tables
 from shiftproof.api.pages.pager import PageNumber
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import Cursor
-from shiftproof.api.services import Shared
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.text.numbers import as_typed
 from shiftproof.store.db.database import Database

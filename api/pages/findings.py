@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import MAX_LIMIT, Paging
 from shiftproof.api.routes.distances import DistanceAndGap, list_distances
 from shiftproof.api.routes.figures import FigureQuery, draw_figure, list_figures
-from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.errors import InputError
 from shiftproof.reporting.figures.experiment_results import Scope

@@ -4,10 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import MAX_LIMIT, Paging
 from shiftproof.api.routes.datasets import list_datasets
-from shiftproof.api.services import Shared
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
 from shiftproof.core.catalogue.backbones import BACKBONES

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.pages import formatting
 from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import page
-from shiftproof.api.services import Shared
 from shiftproof.api.views import Run, state_of
 from shiftproof.store.db.tables import Status
 from shiftproof.store.experiments import queries as experiments

@@ -5,8 +5,8 @@ from urllib.parse import unquote
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from shiftproof.api.access import SESSION, SIGNING, bearer_token, cookie_name, signed_part
-from shiftproof.api.services import Shared
+from shiftproof.api.auth import SESSION, SIGNING, bearer_token, cookie_name, signed_part
+from shiftproof.api.dependencies import Shared
 from shiftproof.store.access import sessions
 
 router = APIRouter()

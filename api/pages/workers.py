@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.pages.rendering import page
-from shiftproof.api.services import Shared
 from shiftproof.store.queue import workers
 
 router = APIRouter()

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Shared
 from shiftproof.core.analysis.envelope import curve, envelope
 from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
 from shiftproof.core.doubts import has_one_answer

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 
 from shiftproof.api import uploads
 from shiftproof.api.dataset_view import Dataset
+from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Services, Shared
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import InputError
 from shiftproof.core.ingest.archives import TooLargeError

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Shared
 from shiftproof.core.analysis.correlation import pearson, spearman
 from shiftproof.store.results.distances import Pairing, pairings
 

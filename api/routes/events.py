@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 
-from shiftproof.api.services import Services, Shared
+from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.views import Overall
 from shiftproof.store.db.errors import NotFoundError
 from shiftproof.store.db.tables import UNFINISHED

@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Response
 from pydantic import BaseModel, Field
 
-from shiftproof.api.body import JsonRoute
+from shiftproof.api.dependencies import Services, Shared
+from shiftproof.api.json_body import JsonRoute
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Services, Shared
 from shiftproof.api.views import DryRun, Experiment
 from shiftproof.core.catalogue.configs import PUBLISHED
 from shiftproof.core.catalogue.datasets import DATASETS
@@ -24,7 +24,7 @@ from shiftproof.store.experiments.dry_run import forecast
 from shiftproof.store.experiments.submission import draft
 from shiftproof.store.models import queries as models
 from shiftproof.store.queue import workers
-from shiftproof.store.queue.availability import anywhere
+from shiftproof.store.queue.dataset_availability import anywhere
 
 router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=JsonRoute)
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import Page
-from shiftproof.api.services import Shared
 from shiftproof.core.errors import InputError
 from shiftproof.reporting.figures.experiment_results import Scope, gather
 from shiftproof.reporting.figures.registry import FIGURES, MEDIA_TYPES

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel
 
-from shiftproof.api.services import Shared
+from shiftproof.api.dependencies import Shared
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.db.migration import require_current
 

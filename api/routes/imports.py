@@ -7,10 +7,10 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from shiftproof.api import uploads
-from shiftproof.api.services import Shared
+from shiftproof.api.dependencies import Shared
 from shiftproof.spec.fields import Section, Text
+from shiftproof.store.domainbed.importer import import_records
 from shiftproof.store.domainbed.records import MAX_BYTES
-from shiftproof.store.domainbed.saving import import_records
 
 router = APIRouter(tags=["imports"])
 

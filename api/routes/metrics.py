@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from shiftproof.api.services import Services, Shared
+from shiftproof.api.dependencies import Services, Shared
 from shiftproof.store.queue import workers
 from shiftproof.store.queue.stats import census
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy import RowMapping
 
 from shiftproof.api import uploads
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Shared
 from shiftproof.core.formats.weights_files import MAX_WEIGHTS_BYTES, with_card
 from shiftproof.spec.model_card import Description
 from shiftproof.store.artifacts.storage import LostError

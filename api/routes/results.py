@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
-from shiftproof.api.services import Shared
 from shiftproof.reporting.exports import EXPORTS
 from shiftproof.spec.fields import choice
 from shiftproof.store.results import queries as results

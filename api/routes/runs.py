@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, Field
 
-from shiftproof.api.services import Shared
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.views import State, state_of
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.queue.attempts import Ending

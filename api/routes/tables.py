@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, Paging
-from shiftproof.api.services import Shared
 from shiftproof.reporting.comparison import Comparison, compare
 from shiftproof.reporting.tables import Table, build_tables
 from shiftproof.reporting.tables.csv_table import flat

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import Page, Paging
-from shiftproof.api.services import Shared
 from shiftproof.store.queue import workers
 from shiftproof.store.queue.workers import Worker
 

@@ -33,7 +33,7 @@ def clean(
     """Remove artifacts that nothing refers to, and checkpoints that no run will go on from."""
     from shiftproof.cli.local.embedded import own_database
     from shiftproof.store.artifacts.storage import Artifacts
-    from shiftproof.store.cleaning import Cleaner
+    from shiftproof.store.cleanup import Cleaner
 
     if not 0 <= older_than <= _CENTURY_HOURS:
         raise InputError(f"--older-than takes hours, from 0 to {_CENTURY_HOURS:,}.")

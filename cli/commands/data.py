@@ -80,7 +80,7 @@ def add(
     group_column: Annotated[str | None, _column("group, such as its patient")] = None,
 ) -> None:
     """Register your own images. The service keeps a copy of them."""
-    from shiftproof.cli.own_data import described, next_steps, register
+    from shiftproof.cli.register_dataset import described, next_steps, register
     from shiftproof.core.ingest.columns import ColumnChoice
 
     columns = ColumnChoice(label_column, domain_column, group_column)
@@ -126,7 +126,7 @@ def verify(name: Annotated[str, typer.Argument(help="A dataset in `data list`.")
 
 def _verify_registered(name: str) -> None:
     from shiftproof.cli.local.embedded import connect
-    from shiftproof.cli.own_data import described
+    from shiftproof.cli.register_dataset import described
 
     with connect(load_settings()) as client:
         names = [each["name"] for each in client.datasets()]

@@ -19,7 +19,7 @@ from shiftproof.store.settings import Settings, load_settings
 from shiftproof.worker.logs import configure_logging
 
 if TYPE_CHECKING:
-    from shiftproof.api.access import Access
+    from shiftproof.api.auth import Access
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ def listen(host: str, port: int) -> socket.socket:
 def choose_access(
     settings: Settings, listener: socket.socket, require_token: bool, allow_anonymous: bool
 ) -> "Access":
-    from shiftproof.api.access import Access
+    from shiftproof.api.auth import Access
 
     if require_token and allow_anonymous:
         raise InputError("--require-token and --allow-anonymous contradict each other. Give one.")

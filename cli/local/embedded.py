@@ -64,8 +64,8 @@ def connect(settings: Settings) -> Iterator[Client]:
             yield client
         return
 
-    from shiftproof.api.access import Access
     from shiftproof.api.app import create_app
+    from shiftproof.api.auth import Access
 
     prepare(settings)
     with start_blocking_portal() as portal:

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from shiftproof.cli.output.terminal import err, printable, say
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.http import Document
-from shiftproof.client.waiting import time_left
+from shiftproof.client.polling import time_left
 from shiftproof.core.text.numbers import as_typed
 
 _POLL_SECONDS = 0.5

@@ -5,8 +5,8 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
-from shiftproof.api.access import Access
 from shiftproof.api.app import create_app
+from shiftproof.api.auth import Access
 from shiftproof.store.access import tokens
 from shiftproof.store.db import tables
 from support.needs import one_database

@@ -17,7 +17,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.spec.plan import plan
 from shiftproof.spec.schema import Spec
 from shiftproof.store.artifacts.storage import Artifacts
-from shiftproof.store.cleaning import Cleaner
+from shiftproof.store.cleanup import Cleaner
 from shiftproof.store.datasets.queries import known
 from shiftproof.store.datasets.registration import Registrar
 from shiftproof.store.db.database import Database

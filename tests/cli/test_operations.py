@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from shiftproof.api.access import Access
+from shiftproof.api.auth import Access
 from shiftproof.cli import doctor_checks
 from shiftproof.cli.commands.services import choose_access, listen
 from shiftproof.cli.main import main

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from shiftproof.cli.local.embedded import connect
-from shiftproof.client import Client, ServiceError, waiting
+from shiftproof.client import Client, ServiceError, polling
 from support.needs import one_database
 from support.recorded import record
 
@@ -22,7 +22,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(waiting, "time", fake := Clock())
+    monkeypatch.setattr(polling, "time", fake := Clock())
     return fake
 
 

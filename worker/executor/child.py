@@ -16,8 +16,8 @@ from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db.database import Database
 from shiftproof.store.queue.runs import Claim
 from shiftproof.store.settings import Settings, load_settings
+from shiftproof.worker.ipc import Kind, tell
 from shiftproof.worker.logs import entry, log_to
-from shiftproof.worker.messages import Kind, tell
 from shiftproof.worker.processes import when_orphaned
 
 log = logging.getLogger("shiftproof.worker.executor.child")

@@ -13,9 +13,9 @@ from time import monotonic
 from typing import IO, Any
 
 from shiftproof.store.queue.runs import Claim
-from shiftproof.worker import messages
+from shiftproof.worker import ipc
+from shiftproof.worker.ipc import Kind
 from shiftproof.worker.logs import entry
-from shiftproof.worker.messages import Kind
 from shiftproof.worker.processes import kill_group, spawn
 from shiftproof.worker.supervisor.run_log import Transcript
 
@@ -88,7 +88,7 @@ class Runner:
     def _read(self, output: IO[bytes]) -> None:
         with output:
             while line := output.readline(_LONGEST_LINE):
-                printed, kind, content = messages.read(line)
+                printed, kind, content = ipc.read(line)
                 if printed:
                     self.log(logging.WARNING, printed, "shiftproof.worker.executor.child")
                 if kind:

@@ -12,7 +12,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import InputError
 from shiftproof.store.datasets import queries as datasets
 from shiftproof.store.db.database import Database
-from shiftproof.store.queue.availability import here
+from shiftproof.store.queue.dataset_availability import here
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError, LostError
-from shiftproof.store.cleaning import Cleaner
+from shiftproof.store.cleanup import Cleaner
 from shiftproof.store.db import tables
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.experiments.submission import draft

@@ -12,7 +12,7 @@ from sqlalchemy import make_url
 
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.artifacts import ownership
-from shiftproof.store.cleaning import Cleaner
+from shiftproof.store.cleanup import Cleaner
 from shiftproof.store.db.migration import migrate
 from shiftproof.store.settings import Settings
 from support.needs import one_database

@@ -22,7 +22,7 @@ from shiftproof.core.datasets.framed import framed, open_unframed
 from shiftproof.core.errors import InputError
 from shiftproof.core.formats.cards import Card
 from shiftproof.store.artifacts.storage import Artifacts
-from shiftproof.store.cleaning import Cleaner
+from shiftproof.store.cleanup import Cleaner
 from shiftproof.store.db import tables
 from shiftproof.store.models import uploaded_models
 from shiftproof.worker.pipeline.upload_check import inspect

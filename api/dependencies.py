@@ -8,7 +8,7 @@ from anyio import CapacityLimiter
 from fastapi import Depends, Request
 from prometheus_client import CollectorRegistry
 
-from shiftproof.api.access import Guard
+from shiftproof.api.auth import Guard
 from shiftproof.store.artifacts.ownership import open_store
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db.database import Database

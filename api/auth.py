@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from shiftproof.api.problems import database_down, problem
+from shiftproof.api.error_handlers import database_down, problem
 from shiftproof.store.access import sessions, tokens
 from shiftproof.store.db.database import Database
 

@@ -5,9 +5,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shiftproof.api.access import STATIC, cookie_name
+from shiftproof.api.auth import STATIC, cookie_name
+from shiftproof.api.error_handlers import MEDIA_TYPE, Problem
 from shiftproof.api.pages.rendering import lone_page
-from shiftproof.api.problems import MEDIA_TYPE, Problem
 
 _RETRY_SECONDS = 5
 
