@@ -14,9 +14,9 @@ from shiftproof.cli.output.terminal import err
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.connection import Document
 from shiftproof.core.ingest.archives import is_archive
-from shiftproof.core.ingest.collector import Skipped
+from shiftproof.core.ingest.builder import Skipped
 from shiftproof.core.ingest.columns import ColumnChoice
-from shiftproof.core.ingest.sources import gather
+from shiftproof.core.ingest.discovery import gather
 from shiftproof.core.text.names import first_of
 from shiftproof.store.artifacts.ownership import open_store
 from shiftproof.store.artifacts.scratch import scratch

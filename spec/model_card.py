@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.cards import INTERPOLATIONS, NORMALISATIONS, Card
+from shiftproof.core.formats.model_card import INTERPOLATIONS, NORMALISATIONS, Card
 from shiftproof.core.formats.weights_files import BLUEPRINT, CARD
 from shiftproof.core.text.names import quoted
 from shiftproof.spec.fields import Real, Section, Text, as_list, choice, whole

@@ -8,7 +8,7 @@ from shiftproof.core.catalogue.configs import RunSettings, StoredModelRef, Train
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, only_training_images
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.cards import match_classes, require_channels
+from shiftproof.core.formats.model_card import match_classes, require_channels
 from shiftproof.spec.grid import Cell, Grid
 from shiftproof.spec.model_card import CARDS
 from shiftproof.spec.schema import ALL, Spec

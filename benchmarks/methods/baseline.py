@@ -25,8 +25,8 @@ from shiftproof.core.datasets.base import Split
 from shiftproof.core.datasets.folders import FileDomain
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.networks.classifier import Classifier
-from shiftproof.core.training.learner import initial_network
 from shiftproof.core.training.loop import checkpoint_steps
+from shiftproof.core.training.step import initial_network
 
 _ATTACK_STEPS, _SCORING_BATCH, _MOST_LOADERS = 10, 64, 8
 

@@ -26,8 +26,8 @@ from shiftproof.core.datasets.base import Dataset, open_dataset
 from shiftproof.core.library import evaluate
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.training import loop
-from shiftproof.core.training.learner import initial_network
 from shiftproof.core.training.splits import TrainingSplits
+from shiftproof.core.training.step import initial_network
 
 _TARGET_EXAMPLES = 300
 

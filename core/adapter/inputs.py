@@ -16,7 +16,7 @@ from torch.utils.data import (
 
 from shiftproof.core.errors import InputError, described
 from shiftproof.core.model_wrapper import seeded_everywhere
-from shiftproof.core.trust import in_range
+from shiftproof.core.sanity_checks import in_range
 
 _IMAGE_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "data")
 _LABEL_KEYS = ("labels", "label", "target", "targets", "y")

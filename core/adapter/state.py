@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 
-from shiftproof.core.adapter.members import attributes_of, dotted, members_of
+from shiftproof.core.adapter.submodules import attributes_of, dotted, members_of
 from shiftproof.core.errors import InputError
 
 _ABSENT = object()

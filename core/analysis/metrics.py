@@ -9,7 +9,7 @@ from torch import Tensor
 from shiftproof.core.analysis.intervals import class_weights, interval, mean_interval
 from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.smoothings import ABSTAIN, FIXED, SELECTION_SAMPLES, SMOOTHINGS
-from shiftproof.core.trust import majority_count
+from shiftproof.core.sanity_checks import majority_count
 
 # One value for each example, under the names that the stored file uses.
 Outcomes = Mapping[str, Tensor]

@@ -17,8 +17,8 @@ from pyautoattack import AutoAttack, checks
 from torch import Tensor
 from torch.nn.functional import pad
 
+from shiftproof.core.attacks.base import Stage
 from shiftproof.core.attacks.gradient import Forward
-from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.errors import InputError
 from shiftproof.core.model_wrapper import ModelWrapper

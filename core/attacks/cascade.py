@@ -8,10 +8,10 @@ from pkgutil import resolve_name
 import torch
 from torch import Tensor, nn
 
-from shiftproof.core import trust
-from shiftproof.core.attacks import gallery, patches
-from shiftproof.core.attacks.ledger import Ledger
-from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
+from shiftproof.core import sanity_checks
+from shiftproof.core.attacks import gallery, random_search
+from shiftproof.core.attacks.base import BLACK_BOX, FULL_BUDGET, Stage
+from shiftproof.core.attacks.state import Ledger
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.attacks import with_included
 from shiftproof.core.catalogue.configs import AttackSettings
@@ -58,13 +58,13 @@ def attack_examples(
     with examined(model, derive_seed("attack", seed)) as subject:
         subject.chunker = Chunker.fitting(images, subject.device)
         subject.on_pass = lambda _: progress(0.0)
-        look = trust.first_look(subject, images, labels)
-        trust.check_collapse(subject, look.predictions, labels)
+        look = sanity_checks.first_look(subject, images, labels)
+        sanity_checks.check_collapse(subject, look.predictions, labels)
         wanted = look.right
         if earlier is not None:
             wanted = wanted & reduce(torch.logical_or, map(earlier.__getitem__, settings.attacks))
         if settings.attacks:
-            trust.check_gradients(subject, images, labels, wanted.nonzero()[:, 0])
+            sanity_checks.check_gradients(subject, images, labels, wanted.nonzero()[:, 0])
 
         threat = Threat(settings.epsilon, settings.norm)
         ledger = Ledger(subject, len(labels), bookmark)
@@ -72,7 +72,7 @@ def attack_examples(
         plan = _plan(settings, look.classes)
         if black_box and plan:
             name, follows, stages = plan[0]
-            plan[0] = name, follows, [*stages, patches.stage()]
+            plan[0] = name, follows, [*stages, random_search.stage()]
         stretches = iter(
             divide(progress, [stage.cost for _, _, stages in plan for stage in stages])
         )
@@ -82,7 +82,7 @@ def attack_examples(
             subject.tally.clear()
             for number, stage in enumerate(stages):
                 cascade.run(name, number, stage, robust[name], next(stretches))
-            trust.check_black_box(subject, name, subject.tally[BLACK_BOX], len(labels))
+            sanity_checks.check_black_box(subject, name, subject.tally[BLACK_BOX], len(labels))
             details[name] = {
                 "suite": [stage.name for stage in stages],
                 "variant": any(stage.substitute for stage in stages),

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from shiftproof.core import trust
-from shiftproof.core.attacks import autoattack, probes
+from shiftproof.core import sanity_checks
+from shiftproof.core.attacks import autoattack, gradient_masking
+from shiftproof.core.attacks.base import BLACK_BOX, FULL_BUDGET, Stage
+from shiftproof.core.attacks.batched_pgd import Schedule
 from shiftproof.core.attacks.margins import Margins
-from shiftproof.core.attacks.patches import search_patches
-from shiftproof.core.attacks.pool import Schedule
-from shiftproof.core.attacks.stage import BLACK_BOX, FULL_BUDGET, Stage
+from shiftproof.core.attacks.random_search import search_patches
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.model_wrapper import ModelWrapper
 
@@ -56,17 +56,17 @@ def fast(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) 
     if margins.fallen.all():
         return margins.found
 
-    if probes.leads_mislead(margins):
-        trust.report_misleading_outputs(subject)
+    if gradient_masking.leads_mislead(margins):
+        sanity_checks.report_misleading_outputs(subject)
         gain = 1.0
-    elif gain := probes.hidden_gain(margins, gains[_LONG]):
-        trust.report_misleading_gradients(subject)
+    elif gain := gradient_masking.hidden_gain(margins, gains[_LONG]):
+        sanity_checks.report_misleading_gradients(subject)
     near = 1 - margins.closed.amax(dim=1) <= _BLACK_BOX_CAUTION * gain
     suspects = everyone[((near & (gain > 0)) | ~margins.guided) & ~margins.fallen]
     subject.tally[FULL_BUDGET] += len(suspects)
     suite = autoattack.stages(margins.leads.shape[1])
     # Where gradients are blind, the whole suite is needed: FAB looks beyond the ball.
-    if gain < probes.BLIND or not autoattack.fits(images):
+    if gain < gradient_masking.BLIND or not autoattack.fits(images):
         _climb_in_full(margins, suspects[margins.guided[suspects]])
         suite = [stage for stage in suite if stage.black_box]
     _hand_over(margins, suspects, suite)
@@ -134,7 +134,7 @@ def _hand_over(margins: Margins, examples: Tensor, suite: list[Stage]) -> None:
     for stage in suite:
         standing = examples[~margins.fallen[examples]]
         if stage.black_box:
-            search_patches(margins, standing, probes.QUERIES if fits else stage.passes)
+            search_patches(margins, standing, gradient_masking.QUERIES if fits else stage.passes)
         if fits:
             left = standing[
                 ~margins.fallen[standing] & (margins.guided[standing] | stage.black_box)

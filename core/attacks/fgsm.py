@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from shiftproof.core.attacks.base import Stage
 from shiftproof.core.attacks.gradient import logits_and_gradient
-from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.model_wrapper import ModelWrapper
 

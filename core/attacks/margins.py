@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from shiftproof.core.attacks.pool import Pool
+from shiftproof.core.attacks.batched_pgd import Pool
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.model_wrapper import ModelWrapper
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from shiftproof.core.attacks.base import Stage
+from shiftproof.core.attacks.batched_pgd import Pool, Schedule
 from shiftproof.core.attacks.gradient import Forward, logits_and_gradient
-from shiftproof.core.attacks.pool import Pool, Schedule
-from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.model_wrapper import ModelWrapper
 

@@ -98,12 +98,12 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "erm",
         "Empirical risk minimisation: cross-entropy on the pooled source domains",
-        "shiftproof.core.algorithms.generalisation.erm:EmpiricalRisk",
+        "shiftproof.core.algorithms.generalisation.erm:ERM",
     ),
     AlgorithmEntry(
         "mldg",
         "Meta-learning: a step on one domain should also help on another",
-        "shiftproof.core.algorithms.generalisation.mldg:MetaLearning",
+        "shiftproof.core.algorithms.generalisation.mldg:MLDG",
         (
             _real("mldg_beta", "Weight of the meta-test gradient", 0, 1000, 1, _tens(-1, 1)),
             _whole("n_meta_test", "Meta-test domains; one is left over", 1, 100, 2, Choice((1, 2))),
@@ -113,28 +113,28 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "dann",
         "Features from which a discriminator cannot tell the domain",
-        "shiftproof.core.algorithms.generalisation.dann:DomainAdversarial",
+        "shiftproof.core.algorithms.generalisation.dann:DANN",
         _DISCRIMINATOR,
         min_sources=2,
     ),
     AlgorithmEntry(
         "cdann",
         "DANN with a discriminator that is told the class, and weighs the classes equally",
-        "shiftproof.core.algorithms.generalisation.cdann:ConditionalDomainAdversarial",
+        "shiftproof.core.algorithms.generalisation.cdann:CDANN",
         _DISCRIMINATOR,
         min_sources=2,
     ),
     AlgorithmEntry(
         "vrex",
         "Risk extrapolation: penalises the variance of the domains' risks",
-        "shiftproof.core.algorithms.generalisation.vrex:RiskVariance",
+        "shiftproof.core.algorithms.generalisation.vrex:VREx",
         _annealed("vrex", 10),
         min_sources=2,
     ),
     AlgorithmEntry(
         "rsc",
         "Self-challenging: mutes the features that the answer leans on most",
-        "shiftproof.core.algorithms.generalisation.rsc:SelfChallenging",
+        "shiftproof.core.algorithms.generalisation.rsc:RSC",
         (
             _real("rsc_f_drop_factor", "Share of the features muted", 0, 1, 1 / 3, Uniform(0, 0.5)),
             _real("rsc_b_drop_factor", "Share of the batch affected", 0, 1, 1 / 3, Uniform(0, 0.5)),
@@ -143,7 +143,7 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "mat",
         "Trains on mixtures of each domain's learnt perturbations; no defence against attacks",
-        "shiftproof.core.algorithms.generalisation.mat:MixedPerturbations",
+        "shiftproof.core.algorithms.generalisation.mat:MAT",
         (
             *_PRIOR,
             _whole("mat_count", "Perturbations a domain", 1, 256, 10, _SIZES, (8, Uniform(5, 20))),
@@ -159,7 +159,7 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "ldat",
         "Trains on each domain's learnt low-rank perturbation; no defence against attacks",
-        "shiftproof.core.algorithms.generalisation.ldat:LowRankPerturbation",
+        "shiftproof.core.algorithms.generalisation.ldat:LDAT",
         (
             *_PRIOR,
             _whole(
@@ -182,7 +182,7 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "fgsm_at",
         "Adversarial training on one step from a random start, and on PGD if that stops working",
-        "shiftproof.core.algorithms.robust.fgsm_at:SingleStep",
+        "shiftproof.core.algorithms.robust.fgsm_at:FGSMAdversarialTraining",
         (
             _real("fgsm_step_size", "The single step, as a share of ε", 1e-3, 2, 1.25),
             _whole("guard_every", "Steps between comparisons with PGD", 1, 10**7, 25),
@@ -196,7 +196,7 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "rdann",
         "Adversarial training that also closes the gaps between the domains' robust risks",
-        "shiftproof.core.algorithms.robust.rdann:RobustDomainAdversarial",
+        "shiftproof.core.algorithms.robust.rdann:RDANN",
         (
             *_ATTACK,
             _FROBENIUS,
@@ -210,21 +210,21 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "pgd_aug",
         "PGD augmentation: a weighted sum of the clean and the adversarial loss",
-        "shiftproof.core.algorithms.robust.pgd_aug:PgdAugmentation",
+        "shiftproof.core.algorithms.robust.pgd_aug:PGDAugmentation",
         (*_ATTACK, _real("pgd_aug_lambda", "Weight of the clean loss", 0, 1, 0.5, Uniform(0, 1))),
         adversarial=True,
     ),
     AlgorithmEntry(
         "trades",
         "Clean cross-entropy, plus the worst divergence of the prediction within the ball",
-        "shiftproof.core.algorithms.robust.trades:Trades",
+        "shiftproof.core.algorithms.robust.trades:TRADES",
         (*_ATTACK, _real("trades_beta", "Weight of the divergence", 0, 1000, 6, Choice((1, 3, 6)))),
         adversarial=True,
     ),
     AlgorithmEntry(
         "coral",
         "Aligns the mean and covariance of the domains' features",
-        "shiftproof.core.algorithms.generalisation.coral:CorrelationAlignment",
+        "shiftproof.core.algorithms.generalisation.coral:CORAL",
         (_real("mmd_gamma", "Weight of the penalty", 0, 1e4, 1, _tens(-1, 1)),),
         min_sources=2,
         min_batch_size=2,
@@ -232,13 +232,13 @@ ALGORITHMS = Registry(
     AlgorithmEntry(
         "group_dro",
         "Shifts weight to the domains with the highest risk",
-        "shiftproof.core.algorithms.generalisation.group_dro:WorstGroup",
+        "shiftproof.core.algorithms.generalisation.group_dro:GroupDRO",
         (_real("groupdro_eta", "How fast the weights move", 0, 100, 0.01, _tens(-3, -1)),),
     ),
     AlgorithmEntry(
         "irm",
         "Invariant risk minimisation: one head should be the best in every domain",
-        "shiftproof.core.algorithms.generalisation.irm:InvariantRisk",
+        "shiftproof.core.algorithms.generalisation.irm:IRM",
         _annealed("irm", 100),
         min_batch_size=2,
     ),

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from shiftproof.core import trust
+from shiftproof.core import sanity_checks
 from shiftproof.core.catalogue.configs import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED, SELECTION_SAMPLES, SMOOTHINGS
 from shiftproof.core.certification.fixed import Verdict, certify_fixed
@@ -48,7 +48,7 @@ def certify_examples(
     with examined(model, derive_seed("certify", seed)) as subject, torch.no_grad():
         chunker = subject.chunker = Chunker.fitting(images, subject.device)
         subject.on_pass = lambda _: progress(0.0)
-        look = trust.first_look(subject, images, labels)
+        look = sanity_checks.first_look(subject, images, labels)
         # The other checks concern attacks. A certificate rests on votes, whatever casts them.
         subject.warnings.clear()
         subject.on_pass = lambda _: None
@@ -83,8 +83,8 @@ def certify_examples(
         for verdict, label in zip(verdicts, labels.tolist(), strict=True)
     ]
     plurality = torch.tensor([verdict.plurality for verdict in verdicts])
-    trust.check_collapse(subject, plurality, labels)
-    trust.check_noise_tolerance(subject, look.right, plurality == labels)
+    sanity_checks.check_collapse(subject, plurality, labels)
+    sanity_checks.check_noise_tolerance(subject, look.right, plurality == labels)
     return CertificateOutcome(
         torch.tensor(radii, dtype=torch.float64),
         prediction,

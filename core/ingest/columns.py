@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from shiftproof.core.ingest.spellings import role_of
+from shiftproof.core.ingest.canonical_names import role_of
 from shiftproof.core.ingest.tables import Table, TableError, tables_in
-from shiftproof.core.ingest.walking import SUFFIXES
+from shiftproof.core.ingest.walk import SUFFIXES
 from shiftproof.core.text.names import first_of, normalise_name, quoted
 
 REQUIRED = ("path", "label", "domain")

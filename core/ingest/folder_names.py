@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shiftproof.core.catalogue.listing import Listing, Role
-from shiftproof.core.ingest.spellings import key, role_of
+from shiftproof.core.ingest.canonical_names import key, role_of
 
 # Folders that only hold images, and name no group.
 CONTAINERS = ("image", "images", "img", "imgs")

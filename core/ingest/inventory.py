@@ -17,9 +17,9 @@ from shiftproof.core.images.copies import Copies
 from shiftproof.core.images.decoding import MAX_PIXELS
 from shiftproof.core.images.examples import Examples, fingerprint_of, split_fingerprint
 from shiftproof.core.images.index import State, Verdict, examine_files
-from shiftproof.core.ingest.collector import Collector, Findings, Skipped
+from shiftproof.core.ingest.builder import Collector, Findings, Skipped
 from shiftproof.core.ingest.columns import USUAL_COLUMNS, ColumnChoice
-from shiftproof.core.ingest.sources import gather
+from shiftproof.core.ingest.discovery import gather
 from shiftproof.core.text.names import storable
 
 # An upload may decode to this many pixels, and so many more for each byte of its images.

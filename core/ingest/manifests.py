@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shiftproof.core.catalogue.listing import Role
-from shiftproof.core.ingest.collector import Collector, some
+from shiftproof.core.ingest.builder import Collector, some
+from shiftproof.core.ingest.canonical_names import key, role_of, tidy
 from shiftproof.core.ingest.columns import REQUIRED, Header, mentions_image
 from shiftproof.core.ingest.group_column import choose_group_column
 from shiftproof.core.ingest.path_matching import PathMatcher
-from shiftproof.core.ingest.spellings import key, role_of, tidy
 from shiftproof.core.ingest.tables import MAX_LINES, TableError
 from shiftproof.core.text.names import normalise_name, quoted
 

@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from shiftproof.core.ingest.collector import Collector
-from shiftproof.core.ingest.spellings import tidy
+from shiftproof.core.ingest.builder import Collector
+from shiftproof.core.ingest.canonical_names import tidy
 from shiftproof.core.text.names import quoted
 
 _ON_WINDOWS = re.compile(r"[A-Za-z]:/|//")

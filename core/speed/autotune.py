@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from shiftproof.core.catalogue.configs import BFLOAT16, FLOAT32
 from shiftproof.core.model_wrapper import float32_arithmetic
-from shiftproof.core.speed.layers import replaced
+from shiftproof.core.speed.conv_fusion import replaced
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress, divide, unreported
 from shiftproof.core.training.batches import load_steps
-from shiftproof.core.training.learner import Learner
 from shiftproof.core.training.splits import TrainingSplits
 from shiftproof.core.training.state import DivergedError, TrainState
+from shiftproof.core.training.step import Learner
 from shiftproof.core.training.validation import ATTACK_STEPS, validate
 
 

@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from shiftproof.core.attacks.batched_pgd import Pool, Schedule
 from shiftproof.core.attacks.pgd import STEP_SHARE, ascend
-from shiftproof.core.attacks.pool import Pool, Schedule
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.certification.noise import Noise, draw_or_none
 from shiftproof.core.chunks import Chunker
@@ -14,7 +14,7 @@ from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed
 from shiftproof.core.model_wrapper import ModelWrapper, examined, is_right
 from shiftproof.core.progress import Progress
-from shiftproof.core.speed.layers import held_still
+from shiftproof.core.speed.conv_fusion import held_still
 
 ATTACK_STEPS = 10
 

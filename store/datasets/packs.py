@@ -16,9 +16,9 @@ from shiftproof.core.catalogue.dataset_entry import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, size_of
 from shiftproof.core.catalogue.listing import Listing, Role
 from shiftproof.core.errors import InputError
-from shiftproof.core.ingest.collector import Findings
+from shiftproof.core.ingest.builder import Findings
+from shiftproof.core.ingest.canonical_names import role_of, tidy
 from shiftproof.core.ingest.folder_names import read_folder_names
-from shiftproof.core.ingest.spellings import role_of, tidy
 
 _MANIFEST, _WARNINGS, _FINDINGS = "manifest.csv", "warnings.json", "shiftproof-findings.json"
 _FINDINGS_FORMAT, _MAX_FINDINGS_BYTES = TypeAdapter(Findings), 100_000

@@ -51,7 +51,7 @@ def entry_of(row: RowMapping) -> DatasetEntry:
         domains=row["domains"],
         classes=tuple(row["classes"]),
         survey="shiftproof.store.datasets.packs:scan",
-        implementation="shiftproof.core.datasets.own:OwnDataset",
+        implementation="shiftproof.core.datasets.registered:RegisteredDataset",
         # Under a worker's cache. Its last part is each domain's outline.
         folder=f"datasets/{digest(normalise_name(row['name']))}/{copy}",
         registered=True,

@@ -17,10 +17,10 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
 from shiftproof.core.ingest import archives
+from shiftproof.core.ingest.canonical_names import tidy
 from shiftproof.core.ingest.columns import USUAL_COLUMNS, ColumnChoice
+from shiftproof.core.ingest.discovery import gather
 from shiftproof.core.ingest.inventory import Inventory, take_inventory
-from shiftproof.core.ingest.sources import gather
-from shiftproof.core.ingest.spellings import tidy
 from shiftproof.core.text.names import normalise_name, quoted
 from shiftproof.store.artifacts.ownership import register, release
 from shiftproof.store.artifacts.scratch import scratch

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, select, update
 
-from shiftproof.core.formats.cards import UPLOAD_VERSION
+from shiftproof.core.formats.model_card import UPLOAD_VERSION
 from shiftproof.core.formats.weights_files import SAFETENSORS, metadata_of, suffix_of
 from shiftproof.core.hashing import digest, digest_file
 from shiftproof.spec.model_card import Description, card_of

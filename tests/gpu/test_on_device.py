@@ -19,10 +19,10 @@ from shiftproof.core.checkpointing import Checkpointer, pack, unpack
 from shiftproof.core.datasets.augmentation import augment, draw
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune
-from shiftproof.core.speed.layers import held_still, streamlined
-from shiftproof.core.training.learner import Learner
+from shiftproof.core.speed.conv_fusion import held_still, streamlined
 from shiftproof.core.training.loop import train
 from shiftproof.core.training.splits import TrainingSplits
+from shiftproof.core.training.step import Learner
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

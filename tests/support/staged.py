@@ -11,7 +11,7 @@ from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.configs import DistanceSettings
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.datasets.base import Split
-from shiftproof.core.datasets.scoring import Scoring
+from shiftproof.core.datasets.eval_splits import Scoring
 from shiftproof.core.hashing import digest
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db import tables

@@ -17,7 +17,7 @@ from shiftproof.core.catalogue.configs import (
     RunSettings,
 )
 from shiftproof.core.datasets.base import Dataset, Split
-from shiftproof.core.datasets.scoring import Scoring
+from shiftproof.core.datasets.eval_splits import Scoring
 from shiftproof.core.hashing import digest
 from shiftproof.core.images.copies import COPIES_VERSION
 from shiftproof.core.images.examples import split_fingerprint

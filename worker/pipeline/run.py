@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import Dataset, open_dataset
-from shiftproof.core.datasets.scoring import for_trained_model
+from shiftproof.core.datasets.eval_splits import for_trained_model
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.progress import Progress, divide
 from shiftproof.store.datasets import queries as datasets
@@ -84,7 +84,7 @@ def _choose_and_measure(job: RunContext, run: RunSettings) -> Iterator[Row]:
 
 def _measure_given(job: RunContext, run: RunSettings, given: StoredModelRef) -> Iterator[Row]:
     # Here, since torchvision is slow to import and a run on digits needs none of it.
-    from shiftproof.core.datasets.framed import open_unframed
+    from shiftproof.core.datasets.preprocessing import open_unframed
     from shiftproof.worker.pipeline.stored_model import given_model
 
     dataset = _read(job, run.model, open_unframed if given.uploaded else open_dataset)

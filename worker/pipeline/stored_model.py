@@ -7,10 +7,10 @@ from sqlalchemy import RowMapping
 
 from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings, StoredModelRef
 from shiftproof.core.datasets.base import Dataset
-from shiftproof.core.datasets.framed import framed
-from shiftproof.core.datasets.scoring import Scoring, for_trained_model, for_uploaded_model
+from shiftproof.core.datasets.eval_splits import Scoring, for_trained_model, for_uploaded_model
+from shiftproof.core.datasets.preprocessing import framed
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.formats.cards import match_classes, require_channels
+from shiftproof.core.formats.model_card import match_classes, require_channels
 from shiftproof.spec.model_card import CARDS
 from shiftproof.store.db.tables import Readiness, models
 from shiftproof.store.models import cache

@@ -8,8 +8,8 @@ from contextlib import closing
 from sqlalchemy.exc import OperationalError
 
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.formats.checkpoints import read_weights
-from shiftproof.core.networks.fitting import fitted
+from shiftproof.core.formats.readers import read_weights
+from shiftproof.core.networks.state_dict import fitted
 from shiftproof.spec.model_card import CARDS
 from shiftproof.store.artifacts.scratch import scratch
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError, LostError

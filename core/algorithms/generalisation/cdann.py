@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from shiftproof.core.algorithms.generalisation.dann import DomainAdversarial
+from shiftproof.core.algorithms.generalisation.dann import DANN
 
 
-class ConditionalDomainAdversarial(DomainAdversarial):
+class CDANN(DANN):
     def new_discriminator(self) -> nn.Module:
         head = self.network.head
         self.layers = super().new_discriminator()

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 from shiftproof.core.algorithms.base import Algorithm, Batch
 
 
-class CorrelationAlignment(Algorithm):
+class CORAL(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
         features = self.network.features(batch.inputs)
         moments = map(_moments, batch.by_domain(features))

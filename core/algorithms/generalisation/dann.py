@@ -8,7 +8,7 @@ from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.alternating import Alternating
 
 
-class DomainAdversarial(Alternating):
+class DANN(Alternating):
     def new_discriminator(self) -> nn.Module:
         layers: list[nn.Module] = []
         width, hidden = self.network.head.in_features, int(self.hparams["mlp_width"])

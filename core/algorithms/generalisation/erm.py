@@ -6,6 +6,6 @@ from torch.nn.functional import cross_entropy
 from shiftproof.core.algorithms.base import Algorithm, Batch
 
 
-class EmpiricalRisk(Algorithm):
+class ERM(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(self.network(batch.inputs), batch.labels)

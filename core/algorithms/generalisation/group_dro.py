@@ -6,7 +6,7 @@ from torch import Tensor
 from shiftproof.core.algorithms.base import Algorithm, Batch
 
 
-class WorstGroup(Algorithm):
+class GroupDRO(Algorithm):
     def prepare(self) -> None:
         # As logarithms, so that a large risk cannot overflow them.
         self.log_weights = torch.zeros(self.domains, device=self.device)

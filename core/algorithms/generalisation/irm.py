@@ -7,7 +7,7 @@ from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.annealed import Annealed
 
 
-class InvariantRisk(Annealed):
+class IRM(Annealed):
     def loss(self, batch: Batch) -> Tensor:
         logits = self.network(batch.inputs)
         # Each example's d/dw of the cross-entropy of w × logits, at w = 1.

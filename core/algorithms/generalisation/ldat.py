@@ -7,7 +7,7 @@ from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.priors import StructuredPrior, unit
 
 
-class LowRankPerturbation(StructuredPrior):
+class LDAT(StructuredPrior):
     def prepare(self) -> None:
         blueprint, rank = self.network.blueprint, int(self.hparams["ldat_rank"])
         planes, side = (self.domains, blueprint.channels), blueprint.image_size

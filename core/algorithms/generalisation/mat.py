@@ -7,7 +7,7 @@ from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.priors import StructuredPrior, unit
 
 
-class MixedPerturbations(StructuredPrior):
+class MAT(StructuredPrior):
     def prepare(self) -> None:
         blueprint, radius = self.network.blueprint, self.hparams["prior_radius"]
         image = (blueprint.channels, blueprint.image_size, blueprint.image_size)

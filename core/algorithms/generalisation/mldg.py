@@ -12,7 +12,7 @@ from shiftproof.core.algorithms.base import Algorithm, Batch
 _ADAM_EPSILON = 1e-8
 
 
-class MetaLearning(Algorithm):
+class MLDG(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
         inputs, labels = batch.by_domain(batch.inputs), batch.by_domain(batch.labels)
         weights = dict(self.network.named_parameters())

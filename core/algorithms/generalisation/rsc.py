@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from shiftproof.core.algorithms.base import Algorithm, Batch
 
 
-class SelfChallenging(Algorithm):
+class RSC(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
         features = self.network.features(batch.inputs)
         kept = self._kept(features, batch.labels)

@@ -9,7 +9,7 @@ from shiftproof.core.algorithms.base import Algorithm, Batch
 from shiftproof.core.attacks.gradient import Forward
 from shiftproof.core.attacks.pgd import ascend
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.speed.layers import held_still
+from shiftproof.core.speed.conv_fusion import held_still
 
 
 class Attacking(Algorithm):

@@ -7,13 +7,13 @@ from torch.nn.functional import cross_entropy
 from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.attacking import Attacking
 from shiftproof.core.model_wrapper import is_right
-from shiftproof.core.speed.layers import held_still
+from shiftproof.core.speed.conv_fusion import held_still
 
 # The guard compares the two attacks on at least this many images, so that chance seldom trips it.
 _EVIDENCE = 64
 
 
-class SingleStep(Attacking):
+class FGSMAdversarialTraining(Attacking):
     """A network can learn to beat the single step alone, and lose all robustness in a few steps.
 
     PGD then breaks far more of a batch than the single step does, and takes over for good.

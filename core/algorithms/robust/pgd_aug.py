@@ -7,7 +7,7 @@ from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.attacking import Attacking
 
 
-class PgdAugmentation(Attacking):
+class PGDAugmentation(Attacking):
     def loss(self, batch: Batch) -> Tensor:
         adversarial = cross_entropy(self.network(self.attacked(batch, self.network)), batch.labels)
         clean = cross_entropy(self.network(batch.inputs), batch.labels)

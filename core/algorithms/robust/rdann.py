@@ -9,7 +9,7 @@ from shiftproof.core.algorithms.parts.alternating import Alternating
 from shiftproof.core.algorithms.parts.attacking import Attacking
 
 
-class RobustDomainAdversarial(Alternating, Attacking):
+class RDANN(Alternating, Attacking):
     def new_discriminator(self) -> nn.Module:
         """A second head. It predicts classes, not domains."""
         return nn.Linear(self.network.head.in_features, self.network.head.out_features)

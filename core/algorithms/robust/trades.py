@@ -6,13 +6,13 @@ from torch.nn.functional import cross_entropy, kl_div
 
 from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.attacking import Attacking
-from shiftproof.core.speed.layers import held_still
+from shiftproof.core.speed.conv_fusion import held_still
 
 # At the image itself the divergence has no gradient.
 _START = 0.001
 
 
-class Trades(Attacking):
+class TRADES(Attacking):
     def loss(self, batch: Batch) -> Tensor:
         with held_still(self.network):
             adversarial = self._most_divergent(batch)

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 @pytest.fixture(autouse=True)
 def brief_search(monkeypatch):
-    monkeypatch.setattr("shiftproof.core.attacks.patches._QUERIES", 1000)
+    monkeypatch.setattr("shiftproof.core.attacks.random_search._QUERIES", 1000)
 
 
 def in_part(cut):
@@ -181,7 +181,7 @@ def test_gradients_that_cannot_be_had_bring_a_black_box_search_and_a_warning(los
 
 @pytest.mark.parametrize("loss", ["quantised", "no backward pass", "rounded"])
 def test_rounding_is_attacked_with_the_gradient_of_the_smooth_model(loss, monkeypatch):
-    monkeypatch.setattr("shiftproof.core.attacks.patches._QUERIES", 1)
+    monkeypatch.setattr("shiftproof.core.attacks.random_search._QUERIES", 1)
     assert attacked(LOST[loss]()).accuracy["pgd"] <= 0.5
 
 

@@ -12,8 +12,8 @@ from shiftproof.benchmarks.methods import zoo
 from shiftproof.benchmarks.methods.bench import Bench
 from shiftproof.core import certify, evaluate
 from shiftproof.core.attacks import fgsm, pgd
+from shiftproof.core.attacks.base import Stage
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.configs import AttackSettings
 from shiftproof.core.model_wrapper import examined, float32_arithmetic

@@ -10,8 +10,8 @@ from torch import nn
 from shiftproof.benchmarks.methods import zoo
 from shiftproof.benchmarks.methods.bench import Bench, metered
 from shiftproof.core import evaluate
+from shiftproof.core.attacks.batched_pgd import Pool, Schedule
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.attacks.pool import Pool, Schedule
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.configs import AttackSettings
 from shiftproof.core.chunks import Chunker

@@ -8,7 +8,7 @@ from PIL import Image
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.scoring import for_trained_model
+from shiftproof.core.datasets.eval_splits import for_trained_model
 from shiftproof.core.errors import InputError
 from shiftproof.core.images import index
 from support.layouts import camelyon_files, write_files

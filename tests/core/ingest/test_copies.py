@@ -7,7 +7,7 @@ from PIL import Image
 
 from shiftproof.benchmarks.service import copies as benchmark
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.scoring import for_trained_model
+from shiftproof.core.datasets.eval_splits import for_trained_model
 from shiftproof.core.images.neighbours import likely_copies
 from support.own_data import tree
 from support.samples import write_folders

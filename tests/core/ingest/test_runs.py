@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from shiftproof.core.catalogue.datasets import DatasetEntry
-from shiftproof.core.datasets.own import OwnDataset
-from shiftproof.core.ingest.sources import gather
+from shiftproof.core.datasets.registered import RegisteredDataset
+from shiftproof.core.ingest.discovery import gather
 from support.layouts import packed, write_files
 from support.needs import one_database
 from support.own_data import IMAGES, clean, picture, rows, table, tree, zipped
@@ -32,7 +32,7 @@ def test_each_image_keeps_its_label_though_a_class_is_missing(tmp_path):
         survey="",
         implementation="",
     )
-    domain = OwnDataset(entry, contents, "field", 0, 8, tmp_path / "cache").domain("field")
+    domain = RegisteredDataset(entry, contents, "field", 0, 8, tmp_path / "cache").domain("field")
     pixels = (domain.read(torch.arange(6)) * 255).round().byte().permute(0, 2, 3, 1).numpy()
     found = {each.tobytes(): int(label) for each, label in zip(pixels, domain.labels, strict=True)}
     assert found == {

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
+from shiftproof.core.ingest.canonical_names import key
 from shiftproof.core.ingest.inventory import take_inventory
-from shiftproof.core.ingest.spellings import key
 from support.layouts import write_files
 from support.own_data import CLASSES, DOMAINS, clean, picture, tree
 

@@ -22,10 +22,10 @@ from torchvision.transforms.functional import normalize
 
 from shiftproof.core.errors import InputError
 from shiftproof.core.formats import weights_files
-from shiftproof.core.formats.cards import Card, match_classes
-from shiftproof.core.formats.checkpoints import SavedWeights, read_weights
+from shiftproof.core.formats.model_card import Card, match_classes
+from shiftproof.core.formats.readers import SavedWeights, read_weights
 from shiftproof.core.networks.classifier import Blueprint, Classifier
-from shiftproof.core.networks.fitting import fitted
+from shiftproof.core.networks.state_dict import fitted
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.1)
 RESNET = Card("timm:test_resnet", ("a", "b", "c"), 32, mean=MEAN, std=STD)

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftproof.core.algorithms.generalisation.erm import EmpiricalRisk
+from shiftproof.core.algorithms.generalisation.erm import ERM
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
@@ -76,7 +76,7 @@ def test_each_algorithm_resumes_to_the_same_bits(digits, algorithm):
 
 
 def test_a_tensor_that_an_optimiser_holds_is_restored_in_place():
-    class Learned(EmpiricalRisk):
+    class Learned(ERM):
         def prepare(self):
             self.scales = [torch.ones(2, requires_grad=True)]
             self.own = torch.optim.SGD(self.scales, lr=1)

@@ -18,9 +18,9 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune, winograd
-from shiftproof.core.speed.layers import held_still, streamlined
-from shiftproof.core.training.learner import Learner
+from shiftproof.core.speed.conv_fusion import held_still, streamlined
 from shiftproof.core.training.splits import TrainingSplits
+from shiftproof.core.training.step import Learner
 from support.samples import planned, quick_spec
 
 CPU = torch.device("cpu")

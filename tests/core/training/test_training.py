@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from shiftproof.core import certify
-from shiftproof.core.algorithms.generalisation.erm import EmpiricalRisk
+from shiftproof.core.algorithms.generalisation.erm import ERM
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.datasets.base import Split, open_dataset
@@ -98,7 +98,7 @@ def test_robust_validation_attacks(digits):
 
 def test_a_loss_that_is_not_finite_fails_with_its_step(digits, monkeypatch):
     losses = iter([1.0, 1.0, float("nan")])
-    monkeypatch.setattr(EmpiricalRisk, "update", lambda *_: torch.tensor(next(losses)))
+    monkeypatch.setattr(ERM, "update", lambda *_: torch.tensor(next(losses)))
     with pytest.raises(ShiftproofError, match=r"nan at step 2.*train\.hparams\.lr"):
         trained(digits)
 
@@ -109,7 +109,7 @@ def test_weights_that_the_last_step_ruins_fail_too(digits, monkeypatch):
             algorithm.network.head.bias.data.fill_(float("nan"))
         return torch.tensor(1.0)
 
-    monkeypatch.setattr(EmpiricalRisk, "update", ruin)
+    monkeypatch.setattr(ERM, "update", ruin)
     with pytest.raises(loop.DivergedError, match="weights became nan at step 4") as failure:
         trained(digits, train={"steps": 5})
     assert [point.step for point in failure.value.curve] == [0]

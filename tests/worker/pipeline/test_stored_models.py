@@ -18,9 +18,9 @@ from shiftproof.cli.local.embedded import connect
 from shiftproof.client import ServiceError
 from shiftproof.core import load_model
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.framed import framed, open_unframed
+from shiftproof.core.datasets.preprocessing import framed, open_unframed
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.cards import Card
+from shiftproof.core.formats.model_card import Card
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.cleanup import Cleaner
 from shiftproof.store.db import tables

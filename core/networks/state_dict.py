@@ -12,8 +12,8 @@ from torch import Tensor
 
 from shiftproof.core.catalogue.backbones import DEFAULT_TAG, TIMM_PREFIX, find_backbone
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.cards import Card
-from shiftproof.core.formats.checkpoints import SavedWeights
+from shiftproof.core.formats.model_card import Card
+from shiftproof.core.formats.readers import SavedWeights
 from shiftproof.core.formats.tensor_names import TIMM_EPS, TRANSFORMERS_EPS, respelled, unwrapped
 from shiftproof.core.formats.weights_files import BLUEPRINT
 from shiftproof.core.networks.classifier import Blueprint, Classifier

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shiftproof.core.errors import InputError
-from shiftproof.core.ingest.spellings import key
+from shiftproof.core.ingest.canonical_names import key
 from shiftproof.core.text.names import nearest, quoted
 
 # Part of an upload's identity. Raise it when the same file and card would give another network.

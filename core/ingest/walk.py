@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftproof.core.catalogue.scanners.folders import IMAGE_SUFFIXES
-from shiftproof.core.ingest.collector import Collector
+from shiftproof.core.ingest.builder import Collector
 
 Place = tuple[str, ...]
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from shiftproof.core.catalogue.listing import Listing
-from shiftproof.core.ingest.collector import Collector, some
+from shiftproof.core.ingest.builder import Collector, some
+from shiftproof.core.ingest.canonical_names import key, role_of
 from shiftproof.core.ingest.folder_names import CONTAINERS
-from shiftproof.core.ingest.spellings import key, role_of
-from shiftproof.core.ingest.walking import Place, images_under
+from shiftproof.core.ingest.walk import Place, images_under
 
 # For each folder that holds images, the levels that are still to be explained.
 Levels = dict[Place, Place]

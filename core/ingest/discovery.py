@@ -7,12 +7,12 @@ from pathlib import Path
 
 from shiftproof.core.catalogue.layout import size_of
 from shiftproof.core.errors import InputError
-from shiftproof.core.ingest.collector import Collector, some
+from shiftproof.core.ingest.builder import Collector, some
 from shiftproof.core.ingest.columns import USUAL_COLUMNS, ColumnChoice, Header, find_header
+from shiftproof.core.ingest.folder_tree import read_tree
 from shiftproof.core.ingest.manifests import read_manifest
 from shiftproof.core.ingest.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TableError
-from shiftproof.core.ingest.trees import read_tree
-from shiftproof.core.ingest.walking import MAX_DEPTH, images_under, is_litter
+from shiftproof.core.ingest.walk import MAX_DEPTH, images_under, is_litter
 from shiftproof.core.text.names import storable
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from shiftproof.core.attacks.base import Stage
 from shiftproof.core.attacks.margins import Margins
-from shiftproof.core.attacks.stage import Stage
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.model_wrapper import ModelWrapper
 

@@ -12,8 +12,8 @@ from shiftproof.core.catalogue.layout import MIN_DOMAIN_SIZE, Contents, size_of
 from shiftproof.core.catalogue.listing import Listing, Role
 from shiftproof.core.catalogue.scanners.published_counts import missing_classes
 from shiftproof.core.errors import InputError
+from shiftproof.core.ingest.canonical_names import are_whole_numbers, canonical, key
 from shiftproof.core.ingest.folder_names import read_folder_names
-from shiftproof.core.ingest.spellings import are_whole_numbers, canonical, key
 from shiftproof.core.text.names import normalise_name, quoted, storable
 
 MAX_DOMAINS, MAX_CLASSES, MAX_NAME_LENGTH = 200, 25_000, 100

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from shiftproof.core.attacks.base import BLACK_BOX
+from shiftproof.core.attacks.batched_pgd import Schedule
 from shiftproof.core.attacks.margins import Margins
-from shiftproof.core.attacks.patches import search_patches
-from shiftproof.core.attacks.pool import Schedule
-from shiftproof.core.attacks.stage import BLACK_BOX
+from shiftproof.core.attacks.random_search import search_patches
 from shiftproof.core.model_wrapper import is_right
 
 QUERIES = 200

@@ -15,7 +15,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import Dataset, Domain, Split
 from shiftproof.core.datasets.folders import FileDomain
-from shiftproof.core.formats.cards import Card
+from shiftproof.core.formats.model_card import Card
 from shiftproof.core.hashing import digest
 from shiftproof.core.images.decoding import decode
 

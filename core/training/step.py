@@ -18,7 +18,7 @@ from shiftproof.core.hashing import derive_seed
 from shiftproof.core.model_wrapper import seeded
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune
-from shiftproof.core.speed.layers import streamlined
+from shiftproof.core.speed.conv_fusion import streamlined
 from shiftproof.core.speed.memory import recycled
 from shiftproof.core.training.batches import Steps
 from shiftproof.core.training.splits import TrainingSplits

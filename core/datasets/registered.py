@@ -6,7 +6,7 @@ from pathlib import Path
 from shiftproof.core.datasets.folders import FolderDataset
 
 
-class OwnDataset(FolderDataset):
+class RegisteredDataset(FolderDataset):
     @property
     def _own_folder(self) -> Path | None:
         return self.contents.location
