@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.serialization import RUN_SETTINGS, TRAINING_CONFIG
 from shiftproof.store.db.tables import UNFINISHED, Status
 from shiftproof.store.experiments.dry_run import RunForecast
@@ -209,8 +210,7 @@ def _draw(recipe: TrainingConfig) -> Fields:
 
 def _cell(run: RunSettings) -> Fields:
     model, measure = vars(run.model), vars(run.measure)
-    sample = {"max_examples": run.max_examples}
-    certified, distance = "sigma" in measure, "targets" in measure
+    kind = kind_of(run.measure)
     return _pick(model, "dataset algorithm backbone seed") | {
         "model": run.given and run.given.name,
         "held_out": model["held_out"] if run.trains or run.given else "",
@@ -229,13 +229,8 @@ def _cell(run: RunSettings) -> Fields:
             "max_examples": run.model.validation_examples,
             "halving": run.halving,
         },
-        "distances": _pick(measure, "metric features targets") | sample if distance else None,
-        "evaluate": None
-        if certified or distance
-        else _pick(measure, "attacks epsilons")
-        | sample
-        | {"max_source_examples": run.max_source_examples},
-        "certify": _pick(measure, "samples alpha radii method") | sample if certified else None,
+        **dict.fromkeys(("evaluate", "certify", "distances")),
+        kind.view_field: kind.view(run),
     }
 
 

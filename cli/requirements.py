@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import isclose
@@ -9,13 +10,11 @@ from typing import NamedTuple
 
 from shiftproof.cli.output.progress import label
 from shiftproof.client.http import Document
-from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.smoothings import FIXED
 from shiftproof.core.doubts import COPIES, DOUBTS, UNSAMPLED_CLASSES, doubts, has_one_answer
 from shiftproof.core.errors import InputError, code_of
 from shiftproof.core.text.names import match, quoted
 from shiftproof.core.text.numbers import as_typed, real
-from shiftproof.store.results.queries import MODEL_METRICS
+from shiftproof.spec.kinds.registry import config_of, kind_of, metric, metrics
 
 _FORM = re.compile(
     r"(\w+)\.(\w+)(\.\w+)? ?(?:@([^<>=]+?)(\.[a-z]+ ?)?)?(>=|<=|>|<)([^<>=]+)", re.IGNORECASE
@@ -50,10 +49,10 @@ class Requirement:
         if radii := sorted(
             {r for each in offers for r in each.get(self.metric, []) if r is not None}
         ):
-            shown = as_typed if self.metric in ATTACKS.names else "{:.10g}".format
+            shown = as_typed if metric(self.metric).axis == "epsilon" else "{:.10g}".format
             cure = f"It has {self.metric} at {', '.join(map(shown, radii[:30]))}"
         else:
-            names = [name for name in MODEL_METRICS if any(name in each for each in offers)]
+            names = [name for name in metrics() if any(name in each for each in offers)]
             cure = f"It has {', '.join(names)}"
         raise InputError(
             f"--require {quoted(self.text)}: the spec gives no such figure. {cure}. Require one "
@@ -98,7 +97,7 @@ class Requirement:
 
     def _objection(self, row: Document, accepted: Collection[str]) -> str | None:
         """Why a figure that is high enough does not count."""
-        if self.sign.startswith("<") or self.metric in ("majority", "abstained"):
+        if self.sign.startswith("<") or not metric(self.metric).score:
             return None
         if has_one_answer(row["warnings"]):
             return "the model gives one answer to every image (one_class)"
@@ -157,31 +156,28 @@ def _parse(text: str) -> Requirement:
             '"target.autoattack>=0.4", at one radius "target.certified@0.5>=0.3", or over the '
             'classes "target.pgd.balanced>=0.4".'
         )
-    role, metric, before, at, after, sign, number = found.groups()
-    role, metric = match("role", role, ["target", "source"]), match("metric", metric, MODEL_METRICS)
-    if at is not None and metric not in (*ATTACKS.names, "certified"):
-        raise InputError(f"{metric} has no radius. Leave out the @ and its number.")
+    role, name, before, at, after, sign, number = found.groups()
+    role, name = match("role", role, ["target", "source"]), match("metric", name, list(metrics()))
+    if at is not None and not metric(name).axis:
+        raise InputError(f"{name} has no radius. Leave out the @ and its number.")
     column = "value"
     for ending in filter(None, (before, after)):
         column = match("figure", ending.strip(". "), [_BALANCED])
-    if column == _BALANCED and metric in ("abstained", "acr"):
-        raise InputError(f"{metric} is no accuracy. Leave out .{_BALANCED}.")
+    if column == _BALANCED and not metric(name).accuracy:
+        raise InputError(f"{name} is no accuracy. Leave out .{_BALANCED}.")
     threshold = real(number)
-    if threshold < 0 or (threshold > 1 and metric != "acr"):
+    if threshold < 0 or (threshold > 1 and metric(name).percent):
         raise InputError("accuracies run from 0 to 1. For 40 %, write 0.4.")
     radius = None if at is None else real(at)
-    return Requirement(text, role, metric, radius, sign, threshold, column)
+    return Requirement(text, role, name, radius, sign, threshold, column)
 
 
 def _offered(run: Document) -> dict[str, list[float | None]]:
-    """The metrics that a run gives, each with its radii."""
-    if attacked := run["evaluate"]:
-        radii = [run["epsilon"], *attacked["epsilons"]]
-        return {"clean": [None], "majority": [None], **dict.fromkeys(attacked["attacks"], radii)}
-    if certified := run["certify"]:
-        others = ("abstained", "acr") if certified["method"] == FIXED else ()
-        return {"certified": certified["radii"], **{name: [None] for name in others}}
-    return {}
+    """Return the metrics that a run gives, each with its radii."""
+    config, offered = config_of(run), defaultdict(list)
+    for key in kind_of(config).expected_rows(config):
+        offered[key.metric].append(_radius(key._asdict()))
+    return offered
 
 
 def _radius(row: Document) -> float | None:

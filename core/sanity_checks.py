@@ -70,14 +70,11 @@ def in_range(images: Tensor) -> Tensor:
 
 def check_collapse(subject: ModelWrapper, predictions: Tensor, labels: Tensor) -> None:
     if len(predictions.unique()) == 1 and len(labels.unique()) > 1:
+        share = int(labels.bincount().max()) / len(labels)
         subject.warn(
             f"one_class: every answer is class {int(predictions[0])}, so the figure shows no "
-            f"learning; the commonest class alone scores {majority_count(labels) / len(labels):.1%}"
+            f"learning; the commonest class alone scores {share:.1%}"
         )
-
-
-def majority_count(labels: Tensor) -> int:
-    return int(labels.bincount().max())
 
 
 def check_gradients(

@@ -11,20 +11,19 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from shiftproof.core.analysis.intervals import mean_interval
-from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.doubts import may_have_one_answer
 from shiftproof.core.errors import InputError
 from shiftproof.reporting.paired import paired_interval
 from shiftproof.reporting.tables.labels import about, named
 from shiftproof.reporting.tables.notes import missing_warning
 from shiftproof.reporting.tables.schema import About, Setting
+from shiftproof.spec.kinds.registry import metrics
 from shiftproof.store.results.aggregation import data_fingerprints, gather
 from shiftproof.store.results.outcomes import read_outcomes
 from shiftproof.store.results.queries import IMPORTED, UPLOADED, Filters
 from shiftproof.store.results.series import Measured, Series, TableKey, domains_of
 from shiftproof.store.results.source import Store
 
-METRICS = ("clean", *ATTACKS.names, "certified")
 MAX_PAIRINGS = 20_000
 # Each seed of a comparison reads two files.
 MAX_SEEDS = 500
@@ -91,7 +90,8 @@ def compare(
             "model_id of two uploaded models.",
             field="algorithm",
         )
-    found = gather(store.database, filters, METRICS)
+    accuracies = [each.name for each in metrics().values() if each.accuracy and each.score]
+    found = gather(store.database, filters, accuracies)
     matches = _matches(found if filters.algorithm else _across_backbones(found), rivals)
     page: list[_Match] = []
     position, seeds = None, 0

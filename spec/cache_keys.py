@@ -10,7 +10,6 @@ from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
     PUBLISHED,
     TRAINING_VERSION,
-    DistanceSettings,
     EvaluationConfig,
     RunSettings,
     TrainingConfig,
@@ -35,13 +34,13 @@ def subject_key(run: RunSettings) -> str:
     return digest([run.given.id, run.model.dataset, run.model.seed, scored])
 
 
-def measuring_key(training: str, question: EvaluationConfig | DistanceSettings) -> str:
+def measuring_key(training: str, question: EvaluationConfig) -> str:
     """Equal for runs that may turn out to ask the same of the same model."""
     return digest_bytes(f"{training} {_question_key(question)}".encode())
 
 
 @lru_cache(256)  # a grid has few questions and many models
-def _question_key(question: EvaluationConfig | DistanceSettings) -> str:
+def _question_key(question: EvaluationConfig) -> str:
     return digest(question.identifying())
 
 

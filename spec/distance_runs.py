@@ -26,7 +26,7 @@ from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, SOURCE_VALIDATION
 from shiftproof.core.errors import InputError
 from shiftproof.spec import train_defaults
 from shiftproof.spec.grid import Cell, Grid
-from shiftproof.spec.schema import Distances
+from shiftproof.spec.kinds.distances import Distances
 
 Weights = Mapping[str, str | None]
 

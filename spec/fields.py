@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    TypeAdapter,
     WithJsonSchema,
     model_validator,
 )
@@ -30,21 +31,25 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    @classmethod
+    def field_names(cls) -> list[str]:
+        return list(cls.model_fields)
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_fields(cls, given: object) -> object:
         if given is None:  # a YAML heading with nothing under it
             return {}
+        names = cls.field_names()
         if not isinstance(given, dict | cls):
             raise InputError(
-                f"expected an object with the fields {', '.join(cls.model_fields)}, "
-                f"not {quoted(given)}.",
-                choices=list(cls.model_fields),
+                f"expected an object with the fields {', '.join(names)}, not {quoted(given)}.",
+                choices=names,
             )
         for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
+            if name not in names:
                 with about(quoted(name)[1:-1]):
-                    raise unknown("field", name, list(cls.model_fields))
+                    raise unknown("field", name, names)
         return given
 
 
@@ -60,10 +65,11 @@ class SpecSection(Section):
     def respelled(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
-        fields = {name: value for name, value in given.items() if name in cls.model_fields}
-        for spelling in (name for name in given if name not in cls.model_fields):
+        names = cls.field_names()
+        fields = {name: value for name, value in given.items() if name in names}
+        for spelling in (name for name in given if name not in names):
             with about(quoted(spelling)[1:-1]):
-                if (name := match("field", spelling, list(cls.model_fields))) in fields:
+                if (name := match("field", spelling, names)) in fields:
                     raise InputError(f"this is another spelling of {name}. Give it once, as that.")
             fields[name] = given[spelling]
         return fields
@@ -74,6 +80,13 @@ def as_name(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return value if isinstance(value, str) else quoted(value)
+
+
+def as_flag(value: object) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise InputError(f"expected true, false or its options, not {quoted(value)}.") from None
 
 
 def choice(kind: str, choices: Sequence[str] | Registry[Any]) -> BeforeValidator:
@@ -121,6 +134,7 @@ def _distinct(values: list[Item]) -> list[Item]:
 
 
 Text = Annotated[str, Field(max_length=200), AfterValidator(_plain_text)]
+MaxExamples = Annotated[int, whole(1, 10_000_000)]
 Real = Annotated[float, parsed(numbers.real)]
 Name = Annotated[str, BeforeValidator(as_name), WithJsonSchema({"type": ["string", "integer"]})]
 # Stopping at the first fault matters: each wrong name is compared with every right one.

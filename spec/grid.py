@@ -1,24 +1,21 @@
 """The cells of a spec's grid on one dataset, and the run that each stands for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.catalogue.attacks import check_epsilon
-from shiftproof.core.catalogue.configs import (
-    AttackSettings,
-    CertificateSettings,
-    RunSettings,
-    TrainingConfig,
-)
+from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.search import BATCH_SIZE, LEAVE_ONE_OUT, hyperparameters, searchable
-from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError, about
 from shiftproof.spec import train_defaults
-from shiftproof.spec.schema import ALL, ATTACKED, CERTIFIED, Spec
+from shiftproof.spec.kinds.base import Epsilons
+from shiftproof.spec.kinds.registry import KINDS
+from shiftproof.spec.schema import ALL, Spec
 
 
 class Cell(NamedTuple):
@@ -27,27 +24,25 @@ class Cell(NamedTuple):
     backbone: str
     seed: int
     algorithm: str
+    kind: str
     # None where the run does not depend on it.
     epsilon: float | None
-    smoothing: str | None = None
-    sigma: float | None = None
-
-    @property
-    def kind(self) -> str:
-        return ATTACKED if self.sigma is None else CERTIFIED
+    smoothing: str | None
+    sigma: float | None
 
 
 class Grid:
+    """The runs of a spec that trains its models."""
+
     def __init__(self, spec: Spec, dataset: DatasetEntry) -> None:
         self.spec = spec
         self.dataset = dataset
         named = [name for name in spec.held_out if name in dataset.domains]
         self.held_out = list(dataset.domains) if spec.held_out == [ALL] else named
         self.backbones = spec.backbone or [dataset.backbone]
+        self.algorithms = spec.algorithm
         with about("epsilon"):
             self.epsilons = self._epsilons()
-        with about("evaluate.epsilons"):
-            self._further = self._further_epsilons()
         given = train_defaults.given_hparams(spec)
         self._hparams = {
             (name, backbone): {
@@ -58,36 +53,28 @@ class Grid:
         }
         self._fixed = {*given, *([BATCH_SIZE] if spec.train.batch_size else [])}
         self.defaults = cache(partial(train_defaults.defaults, dataset))
-        self._certificate = cache(self._checked_certificate)
-        # With no attacks, a run still gives clean accuracy, unless σ asks for something else.
-        self._attacked = bool(spec.evaluate.attacks or not spec.sigma)
+        self._kinds = {kind.name: kind for kind in KINDS if kind.scope == "model"}
+        self._config = cache(lambda kind, *point: self._kinds[kind].config(spec, *point))
 
     def size(self) -> int:
-        spec = self.spec
-        models = len(self.held_out) * len(self.backbones) * len(spec.seed)
-        twins = len(spec.smoothing) * len(spec.sigma or [])
-        return models * sum(
-            self._attacked * len(self._attacked_epsilons(algorithm))
-            + twins * len(self._training_epsilons(algorithm))
-            for algorithm in spec.algorithm
-        )
+        models = len(self.held_out) * len(self.backbones) * len(self.spec.seed)
+        return models * sum(prod(map(len, axes)) for axes in self._axes())
 
     def trainings_per_run(self) -> int:
         folds = len(self.dataset.domains) - 1 if self.spec.search.selection == LEAVE_ONE_OUT else 1
         return self.spec.search.draws * folds
 
     def cells(self) -> Iterator[Cell]:
-        spec = self.spec
-        for held_out, backbone, seed, algorithm in product(
-            self.held_out, self.backbones, spec.seed, spec.algorithm
-        ):
-            model = (self.dataset.name, held_out, backbone, seed, algorithm)
-            for epsilon in self._attacked_epsilons(algorithm) if self._attacked else ():
-                yield Cell(*model, epsilon)
-            for twin in product(
-                self._training_epsilons(algorithm), spec.smoothing, spec.sigma or []
-            ):
-                yield Cell(*model, *twin)
+        evaluations = [each for axes in self._axes() for each in product(*axes)]
+        for model in product([self.dataset.name], self.held_out, self.backbones, self.spec.seed):
+            yield from (Cell._make(model + each) for each in evaluations)
+
+    def _axes(self) -> Iterator[list[Sequence[Any]]]:
+        """Yield the axes from `algorithm` to `sigma`, for each algorithm and kind of evaluation."""
+        for algorithm, kind in product(self.algorithms, self._kinds.values()):
+            # Where nothing depends on ε, one run stands for them all.
+            trained_at: Epsilons = self.epsilons if self._uses_epsilon(algorithm) else [None]
+            yield [[algorithm], [kind.name], *kind.axes(self.spec, self.epsilons, trained_at)]
 
     def run(self, cell: Cell, weights: Mapping[str, str | None]) -> RunSettings:
         spec, recipe = self.spec, self._recipe(cell, weights[cell.backbone])
@@ -97,18 +84,13 @@ class Grid:
         )
         searched = tuple(each.name for each in free if each.name not in self._fixed)
         search = {"draws": spec.search.draws, "searched": searched, "halving": spec.search.halving}
-        return self._asking(cell, recipe, **search)
+        return self._evaluating(cell, recipe, **search)
 
-    def _asking(self, cell: Cell, recipe: TrainingConfig, **further: Any) -> RunSettings:
-        spec, asked = self.spec, self.spec.evaluate
-        if cell.sigma is not None:
-            certificate = self._certificate(str(cell.smoothing), cell.sigma)
-            return RunSettings(recipe, certificate, spec.certify.max_examples, **further)
+    def _evaluating(self, cell: Cell, recipe: TrainingConfig, **further: Any) -> RunSettings:
         epsilon = self.epsilons[0] if cell.epsilon is None else cell.epsilon
-        attack = AttackSettings(tuple(asked.attacks), epsilon, spec.norm, self._further)
-        sources = asked.max_source_examples
+        config = self._config(cell.kind, epsilon, cell.smoothing, cell.sigma)
         return RunSettings(
-            recipe, attack, asked.max_examples, max_source_examples=sources, **further
+            recipe, config, **self._kinds[cell.kind].sample_sizes(self.spec), **further
         )
 
     def _recipe(self, cell: Cell, weights: str | None) -> TrainingConfig:
@@ -145,33 +127,8 @@ class Grid:
     def _uses_epsilon(self, algorithm: str) -> bool:
         return ALGORITHMS[algorithm].adversarial or self._metric(algorithm) == "robust"
 
-    def _training_epsilons(self, algorithm: str) -> list[float] | list[None]:
-        """Where nothing depends on ε, one run stands for them all."""
-        return self.epsilons if self._uses_epsilon(algorithm) else [None]
-
-    def _attacked_epsilons(self, algorithm: str) -> list[float] | list[None]:
-        return self.epsilons if self.spec.evaluate.attacks else self._training_epsilons(algorithm)
-
     def _epsilons(self) -> list[float]:
         if self.spec.epsilon is None and self.spec.norm != "linf":
             raise InputError(f"{self.spec.norm} has no default radius. Give one, such as 0.5.")
         given = self.spec.epsilon or [self.dataset.epsilon]
         return [check_epsilon(epsilon, self.spec.norm) for epsilon in given]
-
-    def _further_epsilons(self) -> tuple[float, ...]:
-        asked = self.spec.evaluate
-        if asked.epsilons and not asked.attacks:
-            raise InputError("there is no attack to run at these radii. List one in attacks.")
-        return tuple(sorted({check_epsilon(epsilon, self.spec.norm) for epsilon in asked.epsilons}))
-
-    def _checked_certificate(self, smoothing: str, sigma: float) -> CertificateSettings:
-        entry, asked = SMOOTHINGS[smoothing], self.spec.certify
-        with about("sigma"):
-            entry.check_sigma(sigma)
-        with about("certify.samples"):
-            entry.ceiling(sigma, asked.samples, asked.alpha)
-        with about("certify.radii"):
-            radii = entry.radii(asked.radii, sigma, asked.samples, asked.alpha)
-        return CertificateSettings(
-            sigma, smoothing, asked.samples, asked.alpha, radii, asked.method
-        )

@@ -1,13 +1,15 @@
 """The spec as it is posted. Checks that need the whole grid are in `plan`."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from types import GenericAlias
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -19,12 +21,6 @@ from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, i
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
 from shiftproof.core.catalogue.configs import AUGMENTATIONS, AUTO, PRECISIONS, PROTOCOLS, SEPARATE
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
-from shiftproof.core.catalogue.distances import (
-    D_AVG,
-    DEFAULT_MAX_EXAMPLES,
-    DISTANCES,
-    find_features,
-)
 from shiftproof.core.catalogue.search import (
     HALVING_RATIO,
     MAX_BATCH_SIZE,
@@ -33,31 +29,34 @@ from shiftproof.core.catalogue.search import (
     SELECTIONS,
     SOURCE_VALIDATION,
 )
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, about
 from shiftproof.core.text import numbers
 from shiftproof.core.text.names import match, normalise_name, unknown
 from shiftproof.spec.fields import (
     Axis,
     Listed,
+    MaxExamples,
     Name,
     Real,
     SpecSection,
     Text,
+    as_flag,
     as_list,
     as_name,
     choice,
     parsed,
     whole,
 )
+from shiftproof.spec.kinds.certificates import Certify
+from shiftproof.spec.kinds.distances import Distances
+from shiftproof.spec.kinds.registry import KINDS
 
 ALL = "all"
 PUBLISHED, _NONE = "published", "none"
 # What a spec with `model` has no use for.
 OF_TRAINING = ("algorithm", "backbone", "train", "search", "protocol")
-ATTACKED, CERTIFIED = KINDS = ("attacked", "certified")
 
 Steps = Annotated[int, whole(1, 10_000_000)]
-MaxExamples = Annotated[int, whole(1, 10_000_000)]
 Dataset = Annotated[str, choice("dataset", DATASETS)]
 Algorithm = Annotated[str, choice("algorithm", ALGORITHMS)]
 Smoothing = Annotated[str, choice("smoothing", smoothings.SMOOTHINGS.names)]
@@ -119,6 +118,10 @@ class Search(SpecSection):
 
 
 class Evaluate(SpecSection):
+    """The attacks and the sample. Each further kind of evaluation adds a field of its name."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra={"additionalProperties": False})
+
     attacks: Annotated[
         Listed[Annotated[str, choice("attack", ATTACKS.names)]],
         AfterValidator(lambda names: list(in_order(names))),
@@ -131,53 +134,27 @@ class Evaluate(SpecSection):
         None, description="Per source, where that is not max_examples"
     )
 
-
-class Certify(SpecSection):
-    samples: Annotated[int, parsed(smoothings.check_samples)] = smoothings.DEFAULT_SAMPLES
-    alpha: Annotated[float, parsed(smoothings.check_alpha)] = smoothings.DEFAULT_ALPHA
-    radii: (
-        Annotated[Listed[Annotated[Real, Field(ge=0)]], Field(max_length=smoothings.MAX_RADII)]
-        | None
-    ) = Field(None, description="By default seven from 0 to 3σ, as far as the samples reach")
-    method: Annotated[str, choice("method", smoothings.METHODS)] = smoothings.DEFAULT_METHOD
-    max_examples: MaxExamples | None = Field(500, description="Per environment; null for all")
-
-
-_WITH_FEATURES = [name for name in DISTANCES if name != D_AVG]
-
-
-def _features(given: object) -> object:
-    if not isinstance(given, dict):
-        return None if given is None else find_features(as_name(given))
-    return {
-        match("metric", metric, _WITH_FEATURES): find_features(as_name(name))
-        for metric, name in given.items()
-    }
-
-
-class Distances(SpecSection):
-    """How far each held-out domain is from the rest. `d_avg` is added wherever it is defined."""
-
-    metrics: Annotated[
-        Listed[Annotated[str, choice("distance", DISTANCES)]],
-        Field(min_length=1),
-        AfterValidator(lambda names: [name for name in DISTANCES if name in names]),
-    ] = _WITH_FEATURES
-    features: Annotated[str | dict[str, str] | None, BeforeValidator(_features)] = Field(
-        None,
-        description="inception, trained, a pretrained backbone or a model's id; or one per metric",
-    )
-    max_examples: Annotated[int, whole(4, 10_000_000)] | None = Field(
-        DEFAULT_MAX_EXAMPLES, description="Per domain; null for all"
-    )
-
-    @field_validator("features")
     @classmethod
-    def _name_listed_metrics(cls, given: object, info: ValidationInfo) -> object:
-        for metric in given if isinstance(given, dict) else ():
-            if metric not in info.data.get("metrics", DISTANCES):
-                raise InputError(f"{metric} is not among the metrics. List it, or leave it out.")
-        return given
+    def field_names(cls) -> list[str]:
+        return [*cls.model_fields, *(kind.name for kind in KINDS if kind.options)]
+
+    @property
+    def kinds(self) -> dict[str, SpecSection]:
+        """The options of each further kind that is asked for."""
+        return {} if self.model_extra is None else self.model_extra
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        given: dict[str, Any] = self.kinds
+        for name, options in list(given.items()):
+            if not isinstance(options, dict | SpecSection | None):
+                with about(name):
+                    options = {} if as_flag(options) else False
+            del given[name]
+            if options is not False:  # in a mapping, so that an error's field has the kind's name
+                section: Any = GenericAlias(dict, (str, KINDS[name].options))
+                given |= TypeAdapter(section).validate_python({name: options})
+        return self
 
 
 class Exclusion(SpecSection):
@@ -226,7 +203,7 @@ class Spec(SpecSection):
     exclude: Annotated[Listed[Exclusion], Field(max_length=50)] = []
     train: Train = Train()
     search: Search = Search()
-    evaluate: Evaluate = Evaluate()
+    evaluate: Evaluate = Evaluate.model_construct()  # validating it would load the plug-ins
     certify: Certify = Certify()
     distances: Distances | None = None
     name: Text | None = None

@@ -1,7 +1,6 @@
 """The runs of a spec that names a stored model: nothing is trained, and it is measured as it is."""
 
-from collections.abc import Iterator, Mapping
-from itertools import product
+from collections.abc import Mapping
 from typing import Any
 
 from shiftproof.core.catalogue.configs import RunSettings, StoredModelRef, TrainingConfig
@@ -57,20 +56,10 @@ class GivenGrid(Grid):
         self.backbones = [model["recipe"]["backbone"]]
         sources = tuple(name for name in dataset.domains if name not in self.held_out)
         self._given = StoredModelRef(model["id"], model["name"], sources)
-        self._radii = (self.epsilons if spec.evaluate.attacks else [None]) * self._attacked
+        self.algorithms = [model["recipe"].get("algorithm", "")]
 
-    def size(self) -> int:
-        spec = self.spec
-        questions = len(self._radii) + len(spec.smoothing) * len(spec.sigma or [])
-        return len(self.held_out) * len(spec.seed) * questions
-
-    def cells(self) -> Iterator[Cell]:
-        spec, algorithm = self.spec, self._model["recipe"].get("algorithm", "")
-        for held_out, seed in product(self.held_out, spec.seed):
-            model = (self.dataset.name, held_out, self.backbones[0], seed, algorithm)
-            yield from (Cell(*model, epsilon) for epsilon in self._radii)
-            for noise in product(spec.smoothing, spec.sigma or []):
-                yield Cell(*model, None, *noise)
+    def _uses_epsilon(self, algorithm: str) -> bool:
+        return False
 
     def run(self, cell: Cell, weights: Mapping[str, str | None]) -> RunSettings:
         known = self._model["recipe"]
@@ -79,4 +68,4 @@ class GivenGrid(Grid):
             recipe = TrainingConfig.reading(*reading)
         else:
             recipe = TrainingConfig(**known)
-        return self._asking(cell, recipe, given=self._given)
+        return self._evaluating(cell, recipe, given=self._given)

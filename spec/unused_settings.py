@@ -8,6 +8,7 @@ from shiftproof.core.catalogue.distances import D_AVG
 from shiftproof.core.errors import InputError
 from shiftproof.spec import train_defaults
 from shiftproof.spec.fields import Section
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.schema import Spec
 
 _ADD_SIGMA = "nothing is certified. Add sigma, such as 0.25"
@@ -35,9 +36,16 @@ def _unused(spec: Spec, runs: Sequence[RunSettings]) -> Iterator[tuple[str, str]
         if "smoothing" in _changed(spec):
             yield "smoothing", _ADD_SIGMA
 
+    kinds = {kind_of(run.measure).name for run in runs}
+    for name in spec.evaluate.kinds.keys() - kinds:
+        yield f"evaluate.{name}", "exclude leaves no run of it. Exclude fewer"
     if not attacked:
+        used = [
+            "attacks",
+            *(("max_examples", "max_source_examples") if spec.evaluate.kinds else ()),
+        ]
         for name in _changed(spec.evaluate):
-            if name != "attacks":
+            if name not in used:
                 yield f"evaluate.{name}", f"every run is certified. Set certify.{name} instead"
     elif spec.evaluate.max_source_examples and all(r.given and not r.given.sources for r in runs):
         yield "evaluate.max_source_examples", "every domain is a target. Name fewer in held_out"
@@ -66,4 +74,4 @@ def _unused(spec: Spec, runs: Sequence[RunSettings]) -> Iterator[tuple[str, str]
 
 def _changed(section: Section) -> list[str]:
     fields = type(section).model_fields
-    return [name for name, value in section if value != fields[name].default]
+    return [name for name, field in fields.items() if getattr(section, name) != field.default]

@@ -15,10 +15,11 @@ from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import Cursor
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.text.numbers import as_typed
+from shiftproof.spec.kinds.registry import metrics
 from shiftproof.store.db.database import Database
 from shiftproof.store.results import browsing
 from shiftproof.store.results import queries as results
-from shiftproof.store.results.queries import METRICS, MODEL_METRICS, Filters
+from shiftproof.store.results.queries import Filters
 
 router = APIRouter()
 
@@ -70,7 +71,7 @@ def explore(
         facets=facets,
         titles={name: _TITLES.get(name, name.replace("_", " ").capitalize()) for name in facets},
         filters=filters,
-        shares=set(MODEL_METRICS) - {"acr"},
+        shares={each.name for each in metrics().values() if each.percent},
         link=lambda path, **more: f"{path}?{urlencode([*filters, *more.items()])}".rstrip("?"),
     )
 
@@ -85,7 +86,7 @@ def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, lis
         },
         "role": {role: role for role in ("target", "source")},
     }
-    orders = {"metric": METRICS, "algorithm": ALGORITHMS.names}
+    orders = {"metric": list(metrics(None)), "algorithm": ALGORITHMS.names}
     for name, values in browsing.values(database, _OFFERED, _MOST_VALUES).items():
         order = {value: at for at, value in enumerate(orders.get(name, ()))}
         ordered = sorted(values, key=lambda value: order.get(value, len(order)))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import AfterValidator
 
 from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.pages.experiments import standing
@@ -12,21 +13,19 @@ from shiftproof.api.pages.rendering import page
 from shiftproof.api.paging import MAX_LIMIT, Paging
 from shiftproof.api.routes.distances import DistanceAndGap, list_distances
 from shiftproof.api.routes.figures import FigureQuery, draw_figure, list_figures
-from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.errors import InputError
+from shiftproof.core.text.names import match
 from shiftproof.reporting.figures.experiment_results import Scope
 from shiftproof.reporting.tables import LEGEND, build_tables, sheet
-from shiftproof.spec.fields import choice
+from shiftproof.spec.kinds.registry import metrics
 from shiftproof.store.results import browsing
-from shiftproof.store.results.queries import MODEL_METRICS, Filters
+from shiftproof.store.results.queries import Filters
 
 router = APIRouter()
 
-Metric = Annotated[str, choice("metric", MODEL_METRICS)]
+Metric = Annotated[str, AfterValidator(lambda name: match("metric", name, list(metrics())))]
 
 _TABLES_A_PAGE = 4
-# The strongest attack first, so that the first figure seen does not flatter.
-_PREFERRED = (*reversed(ATTACKS.names), "certified", "clean")
 
 
 def tables(request: Request, services: Services, filters: Filters, number: int) -> dict[str, Any]:
@@ -49,8 +48,10 @@ def show_findings(
     number: Annotated[PageNumber, Query(alias="page")] = 1,
 ) -> Response:
     head = standing(services, experiment_id)
-    measured = browsing.metrics(services.database, experiment_id)
-    metric = metric or next((name for name in _PREFERRED if name in measured), "clean")
+    stored = browsing.metrics(services.database, experiment_id)
+    measured = [each for each in metrics().values() if each.name in stored]
+    # The strongest attack first, so that the first figure seen does not flatter.
+    metric = metric or (max(measured, key=lambda each: each.strength).name if measured else "clean")
     filters = Filters(experiment_id=[experiment_id], metric=[metric])
     distances = list_distances(experiment_id, Paging(limit=MAX_LIMIT), services)
     return page(
@@ -59,7 +60,7 @@ def show_findings(
         **head,
         **tables(request, services, filters, number),
         metric=metric,
-        metrics=[name for name in MODEL_METRICS if name in measured],
+        metrics=[each.name for each in measured],
         warnings=browsing.warnings(services.database, experiment_id),
         distances=_by_distance(distances.items, metric),
         more_distances=distances.next is not None,

@@ -14,7 +14,8 @@ from shiftproof.core.catalogue.backbones import BACKBONES
 from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.core.catalogue.search import SELECTION_METRICS, SELECTIONS
 from shiftproof.core.catalogue.smoothings import METHODS, SMOOTHINGS
-from shiftproof.spec.schema import Distances, Spec
+from shiftproof.spec.kinds.distances import Distances
+from shiftproof.spec.schema import Spec
 from shiftproof.store.experiments import queries as experiments
 
 router = APIRouter()

@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 from shiftproof.api.views import Cell
 from shiftproof.core.text.numbers import as_typed
 from shiftproof.spec.fields import as_list
+from shiftproof.spec.kinds.registry import config_of, kind_of
 from shiftproof.store.db.tables import now
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
@@ -58,13 +59,8 @@ def methods(spec: Mapping[str, Any], most: int = 4) -> str:
 
 
 def measures(run: Cell) -> str:
-    if run.distances:
-        return f"distance: {run.distances['metric']}"
-    if run.sigma is not None:
-        return f"certificates at {run.smoothing} σ {run.sigma:g}"
-    if run.evaluate and run.evaluate["attacks"] and run.epsilon is not None:
-        return f"attacks at ε {as_typed(run.epsilon)}"
-    return "clean accuracy"
+    config = config_of(vars(run))
+    return kind_of(config).label(config)
 
 
 def as_json(value: object) -> str:

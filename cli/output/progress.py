@@ -22,6 +22,8 @@ def label(run: Document) -> str:
         return f"{run['dataset']}, distance {asked['metric']}"
     uploaded = run.get("model") or run.get("details", {}).get("model")
     parts = [uploaded or run["algorithm"], run["backbone"], f"held out {run['held_out']}"]
+    if kind := (run.get("evaluate") or run.get("details", {})).get("kind"):
+        parts.append(kind)
     if run["epsilon"] is not None:
         parts.append(f"ε {as_typed(run['epsilon'])}")
     if run["sigma"] is not None:

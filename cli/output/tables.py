@@ -11,18 +11,17 @@ from shiftproof.cli.output.terminal import out, printable
 from shiftproof.client.http import Document
 from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.core.text.numbers import as_typed
+from shiftproof.spec.kinds.registry import kind_of_row, metric
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-_ATTACKED = "Accuracy under attack, %: upper bounds on robustness, for the base classifier"
 _UNSETTLED = (
     "Each σ was sampled for its own radii, and may fall short between them. For a tight envelope, "
     "give certify.radii, or certify.method: fixed."
 )
 _LEGEND = "Under each target figure: its 95 % interval, and its mean over the classes."
 _ENVELOPE = "Envelope of certified accuracy, %: the best smoothed classifier at each radius"
-_CERTIFIED = "Certified accuracy at each radius, %: lower bounds, for the smoothed classifier"
 
 
 def print_results(rows: list[Document]) -> None:
@@ -105,16 +104,7 @@ def print_table(title: str, table: Table) -> None:
 
 
 def _title(run: list[Document]) -> str:
-    last = run[-1]
-    where = _where(last)
-    if last["sigma"] is not None:
-        details = last["details"]
-        noise = f"{last['smoothing']} σ {last['sigma']:g}, {details['method']}"
-        noise += f", {details['samples']:,} samples"
-        return f"{where}\n{_CERTIFIED}\n{noise}, α {details['alpha']:g}; radii: {details['unit']}"
-    if last["epsilon"] is None:
-        return f"{where}\nAccuracy, %"
-    return f"{where}\n{_ATTACKED}\n{last['norm']} ε {as_typed(last['epsilon'])}"
+    return f"{_where(run[-1])}\n{kind_of_row(run[-1]).heading(run[-1])}"
 
 
 def _table(runs: list[list[Document]]) -> Table:
@@ -144,13 +134,13 @@ def _table(runs: list[list[Document]]) -> Table:
 
 
 def _heading(row: Document) -> str:
-    if row["metric"] == "certified":
+    if row["radius"] is not None:
         return f"{row['radius']:.4g}"
     return str(row["metric"]) + (" variant" if row["details"].get("variant") else "")
 
 
 def _value(row: Document) -> str:
-    return f"{row['value']:.3f}" if row["metric"] == "acr" else f"{100 * row['value']:.1f}"
+    return metric(row["metric"]).format(row["value"])
 
 
 def _balanced(row: Document) -> str:
@@ -158,7 +148,7 @@ def _balanced(row: Document) -> str:
 
 
 def _interval(row: Document) -> str:
-    if row["metric"] == "acr":
+    if not metric(row["metric"]).percent:
         return f"{row['ci_low']:.2f}–{row['ci_high']:.2f}"
     return f"{100 * row['ci_low']:.0f}–{100 * row['ci_high']:.0f}"
 

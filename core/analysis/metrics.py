@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
 from shiftproof.core.analysis.intervals import class_weights, interval, mean_interval
 from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.smoothings import ABSTAIN, FIXED, SELECTION_SAMPLES, SMOOTHINGS
-from shiftproof.core.sanity_checks import majority_count
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # One value for each example, under the names that the stored file uses.
-Outcomes = Mapping[str, Tensor]
+Outcomes = Mapping[str, "Tensor"]
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ def attack_metrics(
     base: dict[str, object] = {"classifier": "base"}
 
     def surviving(name: str, known: dict[str, object]) -> MetricValue:
-        return replace(_accuracy(name, outcomes[name], outcomes), details=base | known)
+        return replace(accuracy(name, outcomes[name], outcomes), details=base | known)
 
     attacked = [surviving(name, {"bound": "upper"} | details[name]) for name in settings.attacks]
     if settings.epsilons:  # the smallest radius has given the others
         return attacked
     return [
         surviving("clean", {}),
-        _accuracy("majority", labels == labels.bincount().argmax(), outcomes),
+        accuracy("majority", labels == labels.bincount().argmax(), outcomes),
         *attacked,
     ]
 
@@ -62,11 +64,11 @@ def certificate_metrics(outcomes: Outcomes, settings: CertificateSettings) -> li
         "alpha": settings.alpha,
         "unit": smoothing.unit,
         "ceiling": ceiling,
-        "majority": majority_count(labels) / n,
+        "majority": int(labels.bincount().max()) / n,
     }
     lower = details | {"bound": "lower"}
     certified = [
-        replace(_accuracy("certified", radius >= r, outcomes), radius=r, details=lower)
+        replace(accuracy("certified", radius >= r, outcomes), radius=r, details=lower)
         for r in settings.radii
     ]
     if settings.method != FIXED:  # an early stop leaves the radius, and the class, unsettled
@@ -83,7 +85,7 @@ def certificate_metrics(outcomes: Outcomes, settings: CertificateSettings) -> li
     return [*certified, replace(abstained, details=details), acr]
 
 
-def _share(metric: str, flags: Tensor, outcomes: Outcomes) -> MetricValue:
+def _share(metric: str, flags: "Tensor", outcomes: Outcomes) -> MetricValue:
     count, n = int(flags.sum()), len(flags)
     if "group" in outcomes:
         return MetricValue(
@@ -92,7 +94,8 @@ def _share(metric: str, flags: Tensor, outcomes: Outcomes) -> MetricValue:
     return MetricValue(metric, count / n, n, *interval(count, n))
 
 
-def _accuracy(metric: str, flags: Tensor, outcomes: Outcomes) -> MetricValue:
+def accuracy(metric: str, flags: "Tensor", outcomes: Outcomes) -> MetricValue:
+    """Return the share of right answers, and its mean over the classes, each with its interval."""
     right, labels = flags.numpy(), outcomes["label"].numpy()
     groups = outcomes["group"].numpy() if "group" in outcomes else None
     sizes = np.bincount(labels)

@@ -1,6 +1,6 @@
 """One run's settings, checked and with nothing left to a default."""
 
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any
 
 from shiftproof.core.catalogue import plugins
@@ -110,8 +110,12 @@ class AttackSettings:
     attacks: tuple[str, ...]
     epsilon: float
     norm: str
-    # Further radii. In one of a run's `questions`, the smaller ones that come before it.
+    # Further radii. In one of a run's steps, the smaller ones that come before it.
     epsilons: tuple[float, ...] = ()
+
+    @property
+    def radii(self) -> tuple[float, ...]:
+        return tuple(sorted({self.epsilon, *self.epsilons}))
 
     def identifying(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -157,7 +161,18 @@ class DistanceSettings:
         return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
 
 
-EvaluationConfig = AttackSettings | CertificateSettings
+@dataclass(frozen=True)
+class OptionSettings:
+    """The settings of any further kind of evaluation: its name, and its section of the spec."""
+
+    kind: str
+    options: dict[str, Any] = field(hash=False)
+
+    def identifying(self) -> dict[str, Any]:
+        return vars(self) | {"plugins": plugins.fingerprints({"evaluation": self.kind})}
+
+
+EvaluationConfig = AttackSettings | CertificateSettings | DistanceSettings | OptionSettings
 
 
 @dataclass(frozen=True)
@@ -177,11 +192,11 @@ class StoredModelRef:
 
 @dataclass(frozen=True)
 class RunSettings:
-    """A model, and the one question asked of it in each environment."""
+    """A model, and the one evaluation that is made of it in each environment."""
 
     # In a search, the recipe of draw 0.
     model: TrainingConfig
-    measure: EvaluationConfig | DistanceSettings
+    measure: EvaluationConfig
     max_examples: int | None
     draws: int = 1
     # What the other draws sample: hyperparameters, and perhaps `batch_size`.
@@ -204,21 +219,3 @@ class RunSettings:
     @property
     def trains(self) -> bool:
         return bool(self.model.algorithm) and self.given is None
-
-    @property
-    def first_question(self) -> EvaluationConfig | DistanceSettings:
-        asked = self.measure
-        if not isinstance(asked, AttackSettings) or not asked.epsilons:
-            return asked
-        return replace(asked, epsilon=min(asked.epsilon, *asked.epsilons), epsilons=())
-
-    @property
-    def questions(self) -> list[EvaluationConfig]:
-        """One for each radius of attack, ascending. A distance asks nothing of a classifier."""
-        asked = self.measure
-        if isinstance(asked, DistanceSettings):
-            return []
-        if not isinstance(asked, AttackSettings):
-            return [asked]
-        radii = sorted({asked.epsilon, *asked.epsilons})
-        return [replace(asked, epsilon=r, epsilons=tuple(radii[:at])) for at, r in enumerate(radii)]

@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import threading
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
@@ -19,11 +19,12 @@ from shiftproof.core.text.names import normalise_name, quoted
 
 log = logging.getLogger(__name__)
 
-# By name, since those modules ask this one for their entries.
+# Each kind's module, registry and type of entry. By name, since those modules import this one.
 _REGISTRIES = {
-    "algorithm": "shiftproof.core.catalogue.algorithms:ALGORITHMS",
-    "backbone": "shiftproof.core.catalogue.backbones:BACKBONES",
-    "dataset": "shiftproof.core.catalogue.datasets:DATASETS",
+    "algorithm": ("shiftproof.core.catalogue.algorithms", "ALGORITHMS", "AlgorithmEntry"),
+    "backbone": ("shiftproof.core.catalogue.backbones", "BACKBONES", "BackboneEntry"),
+    "dataset": ("shiftproof.core.catalogue.datasets", "DATASETS", "DatasetEntry"),
+    "evaluation": ("shiftproof.spec.kinds.registry", "KINDS", "EvaluationKind"),
 }
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 
@@ -60,9 +61,9 @@ class Installation:
             return self.loaded[kind]
 
     def _load(self, kind: str) -> Iterator[Plugin]:
-        registry = resolve_name(_REGISTRIES[kind])
-        taken = {normalise_name(name): name for name in registry.built_in}
-        expected = type(registry[registry.built_in[0]])
+        module, *members = _REGISTRIES[kind]
+        registry, expected = (resolve_name(f"{module}:{member}") for member in members)
+        taken = dict(ChainMap(*(_names(registry[name]) for name in registry.built_in)))
         for point in self._points(kind):
             light = "torch" not in sys.modules
             try:
@@ -80,15 +81,15 @@ class Installation:
 
     def _unambiguous(self, plugins: list[Plugin]) -> dict[str, Plugin]:
         """Neither of two namesakes wins, or two hosts might run different code under one name."""
-        uses = Counter(normalise_name(each.entry.name) for each in plugins)
+        uses = Counter(name for each in plugins for name in _names(each.entry))
         found = {}
         for each in plugins:
-            if uses[normalise_name(each.entry.name)] == 1:
+            if all(uses[name] == 1 for name in _names(each.entry)):
                 found[each.entry.name] = each
             else:
                 self._report(
                     f"{_described(each.point)} is left out: another plug-in is also named "
-                    f"{each.entry.name}. Uninstall one, or rename its entry."
+                    f"{each.entry.name}, or shares a metric. Uninstall one, or rename its entry."
                 )
         return found
 
@@ -130,8 +131,14 @@ def require_unchanged(settings: Mapping[str, Any]) -> None:
 
 
 def _named_in(settings: Mapping[str, Any]) -> list[tuple[str, Plugin]]:
-    found = ((kind, installation.of(kind).get(settings[kind])) for kind in _REGISTRIES)
+    found = [(k, installation.of(k).get(settings[k])) for k in _REGISTRIES if k in settings]
     return [(kind, plugin) for kind, plugin in found if plugin]
+
+
+def _names(entry: Any) -> dict[str, str]:
+    """Return the names that an entry takes up, by their normal form."""
+    names = (entry.name, *getattr(entry, "reserved_names", ()))
+    return {normalise_name(name): name for name in names}
 
 
 def _described(point: EntryPoint) -> str:
@@ -145,12 +152,13 @@ def _checked(entry: Any, expected: type, taken: Mapping[str, str]) -> Any:
         raise ShiftproofError(f"it gives {quoted(entry)}, which is no {expected.__name__}.")
     given = vars(entry)
     for name, hint in get_type_hints(expected).items():
-        if not _fits(given[name], hint):
+        if name in given and not _fits(given[name], hint):
             raise ShiftproofError(f"its {name} cannot be {quoted(given[name])}.")
-    if clash := taken.get(normalise_name(given["name"])):
-        raise ShiftproofError(f"{clash} is built in. Give its entry another name.")
-    if not _NAME.fullmatch(given["name"]):
-        raise ShiftproofError(f"name it with a-z, 0-9 and _, and not {quoted(given['name'])}.")
+    for key, name in _names(entry).items():
+        if key in taken:
+            raise ShiftproofError(f"{taken[key]} is built in. Give its entry another name.")
+        if not _NAME.fullmatch(name):
+            raise ShiftproofError(f"name it with a-z, 0-9 and _, and not {quoted(name)}.")
     if "survey" in given:  # the API calls it
         resolve_name(given["survey"])
     return entry

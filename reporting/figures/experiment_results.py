@@ -22,6 +22,7 @@ from shiftproof.core.errors import code_of
 from shiftproof.core.text import numbers
 from shiftproof.reporting.figures.estimates import Estimate
 from shiftproof.spec.fields import Real, Section, Text, choice, parsed
+from shiftproof.spec.kinds.registry import kind_of, metric
 from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.tables import Status, results, runs
 from shiftproof.store.experiments.queries import find
@@ -123,9 +124,8 @@ class ExperimentResults:
 
     @cached_property
     def attack(self) -> str | None:
-        measured = {each.metric for each in self.readings}
-        strongest = next((name for name in reversed(ATTACKS.names) if name in measured), None)
-        return self.scope.metric or strongest
+        attacks = {each.metric for each in self.readings} & set(ATTACKS.names)
+        return self.scope.metric or max(attacks, key=lambda n: metric(n).strength, default=None)
 
     @cached_property
     def robust(self) -> list[Reading]:
@@ -234,10 +234,7 @@ def _matches(
 
 
 def _row_count(run: RunSettings, entry: DatasetEntry | None) -> int:
-    asked = run.measure
-    each = len(asked.radii) if isinstance(asked, CertificateSettings) else 2
-    if isinstance(asked, AttackSettings):
-        each += len(asked.attacks) * (1 + len(asked.epsilons))
+    each = len(kind_of(run.measure).expected_rows(run.measure))
     return each * len(entry.domains) if entry else each
 
 

@@ -8,9 +8,11 @@ from sqlalchemy import Connection, Select, select
 
 from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.reporting.figures.experiment_results import ExperimentResults
-from shiftproof.reporting.figures.labels import Names, number, uploaded
+from shiftproof.reporting.figures.labels import Names, uploaded
 from shiftproof.reporting.report.wording import MOST_LINES, counted, listing
 from shiftproof.reporting.tables import Sheet
+from shiftproof.spec.kinds.registry import kind_of
+from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.tables import Status, attempts, results, runs
 from shiftproof.store.queue.attempts import Ending
 
@@ -67,14 +69,13 @@ def unfinished(connection: Connection, experiment_id: str) -> list[tuple[str, st
 
 
 def _described(settings: Mapping[str, Any]) -> str:
-    model, measure = settings["model"], settings["measure"]
-    if "targets" in measure:
-        return f"the distance {measure['metric']} on {model['dataset']}"
-    text = (settings.get("given") or {}).get("name") or model["algorithm"]
-    text += ", {backbone}, seed {seed}; {dataset}, held out {held_out}".format_map(model)
-    if "sigma" in measure:
-        return f"{text}; {measure['smoothing']} σ {number(measure['sigma'])}"
-    return f"{text}; ε {number(measure['epsilon'])}"
+    run = RUN_SETTINGS.validate_python(settings)
+    kind = kind_of(run.measure)
+    if kind.scope == "dataset":
+        return f"{run.model.dataset}; {kind.label(run.measure)}"
+    text = (run.given and run.given.name) or run.model.algorithm
+    text += ", {backbone}, seed {seed}; {dataset}, held out {held_out}".format_map(vars(run.model))
+    return f"{text}; {kind.label(run.measure)}"
 
 
 def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, list[str]]]:

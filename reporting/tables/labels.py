@@ -5,35 +5,29 @@ from collections.abc import Sequence
 from typing import Any
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.configs import PUBLISHED, AttackSettings, CertificateSettings
+from shiftproof.core.catalogue.configs import PUBLISHED
 from shiftproof.core.catalogue.search import ORACLE
 from shiftproof.core.text.numbers import as_typed
 from shiftproof.reporting.tables.schema import About, Setting
+from shiftproof.spec.kinds.registry import kind_of, metric
 from shiftproof.store.results.queries import IMPORTED
 from shiftproof.store.results.series import Series, TableKey
 
 _NORMS = {"linf": "ℓ∞", "l2": "ℓ2"}
-_PLAIN = {
-    "clean": "clean accuracy (%)",
-    "majority": "share of the commonest class (%)",
-    "abstained": "abstentions (%)",
-    "acr": "average certified radius (a lower bound)",
-}
+_BOUNDS = {"upper": "an upper bound on robustness", "lower": "a lower bound", None: ""}
 _UNSET = {"weights": "random"}
 _MAX_NAMED = 3
 
 
 def about(subject: TableKey, members: Sequence[Series]) -> About:
-    what, sample = _PLAIN.get(subject.metric, ""), members[0]
+    measured, sample = metric(subject.metric), members[0]
+    what = measured.title + " (variant)" * any(each.details.get("variant") for each in members)
     if subject.epsilon is not None:
-        attack = subject.metric + " (variant)" * any(
-            each.details.get("variant") for each in members
-        )
-        threat = f"{_NORMS[str(subject.norm)]} ε {as_typed(subject.epsilon)}"
-        what = f"accuracy under {attack} at {threat} (%, an upper bound on robustness)"
+        what += f" at {_NORMS[str(subject.norm)]} ε {as_typed(subject.epsilon)}"
     if subject.radius is not None:
-        what = f"certified accuracy at radius {subject.radius:.6g} (%, a lower bound)"
+        what += f" at radius {subject.radius:.6g}"
+    if notes := ", ".join(filter(None, ["%" * measured.percent, _BOUNDS[measured.bound]])):
+        what += f" ({notes})"
     if subject.sigma is not None:
         what += f", {subject.smoothing} σ {subject.sigma:g}, radii: {sample.details.get('unit')}"
     chosen = f"selected by {subject.selection}" if subject.selection else "UPLOADED weights"
@@ -84,13 +78,7 @@ def _settings(subject: TableKey, series: Series) -> dict[str, Any]:
         }
     else:
         values = _training(subject, series)
-    values |= run.shortcuts
-    if isinstance(asked, CertificateSettings):
-        values |= {name: getattr(asked, name) for name in ("method", "samples", "alpha")}
-    elif isinstance(asked, AttackSettings) and subject.metric in ATTACKS.names:
-        # An example that fell at one of these stays fallen.
-        radii = {asked.epsilon, *asked.epsilons}
-        values["smaller_epsilons"] = sum(radius < (subject.epsilon or 0) for radius in radii)
+    values |= run.shortcuts | kind_of(asked).line_settings(asked, subject.row_key)
     return {name: value for name, value in values.items() if name not in run.searched}
 
 

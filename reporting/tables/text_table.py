@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shiftproof.reporting.tables.schema import Entry, Line, Quoted, Summary, Table
+from shiftproof.spec.kinds.registry import metric
 from shiftproof.store.results.queries import UPLOADED
 
 # What may follow a ±, by the field of `Summary` that holds it.
@@ -74,7 +75,7 @@ def _rows(table: Table, line: Line, spread: str) -> Iterator[list[str]]:
 
 
 def _number(table: Table, value: float) -> str:
-    return f"{value:z.3f}" if table.metric == "acr" else f"{100 * value:z.1f}"
+    return metric(table.metric).format(value)
 
 
 def _spread(table: Table, figure: Summary | Quoted | None, spread: str) -> str:

@@ -13,6 +13,7 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, rounds, trainings
 from shiftproof.core.hashing import digest
 from shiftproof.spec.cache_keys import LookupKeys
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import curves, distances, evaluations, models
 from shiftproof.store.models.feature_models import require_models
@@ -130,7 +131,7 @@ class _Forecaster:
 
     def _measured(self, run: RunSettings, model_id: str) -> list[str]:
         overview = self._overviews[run.model.dataset]
-        last = run.questions[-1]
+        *_, last = kind_of(run.measure).steps(run.measure)
         scored = {run.model.held_out, *(run.given.sources if run.given else overview.sizes)}
         lookups = {
             overview.evaluation(model_id, run, name, last): name

@@ -12,6 +12,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.search import is_sweep, trainings
 from shiftproof.core.errors import InputError
 from shiftproof.spec import cache_keys, train_defaults
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.plan import Plan
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import experiments, now, runs
@@ -63,6 +64,7 @@ def draft(plan: Plan, images: Mapping[str, int] | None = None) -> Draft:
 
 def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
     run_id, training = _new_id(), cache_keys.subject_key(run)
+    first_step = next(kind_of(run.measure).steps(run.measure))
     own = {
         "id": run_id,
         "parent_id": None,
@@ -70,7 +72,7 @@ def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
         "images": images,
         "settings": run,
         "training_key": training,
-        "measuring_key": cache_keys.measuring_key(training, run.first_question),
+        "measuring_key": cache_keys.measuring_key(training, first_step),
         # So that `clean` spares it.
         "model_id": run.given.id if run.given else named_model(run),
         "reused": run.given is not None,

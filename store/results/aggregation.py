@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from shiftproof.core.catalogue.configs import SEPARATE
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.spec.kinds.registry import metrics
 from shiftproof.spec.schema import ALL
 from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.database import Database
@@ -15,15 +16,15 @@ from shiftproof.store.db.tables import attempts, experiments, results, runs
 from shiftproof.store.results import limits
 from shiftproof.store.results.limits import require_few, where_in
 from shiftproof.store.results.missing import add_missing, picks_models, unfinished_runs
-from shiftproof.store.results.queries import IMPORTED, MODEL_METRICS, ORIGINS, Filters, conditions
+from shiftproof.store.results.queries import IMPORTED, ORIGINS, Filters, conditions
 from shiftproof.store.results.series import Measured, Series, TableKey, Trial
 
 
 def gather(
-    database: Database, filters: Filters, metrics: Sequence[str] = MODEL_METRICS
+    database: Database, filters: Filters, names: Sequence[str] | None = None
 ) -> dict[TableKey, list[Series]]:
     """Raises `InputError` if the filters match more than one answer should hold."""
-    matching = [*conditions(filters), results.c.metric.in_(metrics)]
+    matching = [*conditions(filters), results.c.metric.in_(names or list(metrics()))]
     columns = (results.c[name] for name in Measured._fields[:-1])
     query = select(results.c.setting_id, *columns, results.c.details["unscored"])
     query = query.where(*matching).limit(limits.MAX_ROWS + 1)
@@ -128,5 +129,5 @@ def _order(subject: TableKey) -> tuple[Any, ...]:
             subject.norm or "",
             subject.epsilon or 0,
         ),
-        *(MODEL_METRICS.index(subject.metric), subject.radius or 0),
+        *(list(metrics()).index(subject.metric), subject.radius or 0),
     )

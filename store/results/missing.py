@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 from sqlalchemy import Connection, exists, select
 
-from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings, RunSettings
+from shiftproof.core.catalogue.configs import RunSettings
 from shiftproof.core.hashing import digest
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.tables import Status, results, runs
 from shiftproof.store.results import limits
@@ -50,13 +50,13 @@ def add_missing(grouped: dict[TableKey, list[Series]], unfinished: list[Unfinish
     lines: dict[TableKey, dict[str, list[Series]]] = {}
     added = 0
     for run, places in unfinished:
-        line = _line(run)
+        training = _training(run)
         for subject in filter(grouped.__contains__, _subjects(run)):
             if subject not in lines:
                 lines[subject] = defaultdict(list)
                 for series in grouped[subject]:
-                    lines[subject][_line(series.run)].append(series)
-            if not (own := lines[subject][line]):
+                    lines[subject][_line(_training(series.run), series.run, subject)].append(series)
+            if not (own := lines[subject][_line(training, run, subject)]):
                 require_few(added := added + 1, limits.MAX_ROWS, "unfinished settings")
                 own.append(Series("", run.model.algorithm, run, {}, {}, [], set()))
                 grouped[subject] += own
@@ -66,29 +66,24 @@ def add_missing(grouped: dict[TableKey, list[Series]], unfinished: list[Unfinish
                         series.missing.setdefault(held_out, set()).add(seed)
 
 
-def _line(run: RunSettings) -> str:
-    """Within a subject, it stands for the `setting_id`, which only a finished run has."""
-    asked = run.measure
-    sampling = vars(asked) | {"radii": None} if isinstance(asked, CertificateSettings) else None
+def _training(run: RunSettings) -> str:
     upload = upload_of(run)
     model = [run.model.identifying() | _ANYWHERE, upload and upload.id]
-    return digest([model, run.draws, run.max_examples, run.shortcuts, sampling])
+    return digest([model, run.draws, run.max_examples, run.shortcuts])
+
+
+def _line(training: str, run: RunSettings, subject: TableKey) -> str:
+    """Return what stands, within a table, for the `setting_id` that only a finished run has."""
+    return training + repr(kind_of(run.measure).line_settings(run.measure, subject.row_key))
 
 
 def _subjects(run: RunSettings) -> Iterator[TableKey]:
-    """Those that it would give rows for."""
-    recipe, asked = run.model, run.measure
-    origin = UPLOADED if upload_of(run) else TRAINED
-    model = (recipe.dataset, recipe.backbone, recipe.selection)
-    clean = TableKey(*model, "clean", None, None, None, None, None, origin, recipe.row_protocol)
-    if isinstance(asked, AttackSettings):
-        yield from (clean, clean._replace(metric="majority"))
-        for attack, epsilon in product(asked.attacks, {asked.epsilon, *asked.epsilons}):
-            yield clean._replace(metric=attack, epsilon=epsilon, norm=asked.norm)
-    elif isinstance(asked, CertificateSettings):
-        noisy = clean._replace(sigma=asked.sigma, smoothing=asked.smoothing)
-        yield from (noisy._replace(metric=metric) for metric in ("abstained", "acr"))
-        yield from (noisy._replace(metric="certified", radius=radius) for radius in asked.radii)
+    """Yield the tables that the run would give rows for."""
+    recipe, origin = run.model, UPLOADED if upload_of(run) else TRAINED
+    for key in kind_of(run.measure).expected_rows(run.measure):
+        yield TableKey._make(
+            (recipe.dataset, recipe.backbone, recipe.selection, *key, origin, recipe.row_protocol)
+        )
 
 
 def picks_models(filters: Filters) -> bool:

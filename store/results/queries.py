@@ -1,7 +1,7 @@
 """Result rows, and the filters that find them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -9,24 +9,23 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import ColumnElement, RowMapping, select
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
+from shiftproof.core.catalogue.attacks import NORMS
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.configs import PROTOCOLS
 from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.distances import DISTANCES, is_model_id
+from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.catalogue.search import SELECTIONS
 from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError
 from shiftproof.core.text import numbers
 from shiftproof.core.text.names import normalise_name
 from shiftproof.spec.fields import Real, Section, Text, parsed
+from shiftproof.spec.kinds.registry import metrics
 from shiftproof.spec.schema import ALL
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.paging import Rows, fetch_page
 from shiftproof.store.db.tables import models, results
 
-MODEL_METRICS = ("clean", "majority", *ATTACKS.names, "certified", "abstained", "acr")
-METRICS = (*MODEL_METRICS, *DISTANCES)
 TRAINED, UPLOADED, IMPORTED = ORIGINS = ("trained", "uploaded", "imported")
 _EXPORT_PAGE = 5000
 
@@ -69,12 +68,14 @@ class Result(BaseModel):
     balanced_ci_high: float | None
 
 
-def _spelled_as(names: Sequence[str]) -> AfterValidator:
-    """A value that is no known name is kept, and matches nothing."""
-    canonical = {normalise_name(name): name for name in names}
-    return AfterValidator(
-        lambda given: [canonical.get(normalise_name(value), value) for value in given]
-    )
+def _spelled_as(names: Sequence[str] | Callable[[], Iterable[str]]) -> AfterValidator:
+    """Correct the spelling of known names. Any other value is kept, and matches nothing."""
+
+    def respell(given: list[str]) -> list[str]:
+        known = {normalise_name(name): name for name in (names() if callable(names) else names)}
+        return [known.get(normalise_name(value), value) for value in given]
+
+    return AfterValidator(respell)
 
 
 def foreign_name(name: str) -> str:
@@ -140,7 +141,7 @@ class Filters(Section):
     sigma: list[Real] = []
     smoothing: Annotated[list[Text], _spelled_as(SMOOTHINGS.names)] = []
     radius: list[Real] = []
-    metric: Annotated[list[Text], _spelled_as(METRICS)] = []
+    metric: Annotated[list[Text], _spelled_as(lambda: metrics(None))] = []
 
 
 def conditions(filters: Filters) -> list[ColumnElement[bool]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shiftproof.core.catalogue.configs import RunSettings, StoredModelRef
+from shiftproof.spec.kinds.base import RowKey
 
 
 class TableKey(NamedTuple):
@@ -21,6 +22,10 @@ class TableKey(NamedTuple):
     radius: float | None
     origin: str
     protocol: str
+
+    @property
+    def row_key(self) -> RowKey:
+        return RowKey(*(getattr(self, name) for name in RowKey._fields))
 
 
 class Measured(NamedTuple):

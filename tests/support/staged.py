@@ -13,6 +13,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.datasets.eval_splits import Scoring
 from shiftproof.core.hashing import digest
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db import tables
 from shiftproof.store.experiments.submission import draft
@@ -83,7 +84,7 @@ def _evaluations(add, run, model_id, reach, classes, warnings):
     for environment in DATASETS[run.model.dataset].domains:
         radius = torch.tensor(reach(run.model, environment), dtype=torch.float64)
         index = torch.arange(len(radius))
-        for question in run.questions:
+        for question in kind_of(run.measure).steps(run.measure):
             outcomes = {"index": index, "label": index % classes}
             if run.model.sigma is None:
                 outcomes["clean"] = radius >= 0

@@ -8,12 +8,10 @@ import numpy as np
 
 from shiftproof.core import doubts
 from shiftproof.core.analysis.metrics import MetricValue
-from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
     TRAINING_VERSION,
-    AttackSettings,
-    EvaluationConfig,
+    OptionSettings,
     RunSettings,
 )
 from shiftproof.core.datasets.base import Dataset, Split
@@ -21,6 +19,7 @@ from shiftproof.core.datasets.eval_splits import Scoring
 from shiftproof.core.hashing import digest
 from shiftproof.core.images.copies import COPIES_VERSION
 from shiftproof.core.images.examples import split_fingerprint
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.worker.pipeline.evaluators.model_evaluator import Evaluation
 from shiftproof.worker.pipeline.selection import Choice, selection_details, selection_warnings
 
@@ -54,6 +53,9 @@ def result_rows(
     selection: dict[str, Any] = {"model": upload.name} if upload else selection_details(run, choice)
     if run.given and not upload:  # a row's own `sigma` is its certificate's
         selection["train_sigma"] = recipe.sigma
+    kind = kind_of(run.measure)
+    if isinstance(run.measure, OptionSettings):
+        selection |= vars(run.measure)
     # A sweep's setting is its search, whichever draw won it. One that lost draws is another.
     shared = {"seed": None, "held_out": None, "weights": choice.model.recipe.weights}
     search = [run.draws, run.searched, choice.lost] if run.draws > 1 else []
@@ -92,7 +94,7 @@ def result_rows(
         if lacking := classes - len(sample.labels.unique()):
             known |= {doubts.UNSAMPLED_CLASSES: lacking, "classes": classes}
         for figure in evaluation.figures:
-            question = _bearing(evaluation.question, figure.metric)
+            question = kind.row_identity(evaluation.question, figure.metric)
             yield {
                 **of_model,
                 **{name: question.get(name) for name in ("epsilon", "norm", "sigma", "smoothing")},
@@ -135,10 +137,3 @@ def _single_class(sample: Split, has_one_answer: bool) -> list[str]:
         "class, so a model with one answer could score 100 %",
         *[f"{doubts.ONE_CLASS}: in each other domain, every answer is one class"] * has_one_answer,
     ]
-
-
-def _bearing(question: EvaluationConfig, metric: str) -> dict[str, Any]:
-    """The settings that bear on this metric. Which other attacks were asked for does not."""
-    if not isinstance(question, AttackSettings):
-        return question.identifying()
-    return question.identifying() | {"attacks": None} if metric in ATTACKS.names else {}

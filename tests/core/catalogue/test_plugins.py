@@ -1,7 +1,6 @@
 """The manual's plug-in, laid out as an installer would leave it."""
 
 import json
-import os
 import re
 import sys
 import tomllib
@@ -11,6 +10,7 @@ import pytest
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from support.needs import one_database
+from support.plugins import install, with_site
 from support.processes import ROOT
 from support.samples import planned
 
@@ -29,21 +29,6 @@ ENTRY = (
     "from shiftproof.core.catalogue.algorithms import ALGORITHMS\n"
     "entry = replace(ALGORITHMS['ERM'], {})"
 )
-
-
-def install(site, name, points, modules, version="1.0"):
-    record = site / f"{name}-{version}.dist-info"
-    record.mkdir(parents=True)
-    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-    lines = [
-        line
-        for group, named in points.items()
-        for line in (f"[{group}]", *(f"{key} = {value}" for key, value in named.items()))
-    ]
-    (record / "entry_points.txt").write_text("\n".join(lines))
-    (site / name).mkdir()
-    for module, source in {"__init__": "", **modules}.items():
-        (site / name / f"{module}.py").write_text(source)
 
 
 def install_algorithm(site, name, source):
@@ -70,10 +55,6 @@ def restart(site, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield forget
     forget()
-
-
-def with_site(site):
-    return os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from shiftproof.cli.output import tables as terminal_tables
 from shiftproof.store.db import tables
-from shiftproof.worker.pipeline.evaluators import model_evaluator
+from shiftproof.worker.pipeline.evaluators import attacks as attack_evaluator
 from support.needs import one_database
 from support.samples import quick_spec
 
@@ -27,7 +27,7 @@ def test_further_radii_build_on_the_smaller_ones_and_are_reused(
     def curve_spec(*epsilons):
         return quick_spec(epsilon=0.03, evaluate={"attacks": "pgd", "epsilons": list(epsilons)})
 
-    asked, attack = [], model_evaluator.attack_examples
+    asked, attack = [], attack_evaluator.attack_examples
 
     def watched(*given, earlier, **hooks):
         asked.append((given[3].epsilon, earlier is not None))
@@ -35,7 +35,7 @@ def test_further_radii_build_on_the_smaller_ones_and_are_reused(
         found.warnings[:] = ["doubt: here"] * (given[3].epsilon == 0.03)
         return found
 
-    monkeypatch.setattr(model_evaluator, "attack_examples", watched)
+    monkeypatch.setattr(attack_evaluator, "attack_examples", watched)
     complete(curve_spec(0))
     assert asked == [(0, False), (0.03, True)] * 6
     assert (

@@ -15,7 +15,8 @@ from shiftproof.core.distances import inception
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store.db import tables
 from shiftproof.worker.pipeline import training
-from shiftproof.worker.pipeline.evaluators import distances, model_evaluator
+from shiftproof.worker.pipeline.evaluators import attacks as attack_evaluator
+from shiftproof.worker.pipeline.evaluators import distances
 from shiftproof.worker.pipeline.evaluators.feature_networks import FeatureNetwork
 from support.needs import one_database
 from support.samples import planned, quick_spec
@@ -44,7 +45,7 @@ def test_a_finished_spec_gains_distances_with_nothing_done_twice(api, complete, 
     spec = tiny_spec(algorithm=["erm", "at"])
     _, before = complete(spec)
     monkeypatch.setattr(training, "train", None)
-    monkeypatch.setattr(model_evaluator, "attack_examples", None)
+    monkeypatch.setattr(attack_evaluator, "attack_examples", None)
     spec["distances"] = {"max_examples": 6}
 
     def forecast():

@@ -13,7 +13,8 @@ from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store.db import tables
 from shiftproof.worker.pipeline import training
-from shiftproof.worker.pipeline.evaluators import model_evaluator
+from shiftproof.worker.pipeline.evaluators import attacks as attack_evaluator
+from shiftproof.worker.pipeline.evaluators import certificates
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
@@ -121,7 +122,7 @@ def test_nothing_is_computed_twice_and_deleting_harms_no_other(complete, api, mo
     assert (wider["status"], wider["runs"][0]["reused"]) == ("succeeded", True)
     api.delete(f"/experiments/{first['id']}")
     assert api.get(f"/results?experiment_id={first['id']}").json()["items"] == []
-    monkeypatch.setattr(model_evaluator, "attack_examples", None)
+    monkeypatch.setattr(attack_evaluator, "attack_examples", None)
     assert figures(complete(quick_spec())[1]) == figures(rows)
 
 
@@ -200,7 +201,7 @@ def test_lost_weights_are_trained_again_once_under_a_new_name(complete, settings
 def test_another_radius_draws_no_more_noise_under_fixed(complete, monkeypatch):
     spec = quick_spec(sigma=0.25, evaluate={"attacks": []}, certify={"method": "fixed"})
     complete(spec)
-    monkeypatch.setattr(model_evaluator, "certify_examples", None)
+    monkeypatch.setattr(certificates, "certify_examples", None)
     _, rows = complete(spec | {"certify": spec["certify"] | {"radii": [0.3]}})
     assert {row["radius"] for row in rows} == {0.3, None}
 

@@ -12,7 +12,7 @@ from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.store.db import tables
 from shiftproof.worker.pipeline import training
-from shiftproof.worker.pipeline.evaluators import model_evaluator
+from shiftproof.worker.pipeline.evaluators import attacks as attack_evaluator
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
@@ -59,9 +59,9 @@ def diverge(monkeypatch):
 
 
 def test_only_the_draw_with_the_best_checkpoint_is_measured(complete, api, curves, monkeypatch):
-    attacked, attack = set(), model_evaluator.attack_examples
+    attacked, attack = set(), attack_evaluator.attack_examples
     monkeypatch.setattr(
-        model_evaluator,
+        attack_evaluator,
         "attack_examples",
         lambda *given, **named: attacked.add(given[0]) or attack(*given, **named),
     )

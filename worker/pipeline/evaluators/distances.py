@@ -1,6 +1,7 @@
 """Measure one distance for each target, unless that has been done before."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -9,7 +10,7 @@ from sqlalchemy import RowMapping
 from torch import nn
 
 from shiftproof.core.catalogue.configs import DISTANCE_VERSION, DistanceSettings, RunSettings
-from shiftproof.core.catalogue.distances import DISCREPANCY
+from shiftproof.core.catalogue.distances import DISCREPANCY, is_model_id
 from shiftproof.core.datasets.base import Dataset
 from shiftproof.core.distances import discrepancy as heads
 from shiftproof.core.distances.features import Pool, moments_of, sample
@@ -22,7 +23,41 @@ from shiftproof.store.models import cache
 from shiftproof.worker.context.devices import choose_device
 from shiftproof.worker.context.retry import with_retry
 from shiftproof.worker.context.run_context import RunContext
+from shiftproof.worker.pipeline.dataset_cache import read_dataset
+from shiftproof.worker.pipeline.evaluators import feature_networks
+from shiftproof.worker.pipeline.evaluators.distance_rows import Row, defined_rows, measured_rows
 from shiftproof.worker.pipeline.evaluators.feature_networks import FeatureNetwork
+from shiftproof.worker.pipeline.selection import ModelSelector
+from shiftproof.worker.pipeline.training import Trainer
+
+
+def distance_rows(job: RunContext, run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
+    """Load or train the feature network, measure each target, and return the result rows."""
+    job.note(reused=not run.trains)
+    if asked.features is None:
+        return defined_rows(run, asked)
+    progress: Progress = job.advance
+    if run.trains:
+        dataset = read_dataset(job, run.model)
+        chooser = ModelSelector(job, run, Trainer(job, dataset))
+        images = sum(min(run.max_examples or n, n) for n in dataset.contents.domains.values())
+        training, progress = divide(progress, [chooser.cost(), images])
+        model = chooser.choose(training).model
+        yardstick = feature_networks.trained(
+            model, run.model.dataset, len(dataset.contents.classes)
+        )
+    else:
+        job.begin("loading the feature network")
+        if is_model_id(asked.features):
+            yardstick = feature_networks.stored(
+                job, asked.features, run.model.dataset, asked.metric
+            )
+            job.note(model_id=yardstick.model_id)
+        else:
+            yardstick = feature_networks.pretrained(job, run.model)
+        dataset = read_dataset(job, replace(run.model, image_size=yardstick.recipe.image_size))
+    found = DistanceEvaluator(job, run, asked, dataset, yardstick).measure(progress)
+    return measured_rows(run, asked, dataset, yardstick, found)
 
 
 def _weights_digest(network: nn.Module) -> str:

@@ -1,38 +1,32 @@
-"""Attack or certify a model in one environment, unless that has been done before."""
+"""Evaluate a model in each environment, reusing the evaluations that are stored."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
 
-from shiftproof.core.analysis.metrics import MetricValue, attack_metrics, certificate_metrics
-from shiftproof.core.attacks.cascade import attack_cost, attack_examples
+from shiftproof.core.analysis.metrics import MetricValue
 from shiftproof.core.catalogue import plugins
 from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
-    AttackSettings,
-    CertificateSettings,
     EvaluationConfig,
     RunSettings,
 )
-from shiftproof.core.certification.certifier import certificate_cost, certify_examples
-from shiftproof.core.checkpointing import Checkpointer
 from shiftproof.core.datasets.base import Dataset, Split
-from shiftproof.core.errors import code_of
+from shiftproof.core.errors import ShiftproofError, code_of
 from shiftproof.core.hashing import derive_seed, digest, digest_bytes
-from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.progress import Progress, divide
 from shiftproof.spec.cache_keys import LookupKeys
+from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.store.db.tables import evaluations
 from shiftproof.worker.context.run_context import RunContext, Stored
+from shiftproof.worker.pipeline.evaluators.base import Evaluator, Outcomes, Task
 from shiftproof.worker.pipeline.training import Model
-
-Outcomes = dict[str, Tensor]
 
 
 class Evaluation(NamedTuple):
@@ -44,16 +38,13 @@ class Evaluation(NamedTuple):
     device: str
 
 
-def measuring_cost(run: RunSettings, classes: int) -> float:
-    """A guess, for one image, in forward passes."""
-    if isinstance(run.measure, CertificateSettings):
-        return certificate_cost(run.measure)
-    assert isinstance(run.measure, AttackSettings)
-    # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
-    # undefended model has next to none.
-    surviving = 0.003 if run.model.epsilon is None else 0.7
-    each = 1 + 2 * GRADIENT_COST + surviving * attack_cost(run.measure, classes)
-    return each * len(run.questions)
+def evaluator_of(run: RunSettings) -> Evaluator:
+    kind = kind_of(run.measure)
+    if not kind.implementation:
+        raise ShiftproofError(f"This worker lacks the plug-in {kind.name}. Install it, and retry.")
+    plugins.require_unchanged({"evaluation": kind.name})
+    evaluator: Evaluator = resolve_name(kind.implementation)(kind)
+    return evaluator
 
 
 def _examples(split: Split) -> Outcomes:
@@ -69,6 +60,7 @@ class ModelEvaluator:
     run: RunSettings
     model: Model
     dataset: Dataset
+    evaluator: Evaluator
 
     @cached_property
     def overview(self) -> LookupKeys:
@@ -79,8 +71,9 @@ class ModelEvaluator:
         return [evaluation for split, part in parts for evaluation in self._measure(split, part)]
 
     def _measure(self, split: Split, progress: Progress) -> Iterator[Evaluation]:
-        """One evaluation for each radius of attack, the smallest first, or one of certificates."""
-        job, domain, questions = self.job, split.domain, self.run.questions
+        """Yield an evaluation for each of the run's steps."""
+        job, domain = self.job, split.domain
+        questions = list(self.evaluator.kind.steps(self.run.measure))
         # What it rests on: the sample and, from the second radius, the evaluation before.
         basis: object = [domain.name, domain.fingerprint, len(split), *self._beyond_size(split)]
         earlier = None
@@ -99,10 +92,7 @@ class ModelEvaluator:
                 *kept["warnings"],
                 *(text for text in warnings if code_of(text) not in codes),
             ]
-            if isinstance(question, AttackSettings):
-                figures = attack_metrics(earlier, question, kept["details"])
-            else:
-                figures = certificate_metrics(earlier, question)
+            figures = self.evaluator.metrics(earlier, question, kept["details"])
             yield Evaluation(identity, domain.name, question, figures, warnings, kept["device"])
 
     def _beyond_size(self, split: Split) -> list[object]:
@@ -133,7 +123,7 @@ class ModelEvaluator:
         progress: Progress,
     ) -> Stored:
         environment = split.domain.name
-        row = {
+        row: dict[str, Any] = {
             "id": identity,
             "model_id": self.model.id,
             "environment": environment,
@@ -141,39 +131,9 @@ class ModelEvaluator:
             "device": self.model.device.type,
         }
         with self.job.resumable(identity) as bookmark:
-            outcomes, found = self._ask(question, split, earlier, progress, bookmark)
-            content = safetensors.torch.save(_examples(split) | outcomes)
-            return self.job.keep(evaluations, row | found, content)
-
-    def _ask(
-        self,
-        question: EvaluationConfig,
-        split: Split,
-        earlier: Outcomes | None,
-        progress: Progress,
-        bookmark: Checkpointer,
-    ) -> tuple[Outcomes, dict[str, Any]]:
-        """Each example's outcomes, and what is known of them all."""
-        given = (self.model.network, split, split.labels)
-        seed = derive_seed(self.run.model.seed, split.domain.name)
-        if isinstance(question, AttackSettings):
-            self.job.begin(f"attacking {split.domain.name}")
-            attacked = attack_examples(
-                *given,
-                question,
-                seed,
-                progress,
-                earlier=earlier,
-                bookmark=bookmark,
-                with_gallery=True,
-            )
-            # The API finds galleries by this entry, without opening every artifact.
-            details = attacked.details | {"gallery": attacked.fooled_by}
-            known = {"warnings": attacked.warnings, "details": details}
-            return attacked.robust | attacked.gallery, known
-        self.job.begin(f"certifying {split.domain.name}")
-        certified = certify_examples(*given, question, seed, progress, bookmark)
-        outcomes = {name: getattr(certified, name) for name in ("radius", "prediction", "samples")}
-        # The API draws curves from these, without opening the artifact.
-        radii = sorted(certified.radius[certified.radius >= 0].tolist())
-        return outcomes, {"warnings": certified.warnings, "details": {"radii": radii}}
+            self.job.begin(f"{self.evaluator.verb} {environment}")
+            seed = derive_seed(self.run.model.seed, environment)
+            task = Task(self.model.network, split, question, seed, earlier, progress, bookmark)
+            outcomes, row["warnings"], row["details"] = self.evaluator.run(task)
+            content = safetensors.torch.save(outcomes | _examples(split))
+            return self.job.keep(evaluations, row, content)

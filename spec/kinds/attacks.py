@@ -1,0 +1,86 @@
+"""Attacks: clean accuracy, and accuracy under each attack at each ε."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from shiftproof.core.catalogue.attacks import ATTACKS, check_epsilon
+from shiftproof.core.catalogue.configs import AttackSettings, RunSettings
+from shiftproof.core.errors import InputError, about
+from shiftproof.core.text.numbers import as_typed
+from shiftproof.spec.kinds.base import Epsilons, EvaluationKind, Fields, Metric, RowKey
+
+if TYPE_CHECKING:
+    from shiftproof.spec.schema import Spec
+
+
+class Attacks(EvaluationKind):
+    config_type = AttackSettings
+
+    @property
+    def reserved_names(self) -> list[str]:
+        fields = ["attacks", "epsilons", "max_examples", "max_source_examples"]
+        return [*super().reserved_names, *fields]
+
+    def axes(self, spec: "Spec", epsilons: Epsilons, trained_at: Epsilons) -> list[Sequence[Any]]:
+        # With no attacks, a run still gives clean accuracy, unless σ asks for something else.
+        clean = [] if spec.sigma else trained_at
+        return [epsilons if spec.evaluate.attacks else clean, [None], [None]]
+
+    def config(self, spec: "Spec", epsilon: float, smoothing: None, sigma: None) -> AttackSettings:
+        asked = spec.evaluate
+        with about("evaluate.epsilons"):
+            if asked.epsilons and not asked.attacks:
+                raise InputError("there is no attack to run at these radii. List one in attacks.")
+            further = sorted({check_epsilon(each, spec.norm) for each in asked.epsilons})
+        return AttackSettings(tuple(asked.attacks), epsilon, spec.norm, tuple(further))
+
+    def steps(self, config: AttackSettings) -> Iterator[AttackSettings]:
+        """Yield one for each radius, the smallest first: an example that has fallen stays so."""
+        radii = config.radii
+        return (replace(config, epsilon=r, epsilons=radii[:at]) for at, r in enumerate(radii))
+
+    def expected_rows(self, config: AttackSettings) -> list[RowKey]:
+        attacked = [RowKey(name, r, config.norm) for name in config.attacks for r in config.radii]
+        return [RowKey("clean"), RowKey("majority"), *attacked]
+
+    def row_identity(self, step: AttackSettings, metric: str) -> Fields:
+        return step.identifying() | {"attacks": None} if metric in step.attacks else {}
+
+    def line_settings(self, config: AttackSettings, key: RowKey) -> Fields:
+        if key.epsilon is None:
+            return {}
+        return {"smaller_epsilons": sum(radius < key.epsilon for radius in config.radii)}
+
+    def label(self, config: AttackSettings) -> str:
+        return f"attacks at ε {as_typed(config.epsilon)}" if config.attacks else "clean accuracy"
+
+    def heading(self, row: Mapping[str, Any]) -> str:
+        if row["epsilon"] is None:
+            return "Accuracy, %"
+        return (
+            "Accuracy under attack, %: upper bounds on robustness, for the base classifier\n"
+            f"{row['norm']} ε {as_typed(row['epsilon'])}"
+        )
+
+    def view(self, run: RunSettings) -> Fields:
+        return {k: v for k, v in super().view(run).items() if k not in ("epsilon", "norm")}
+
+    def from_view(self, run: Mapping[str, Any]) -> AttackSettings:
+        shown = run["evaluate"]
+        return AttackSettings(shown["attacks"], run["epsilon"], "", shown["epsilons"])
+
+
+ATTACKED = Attacks(
+    "attacked",
+    (
+        Metric("clean", "clean accuracy", strength=1),
+        Metric("majority", "share of the commonest class", score=False),
+        *(
+            Metric(n, f"accuracy under {n}", bound="upper", axis="epsilon", strength=10 + at)
+            for at, n in enumerate(ATTACKS.names)
+        ),
+    ),
+    "shiftproof.worker.pipeline.evaluators.attacks:AttackEvaluator",
+    options=None,
+)

@@ -1,0 +1,33 @@
+"""Attack a model in one environment, at one radius."""
+
+from typing import Any
+
+from shiftproof.core.analysis.metrics import MetricValue, attack_metrics
+from shiftproof.core.attacks.cascade import attack_cost, attack_examples
+from shiftproof.core.catalogue.configs import AttackSettings, RunSettings
+from shiftproof.core.model_wrapper import GRADIENT_COST
+from shiftproof.worker.pipeline.evaluators.base import Evaluator, Measurement, Outcomes, Task
+
+
+class AttackEvaluator(Evaluator):
+    verb = "attacking"
+
+    def cost(self, run: RunSettings, classes: int) -> float:
+        assert isinstance(run.measure, AttackSettings)
+        # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
+        # undefended model has next to none.
+        surviving = 0.003 if run.model.epsilon is None else 0.7
+        each = 1 + 2 * GRADIENT_COST + surviving * attack_cost(run.measure, classes)
+        return each * len(run.measure.radii)
+
+    def run(self, task: Task) -> Measurement:
+        given = (task.network, task.split, task.split.labels, task.config, task.seed, task.progress)
+        found = attack_examples(
+            *given, earlier=task.earlier, bookmark=task.checkpointer, with_gallery=True
+        )
+        # The API finds galleries by this entry, without opening every artifact.
+        details = found.details | {"gallery": found.fooled_by}
+        return Measurement(found.robust | found.gallery, found.warnings, details)
+
+    def metrics(self, outcomes: Outcomes, config: Any, details: Any) -> list[MetricValue]:
+        return attack_metrics(outcomes, config, details)

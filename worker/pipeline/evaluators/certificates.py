@@ -1,0 +1,27 @@
+"""Certify a model in one environment."""
+
+from typing import Any
+
+from shiftproof.core.analysis.metrics import MetricValue, certificate_metrics
+from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings
+from shiftproof.core.certification.certifier import certificate_cost, certify_examples
+from shiftproof.worker.pipeline.evaluators.base import Evaluator, Measurement, Outcomes, Task
+
+
+class CertificateEvaluator(Evaluator):
+    verb = "certifying"
+
+    def cost(self, run: RunSettings, classes: int) -> float:
+        assert isinstance(run.measure, CertificateSettings)
+        return certificate_cost(run.measure)
+
+    def run(self, task: Task) -> Measurement:
+        given = (task.network, task.split, task.split.labels, task.config, task.seed, task.progress)
+        found = certify_examples(*given, task.checkpointer)
+        outcomes = {name: getattr(found, name) for name in ("radius", "prediction", "samples")}
+        # The API draws curves from these, without opening the artifact.
+        radii = sorted(found.radius[found.radius >= 0].tolist())
+        return Measurement(outcomes, found.warnings, {"radii": radii})
+
+    def metrics(self, outcomes: Outcomes, config: Any, details: Any) -> list[MetricValue]:
+        return certificate_metrics(outcomes, config)
