@@ -18,11 +18,11 @@ from shiftproof.reporting.tables.labels import about, named
 from shiftproof.reporting.tables.notes import missing_warning
 from shiftproof.reporting.tables.schema import About, Setting
 from shiftproof.spec.kinds.registry import metrics
-from shiftproof.store.results.aggregation import data_fingerprints, gather
 from shiftproof.store.results.outcomes import read_outcomes
 from shiftproof.store.results.queries import IMPORTED, UPLOADED, Filters
 from shiftproof.store.results.series import Measured, Series, TableKey, domains_of
 from shiftproof.store.results.source import Store
+from shiftproof.store.results.table_data import data_fingerprints, gather
 
 MAX_PAIRINGS = 20_000
 # Each seed of a comparison reads two files.

@@ -26,6 +26,7 @@ from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, SOURCE_VALIDATION
 from shiftproof.core.errors import InputError
 from shiftproof.spec import train_defaults
 from shiftproof.spec.grid import Cell, Grid
+from shiftproof.spec.kinds.attacks import ATTACKED
 from shiftproof.spec.kinds.distances import Distances
 
 Weights = Mapping[str, str | None]
@@ -105,7 +106,8 @@ def _own_network(
     cell = ((plain if metric == FID else robust) or cells)[0]
     # Where the domains lie in a row, a network that lacks the middle one has seen both ends.
     middle = grid.held_out[(len(grid.held_out) - 1) // 2]
-    recipe = grid.run(cell._replace(held_out=middle, smoothing=None, sigma=None), weights).model
+    noiseless = cell._replace(held_out=middle, kind=ATTACKED.name, smoothing=None, sigma=None)
+    recipe = grid.run(noiseless, weights).model
     if recipe.selection == LEAVE_ONE_OUT:
         recipe = replace(recipe, selection=SOURCE_VALIDATION)
     return recipe if metric == FID or robust else _robust_twin(recipe, grid)

@@ -70,7 +70,7 @@ class DistanceAndGap(BaseModel):
 
     @classmethod
     def of(cls, pairing: Pairing) -> Self:
-        rows, measure = pairing.distances, pairing.measure
+        rows, measure = [row._asdict() for row in pairing.distances], pairing.measure
         points = []
         for row in rows:
             figures = {}

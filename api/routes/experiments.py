@@ -11,20 +11,14 @@ from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.json_body import JsonRoute
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.views import DryRun, Experiment
-from shiftproof.core.catalogue.configs import PUBLISHED
-from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.core.catalogue.layout import Contents
-from shiftproof.core.errors import InputError, about
 from shiftproof.spec.fields import Section, Text
-from shiftproof.spec.plan import Plan, plan
+from shiftproof.spec.plan import plan
 from shiftproof.spec.schema import Spec
-from shiftproof.spec.stored_model import StoredModel, require_fitting
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.experiments.dry_run import forecast
-from shiftproof.store.experiments.submission import draft
+from shiftproof.store.experiments.submission import check_data, draft
 from shiftproof.store.models import queries as models
 from shiftproof.store.queue import workers
-from shiftproof.store.queue.dataset_availability import anywhere
 
 router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=JsonRoute)
 
@@ -57,7 +51,7 @@ def submit(
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
     model = models.named_by(services.database, spec)
     planned = plan(spec, model)
-    contents = _surveyed(planned, model, services)
+    contents = check_data(services.database, services.settings.data, planned, model)
     if options.dry_run:
         return _json(
             DryRun.of(planned.spec, forecast(services.database, planned.runs, contents)), 200
@@ -81,31 +75,6 @@ def _accepted(experiment: Experiment) -> Response:
 def _json(answer: BaseModel, status: int, **headers: str) -> Response:
     """With two kinds of answer, FastAPI would use an encoder that takes seconds over a grid."""
     return Response(answer.model_dump_json(), status, headers, "application/json")
-
-
-def _surveyed(planned: Plan, model: StoredModel | None, services: Services) -> dict[str, Contents]:
-    """Each dataset that the runs need. Raises `InputError` if one cannot be used as they ask."""
-    targets = dict.fromkeys((run.model.dataset, run.model.held_out) for run in planned.runs)
-    with about("dataset"):
-        contents = {
-            name: anywhere(services.database, DATASETS[name], services.settings.data)
-            for name in dict(targets.keys())
-        }
-    if model:
-        for name, held_out in targets:
-            require_fitting(model, DATASETS[name], contents[name], held_out)
-        return contents
-    for name, each in contents.items():
-        if planned.spec["protocol"] == PUBLISHED and (each.groups or each.splits):
-            raise InputError(
-                f"the published protocol would break up the groups or the split of {name}, and "
-                "so train on what is scored. Leave the field out.",
-                field="protocol",
-            )
-    with about("held_out"):
-        for name, held_out in targets:
-            contents[name].holding_out(held_out)
-    return contents
 
 
 @router.get("")

@@ -15,7 +15,8 @@ from shiftproof.core.doubts import has_one_answer
 from shiftproof.reporting.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
 from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, Run
 from shiftproof.reporting.figures.labels import Names, attack_of, norm_name, number, uploaded
-from shiftproof.store.db.tables import evaluations, models
+from shiftproof.store.db.tables import models
+from shiftproof.store.results.certificates import read_radii
 
 _MOST_COLOURS, _MOST_SEEDS, _MOST_POINTS = 7, 3, 200
 _SIDES = ("target", "mean of the sources")
@@ -57,24 +58,21 @@ def _family(run: Run) -> str:
 
 def _certified_traces(evidence: ExperimentResults, family: list[Reading]) -> Iterator[Trace]:
     ids = [each for member in family for side in member.evaluations.values() for each in side]
-    query = select(evaluations.c.id, evaluations.c.details).where(evaluations.c.id.in_(ids))
     with evidence.store.database.read() as connection:
-        details = {row.id: row.details for row in connection.execute(query)}
+        stored = read_radii(connection, ids)
     found: dict[str, dict[float, list[Certificates]]] = {"target": {}, "source": {}}
     asked: dict[float, CertificateSettings] = {}
     for member in family:
         settings = _asked(member.run)
-        if all("radii" in details[each] for each in member.evaluations["target"]):  # not version 1
+        if stored.keys() >= member.evaluations["target"].keys():
             asked[settings.sigma] = settings
             for role, side in member.evaluations.items():
-                if parts := [Certificates(details[each]["radii"], n) for each, n in side.items()]:
+                if parts := [Certificates(stored[each], n) for each, n in side.items()]:
                     found[role][settings.sigma] = parts
     if not asked:
         return
     reported = {radius for settings in asked.values() for radius in settings.radii}
-    furthest = max(
-        [*reported, *(r for each in details.values() for r in each.get("radii", [])[-1:])]
-    )
+    furthest = max([*reported, *(r for each in stored.values() for r in each[-1:])])
     radii = sorted(reported.union(np.linspace(0, 1.04 * furthest or 1, _MOST_POINTS).tolist()))
     # Accuracy only falls with the radius, so a step that holds the value at its right end never
     # shows more than is certified. A straight line between two radii could.

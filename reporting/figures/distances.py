@@ -4,16 +4,12 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
-from sqlalchemy import select
-
 from shiftproof.core.catalogue.distances import DISTANCES
 from shiftproof.reporting.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
 from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, codes
 from shiftproof.reporting.figures.labels import Names, number, threat
 from shiftproof.reporting.figures.points import MOST_METHODS, span
-from shiftproof.store.db.tables import results
-
-_MOST_DISTANCES = 5000
+from shiftproof.store.results.distances import read_distances
 
 
 class Relation(NamedTuple):
@@ -38,23 +34,10 @@ def relations(evidence: ExperimentResults) -> list[Relation]:
 
 
 def _relations(evidence: ExperimentResults) -> Iterator[Relation]:
-    names = (
-        "setting_id",
-        "dataset",
-        "held_out",
-        "epsilon",
-        "value",
-        "details",
-        "metric",
-        "warnings",
-    )
-    query = select(*(results.c[name] for name in names)).order_by(results.c.serial)
-    query = query.where(results.c.experiment_id == evidence.experiment_id)
-    query = query.where(results.c.metric.in_(DISTANCES)).limit(_MOST_DISTANCES)
     with evidence.store.database.read() as connection:
-        rows = sorted(connection.execute(query), key=lambda row: DISTANCES.index(row.metric))
+        found = read_distances(connection, evidence.experiment_id)
     settings = grouped(evidence.threatened, lambda each: each.setting_id)
-    for own in grouped(rows, lambda row: row.setting_id).values():
+    for own in sorted(found, key=lambda rows: DISTANCES.index(rows[0].metric)):
         first, distances = own[0], {row.held_out: row.value for row in own}
         label = first.details["label"]
         if first.epsilon is not None:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from shiftproof.core.catalogue.attacks import ATTACKS
 from shiftproof.core.catalogue.configs import (
@@ -26,6 +26,7 @@ from shiftproof.spec.kinds.registry import kind_of, metric
 from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.tables import Status, results, runs
 from shiftproof.store.experiments.queries import find
+from shiftproof.store.results.aggregation import ResultRow, aggregate
 from shiftproof.store.results.queries import IMPORTED, Filters
 from shiftproof.store.results.source import Store
 
@@ -70,6 +71,11 @@ class Run:
         return self.model_id, self.recipe.held_out, self.recipe.seed
 
     @property
+    def epsilon(self) -> float | None:
+        asked = self.settings.measure
+        return asked.epsilon if isinstance(asked, AttackSettings) else None
+
+    @property
     def certificate(self) -> CertificateSettings | None:
         """A stored model may be certified under other noise than its recipe's."""
         asked = self.settings.measure
@@ -80,6 +86,8 @@ class Reading(NamedTuple):
     """One metric of one model, on its target and on the mean of its sources."""
 
     run: Run
+    # `run`, and the older runs that it repeats.
+    asked_by: list[Run]
     metric: str
     # The ε of an attack, or the radius of a certificate.
     radius: float | None
@@ -119,8 +127,7 @@ class ExperimentResults:
     notes: list[str] = field(default_factory=list)
 
     def of(self, metric: str | None) -> list[Reading]:
-        """A figure that several runs share is given once."""
-        return _once([each for each in self.readings if each.metric == metric])
+        return [each for each in self.readings if each.metric == metric]
 
     @cached_property
     def attack(self) -> str | None:
@@ -130,15 +137,11 @@ class ExperimentResults:
     @cached_property
     def robust(self) -> list[Reading]:
         """Under `attack`, at the ε asked for or else at each run's own."""
-        return _once(
-            [
-                each
-                for each in self.readings
-                if each.metric == self.attack
-                and isinstance(asked := each.run.settings.measure, AttackSettings)
-                and each.radius in (self.scope.epsilon or [asked.epsilon])
-            ]
-        )
+        return [
+            each
+            for each in self.of(self.attack)
+            if each.radius in (self.scope.epsilon or {run.epsilon for run in each.asked_by})
+        ]
 
     @cached_property
     def attacked(self) -> list[Reading]:
@@ -154,7 +157,7 @@ class ExperimentResults:
         return [
             each
             for each in self.of("certified")
-            if isinstance(asked := each.run.settings.measure, CertificateSettings)
+            if (asked := each.run.certificate)
             and each.radius == asked.radii[len(asked.radii) // 2] != 0
         ]
 
@@ -170,7 +173,7 @@ class ExperimentResults:
     @cached_property
     def clean(self) -> dict[tuple[str, str, int], Reading]:
         """By `Run.key`."""
-        return {each.run.key: each for each in self.of("clean")}
+        return {run.key: each for each in self.of("clean") for run in each.asked_by}
 
 
 def with_sources(readings: list[Reading]) -> list[Reading]:
@@ -239,53 +242,42 @@ def _row_count(run: RunSettings, entry: DatasetEntry | None) -> int:
 
 
 def _readings(connection: Connection, evidence: ExperimentResults) -> Iterator[Reading]:
-    names = "run_id metric epsilon radius setting_id role evaluation_id value ci_low ci_high n"
+    names = "metric epsilon radius role evaluation_id value ci_low ci_high n warnings"
     majority = results.c.details["majority"].as_float().label("majority")
     variant = results.c.details["variant"].as_boolean().label("variant")
-    query = select(*(results.c[n] for n in names.split()), results.c.warnings, majority, variant)
-    query = query.where(results.c.run_id.in_([run.id for run in evidence.runs]))
-    by_run: dict[str, dict[str, list[Row[*tuple[Any, ...]]]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    guesses: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    metrics = {"clean", "certified", *ATTACKS.names}
-    for row in connection.execute(query.order_by(results.c.serial)):
-        if row.metric in metrics:
-            by_run[row.run_id][row.setting_id].append(row)
+    by_id = {run.id: run for run in evidence.runs}
+    found = aggregate(connection, [*names.split(), majority, variant], results.c.run_id.in_(by_id))
+    guesses: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for row in (row for each in found for row in (*each.rows, *each.superseded)):
         # A run with attacks has a row for it, and a certificate has it in its details.
         if (guess := row.value if row.metric == "majority" else row.majority) is not None:
-            guesses[row.run_id][row.role][row.evaluation_id] = guess
-    for run in evidence.runs:
+            guesses[row.run_id, row.role][row.evaluation_id] = guess
+    places = {run_id: at for at, run_id in enumerate(by_id)}  # the grid's order
+    for each in sorted(found, key=lambda each: places[each.rows[0].run_id]):
+        first, sides = each.rows[0], {role: each.of_role(role) for role in ("target", "source")}
+        if first.metric not in {"clean", "certified", *ATTACKS.names} or not sides["target"]:
+            continue
+        run = by_id[first.run_id]
         entry = evidence.datasets.get(run.recipe.dataset)
         chance = 1 / len(entry.classes) if entry else 0.5
-        guessing = {
-            role: fmean(guesses[run.id][role].values() or [chance]) for role in ("target", "source")
-        }
-        for setting_id, rows in by_run[run.id].items():
-            sides = {role: [r for r in rows if r.role == role] for role in ("target", "source")}
-            means = {
-                role: Estimate.mean([Estimate(r.value, r.ci_low, r.ci_high, r.n) for r in side])
-                for role, side in sides.items()
-                if side
-            }
-            if "target" not in means:
-                continue
-            target, source = means["target"], means.get("source")
-            ids = {role: {r.evaluation_id: r.n for r in side} for role, side in sides.items()}
-            first = rows[0]
-            radius = first.epsilon if first.radius is None else first.radius
-            doubts = any(r.variant for r in rows), codes(r.warnings for r in rows)
-            yield Reading(
-                run, first.metric, radius, setting_id, target, source, ids, guessing, *doubts
-            )
+        yield Reading(
+            run,
+            [run, *(by_id[row.run_id] for row in each.superseded if row.role == "target")],
+            first.metric,
+            first.epsilon if first.radius is None else first.radius,
+            first.setting_id,
+            _mean(sides["target"]),
+            _mean(sides["source"]) if sides["source"] else None,
+            {role: {row.evaluation_id: row.n for row in side} for role, side in sides.items()},
+            {role: fmean(guesses[run.id, role].values() or [chance]) for role in sides},
+            any(row.variant for row in each.rows),
+            codes(row.warnings for row in each.rows),
+        )
+
+
+def _mean(rows: list[ResultRow]) -> Estimate:
+    return Estimate.mean([Estimate(row.value, row.ci_low, row.ci_high, row.n) for row in rows])
 
 
 def codes(warnings: Iterable[list[str]]) -> frozenset[str]:
     return frozenset(code_of(text) for own in warnings for text in own)
-
-
-def _once(readings: list[Reading]) -> list[Reading]:
-    first: dict[object, Reading] = {}
-    for each in readings:
-        first.setdefault((each.run.key, each.setting_id), each)
-    return list(first.values())

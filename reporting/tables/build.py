@@ -10,9 +10,9 @@ from shiftproof.reporting.tables.notes import missing_warning, notes
 from shiftproof.reporting.tables.published import published
 from shiftproof.reporting.tables.schema import Entry, Line, Missing, Summary, Table
 from shiftproof.store.db.database import Database
-from shiftproof.store.results.aggregation import gather
 from shiftproof.store.results.queries import Filters
 from shiftproof.store.results.series import Series, TableKey, Trial, domains_of
+from shiftproof.store.results.table_data import gather
 
 
 class _Figure(NamedTuple):

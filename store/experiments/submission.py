@@ -3,22 +3,26 @@
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
 
-from shiftproof.core.catalogue.configs import RunSettings
+from shiftproof.core.catalogue.configs import PUBLISHED, RunSettings
 from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.search import is_sweep, trainings
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, about
 from shiftproof.spec import cache_keys, train_defaults
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.plan import Plan
+from shiftproof.spec.stored_model import StoredModel, require_fitting
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import experiments, now, runs
 from shiftproof.store.experiments.progress import untouched
 from shiftproof.store.experiments.queries import StoredExperiment, assembled
 from shiftproof.store.models.feature_models import named_model, require_models
+from shiftproof.store.queue.dataset_availability import anywhere
 
 _UNTOUCHED = {column.name: getattr(column.default, "arg", None) for column in runs.c}
 
@@ -53,6 +57,30 @@ class Draft:
                 field="Idempotency-Key",
             )
         return str(earlier.id)
+
+
+def check_data(
+    database: Database, root: Path, planned: Plan, model: StoredModel | None
+) -> dict[str, Contents]:
+    """Return what each dataset holds. Raises `InputError` if one cannot be used as planned."""
+    targets = dict.fromkeys((run.model.dataset, run.model.held_out) for run in planned.runs)
+    with about("dataset"):
+        contents = {name: anywhere(database, DATASETS[name], root) for name in dict(targets.keys())}
+    if model:
+        for name, held_out in targets:
+            require_fitting(model, DATASETS[name], contents[name], held_out)
+        return contents
+    for name, each in contents.items():
+        if planned.spec["protocol"] == PUBLISHED and (each.groups or each.splits):
+            raise InputError(
+                f"the published protocol would break up the groups or the split of {name}, and "
+                "so train on what is scored. Leave the field out.",
+                field="protocol",
+            )
+    with about("held_out"):
+        for name, held_out in targets:
+            contents[name].holding_out(held_out)
+    return contents
 
 
 def draft(plan: Plan, images: Mapping[str, int] | None = None) -> Draft:

@@ -1,133 +1,46 @@
-"""Read the rows that match, as series."""
+"""The one rule for repeated runs, which every table, comparison, figure and report reads through.
+
+For a setting, a held-out domain and a seed, the newest run counts.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
-from shiftproof.core.catalogue.configs import SEPARATE
-from shiftproof.core.catalogue.datasets import DATASETS
-from shiftproof.spec.kinds.registry import metrics
-from shiftproof.spec.schema import ALL
-from shiftproof.spec.serialization import RUN_SETTINGS
-from shiftproof.store.db.database import Database
-from shiftproof.store.db.tables import attempts, experiments, results, runs
-from shiftproof.store.results import limits
-from shiftproof.store.results.limits import require_few, where_in
-from shiftproof.store.results.missing import add_missing, picks_models, unfinished_runs
-from shiftproof.store.results.queries import IMPORTED, ORIGINS, Filters, conditions
-from shiftproof.store.results.series import Measured, Series, TableKey, Trial
+from shiftproof.store.db.tables import results
+
+ResultRow = Row[*tuple[Any, ...]]
+_ALWAYS = ("serial", "experiment_id", "run_id", "setting_id", "held_out", "seed")
 
 
-def gather(
-    database: Database, filters: Filters, names: Sequence[str] | None = None
-) -> dict[TableKey, list[Series]]:
-    """Raises `InputError` if the filters match more than one answer should hold."""
-    matching = [*conditions(filters), results.c.metric.in_(names or list(metrics()))]
-    columns = (results.c[name] for name in Measured._fields[:-1])
-    query = select(results.c.setting_id, *columns, results.c.details["unscored"])
-    query = query.where(*matching).limit(limits.MAX_ROWS + 1)
-    counted = select(results.c.serial).where(*matching).limit(limits.MAX_ROWS + 1).subquery()
-    found: dict[str, list[Measured]] = defaultdict(list)
-    listed = {entry.name: list(entry.domains) for entry in DATASETS}
-    with database.read() as connection:
-        require_few(
-            connection.scalar(select(func.count()).select_from(counted)) or 0, limits.MAX_ROWS
+class Aggregate(NamedTuple):
+    """The result rows of one setting, held-out domain and seed."""
+
+    # Those of the newest run: one for each environment.
+    rows: list[ResultRow]
+    # Those of the runs that it repeats.
+    superseded: list[ResultRow]
+
+    def of_role(self, role: str) -> list[ResultRow]:
+        return [row for row in self.rows if row.role == role]
+
+
+def aggregate(
+    connection: Connection, columns: Iterable[str | ColumnElement[Any]], *where: ColumnElement[bool]
+) -> list[Aggregate]:
+    """Read these columns of the matching rows, and group them, in the order of their first rows."""
+    named = (results.c[each] if isinstance(each, str) else each for each in (*_ALWAYS, *columns))
+    found = connection.execute(select(*dict.fromkeys(named)).where(*where))
+    groups = defaultdict(list)
+    for row in sorted(found, key=attrgetter("serial")):
+        groups[row.setting_id, row.held_out, row.seed].append(row)
+    return [
+        Aggregate(
+            [row for row in rows if row.run_id == rows[-1].run_id],
+            [row for row in rows if row.run_id != rows[-1].run_id],
         )
-        for setting_id, *measured in connection.execute(query):
-            found[setting_id].append(Measured(*measured))
-        require_few(len(found), limits.MAX_SETTINGS, "settings")
-        described = select(results, runs.c.settings).join(runs, runs.c.id == results.c.run_id)
-        serials = [max(row.serial for row in rows) for rows in found.values()]
-        samples = list(where_in(connection, described, results.c.serial, serials))
-        ids = {row.experiment_id for rows in found.values() for row in rows}
-        specs = select(experiments.c.id, experiments.c.spec["held_out"])
-        asked = {row[0]: row[1] for row in where_in(connection, specs, experiments.c.id, ids)}
-        unfinished = unfinished_runs(connection, {*ids, *filters.experiment_id}, filters)
-        domains = _domains(connection, samples, found, listed)
-
-    grouped = defaultdict(list)
-    for sample in sorted(samples, key=lambda row: row.serial):
-        rows = found[sample.setting_id]
-        named = [asked.get(each, []) for each in {row.experiment_id for row in rows}]
-        grouped[TableKey(*(getattr(sample, name) for name in TableKey._fields))].append(
-            Series(
-                sample.setting_id,
-                sample.algorithm,
-                RUN_SETTINGS.validate_python(sample.settings),
-                sample.details,
-                _trials(rows),
-                domains[sample.setting_id],
-                # An import's spec lists the domains of all its sweeps together.
-                _intended(domains[sample.setting_id], named * (sample.origin != IMPORTED), filters),
-            )
-        )
-    add_missing(grouped, unfinished)
-    return {subject: grouped[subject] for subject in sorted(grouped, key=_order)}
-
-
-def data_fingerprints(database: Database, run_ids: Collection[str]) -> dict[str, str | None]:
-    """Of the images that each run read, where its last attempt recorded that."""
-    fingerprint = attempts.c.provenance["data_fingerprint"].as_string()
-    query = select(attempts.c.run_id, fingerprint).order_by(attempts.c.number)
-    with database.read() as connection:
-        return {row[0]: row[1] for row in where_in(connection, query, attempts.c.run_id, run_ids)}
-
-
-def _domains(
-    connection: Connection,
-    samples: list[Row[*tuple[Any, ...]]],
-    found: dict[str, list[Measured]],
-    listed: dict[str, list[str]],
-) -> dict[str, list[str]]:
-    """By setting. The rows tell, for an import and for a plug-in that has gone or changed."""
-    domains, strangers = {}, []
-    for sample in samples:
-        seen = {row.environment for row in found[sample.setting_id]}
-        known = listed.get(sample.dataset, [])
-        if sample.origin != IMPORTED and seen <= set(known):
-            domains[sample.setting_id] = known
-        else:
-            strangers.append((sample, seen))
-    query = select(results.c.run_id, results.c.environment).order_by(results.c.serial)
-    measured = defaultdict(list)
-    run_ids = {sample.run_id for sample, _ in strangers}
-    for run_id, environment in where_in(connection, query, results.c.run_id, run_ids):
-        measured[run_id].append(environment)
-    for sample, seen in strangers:
-        own = measured[sample.run_id]
-        domains[sample.setting_id] = own if sample.origin == IMPORTED else sorted(seen.union(own))
-    return domains
-
-
-def _trials(rows: list[Measured]) -> dict[str, dict[int, Trial]]:
-    """Of runs that repeat a setting, domain and seed, the newest stands for them all."""
-    trials: dict[str, dict[int, Trial]] = {}
-    newest: dict[tuple[str, int], str] = {}
-    for row in sorted(rows, key=lambda row: -row.serial):
-        if newest.setdefault((row.held_out, row.seed), row.run_id) == row.run_id:
-            trials.setdefault(row.held_out, {}).setdefault(row.seed, {})[row.environment] = row
-    return trials
-
-
-def _intended(known: list[str], named: list[str | list[str]], filters: Filters) -> set[str]:
-    if picks_models(filters) or filters.environment:
-        return set()  # these pick single models or domains, and not a grid
-    names = {name for each in named for name in ([each] if isinstance(each, str) else each)}
-    domains = set(known)
-    return (domains if ALL in names else domains & names) & set(filters.held_out or domains)
-
-
-def _order(subject: TableKey) -> tuple[Any, ...]:
-    return (
-        *(subject.dataset, ORIGINS.index(subject.origin), subject.backbone, subject.selection),
-        *(
-            subject.protocol != SEPARATE,
-            subject.smoothing or "",
-            subject.sigma or 0,
-            subject.norm or "",
-            subject.epsilon or 0,
-        ),
-        *(list(metrics()).index(subject.metric), subject.radius or 0),
-    )
+        for rows in groups.values()
+    ]

@@ -1,9 +1,10 @@
 """An experiment's certified runs, gathered into families that differ only in σ."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from shiftproof.core.analysis.envelope import Certificates
 from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings
@@ -11,6 +12,8 @@ from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import Status, evaluations, results, runs
 from shiftproof.store.experiments.queries import find
+from shiftproof.store.results.aggregation import aggregate
+from shiftproof.store.results.limits import where_in
 
 
 @dataclass
@@ -41,17 +44,29 @@ def families(
             if isinstance(run.measure, CertificateSettings):
                 grouped[run.measure.family(run.model)].append(Member(row.id, run, row.status))
         page = list(grouped.values())[first : first + limit]
-        for member in (member for family in page for member in family):
-            measured = (
-                select(results.c.role, results.c.n, results.c.warnings, evaluations.c.details)
-                .join(evaluations, evaluations.c.id == results.c.evaluation_id)
-                .where(results.c.run_id == member.run_id, results.c.metric == "certified")
-                .where(results.c.radius == member.certificate.radii[0])
-                .order_by(results.c.serial)
-            )
-            for role, n, warnings, details in connection.execute(measured):
-                if "radii" in details:  # a measurement of method version 1 lacks them
-                    found = Certificates(details["radii"], n)
-                    member.environments.setdefault(role, []).append(found)
-                    member.warnings |= dict.fromkeys(warnings)
+        page = [_with_results(connection, family) for family in page]
     return page, first + limit if first + limit < len(grouped) else None
+
+
+def read_radii(connection: Connection, ids: Collection[str]) -> dict[str, list[float]]:
+    """Return each evaluation's certified radii. One of `MEASURING_VERSION` 1 has none stored."""
+    query = select(evaluations.c.id, evaluations.c.details["radii"])
+    found = where_in(connection, query, evaluations.c.id, ids)
+    return {identity: radii for identity, radii in found if radii is not None}
+
+
+def _with_results(connection: Connection, family: list[Member]) -> list[Member]:
+    """Fill in the members' certificates, and drop any member that a newer run repeats."""
+    members = {member.run_id: member for member in family}
+    where = results.c.run_id.in_(members), results.c.metric == "certified"
+    found = aggregate(connection, ("role", "n", "warnings", "evaluation_id"), *where)
+    # A run's rows at every radius come from the same evaluations.
+    counted = {rows[0].run_id: rows for rows, _ in found}
+    rows = [row for own in counted.values() for row in own]
+    radii = read_radii(connection, {row.evaluation_id for row in rows})
+    for row in (row for row in rows if row.evaluation_id in radii):
+        member, certificates = members[row.run_id], Certificates(radii[row.evaluation_id], row.n)
+        member.environments.setdefault(row.role, []).append(certificates)
+        member.warnings |= dict.fromkeys(row.warnings)
+    repeated = {row.run_id for each in found for row in each.superseded} - counted.keys()
+    return [member for member in family if member.run_id not in repeated]

@@ -1,19 +1,17 @@
 """An experiment's distances, and the robustness that they might predict."""
 
 from collections import defaultdict
+from statistics import fmean
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 
-from shiftproof.core.catalogue.attacks import ATTACKS
-from shiftproof.core.catalogue.distances import (
-    DISTANCES,
-)
+from shiftproof.spec.kinds.registry import metrics
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import results
 from shiftproof.store.experiments.queries import find
+from shiftproof.store.results.aggregation import ResultRow, aggregate
 
-_ROBUSTNESS = (*ATTACKS.names, "certified")
 # Serials begin at 1.
 _NO_ROW = 0
 
@@ -30,11 +28,20 @@ class Robustness(NamedTuple):
 
 class Pairing(NamedTuple):
     # The rows of one setting, a target each.
-    distances: list[RowMapping]
+    distances: list[ResultRow]
     # The first row of one setting of robustness, if there is any, and its figures by target.
     measure: RowMapping | None
     robustness: dict[str, Robustness]
     warnings: list[str]
+
+
+def read_distances(connection: Connection, experiment_id: str) -> list[list[ResultRow]]:
+    """Return the rows of each setting of a distance: one for each target."""
+    where = results.c.experiment_id == experiment_id, results.c.metric.in_(metrics("dataset"))
+    settings = defaultdict(list)
+    for (row,), _ in aggregate(connection, results.c, *where):
+        settings[row.setting_id].append(row)
+    return list(settings.values())
 
 
 def pairings(
@@ -42,29 +49,26 @@ def pairings(
 ) -> tuple[list[Pairing], int | None]:
     """A page of them, and the position of the next."""
     own = results.c.experiment_id == experiment_id
-    measured = select(results).where(own, results.c.metric.in_(DISTANCES))
-    settings = defaultdict(list)
-    pairs: list[tuple[list[RowMapping], int]] = []
+    pairs: list[tuple[list[ResultRow], int]] = []
     with database.read() as connection:
         find(connection, experiment_id)
-        for row in connection.execute(measured.order_by(results.c.serial)).mappings():
-            settings[row["setting_id"]].append(row)
+        settings = read_distances(connection, experiment_id)
         firsts = _first_rows(connection, own) if settings else {}
         total = 0
-        for rows in settings.values():
-            suited = firsts.get((rows[0]["dataset"], rows[0]["epsilon"]), [_NO_ROW])
+        for rows in settings:
+            suited = firsts.get((rows[0].dataset, rows[0].epsilon), [_NO_ROW])
             wanted = suited[max(first - total, 0) : max(first + limit - total, 0)]
             pairs += [(rows, serial) for serial in wanted]
             total += len(suited)
         query = select(results).where(results.c.serial.in_({serial for _, serial in pairs}))
         measures = {row["serial"]: row for row in connection.execute(query).mappings()}
         shown = own & results.c.setting_id.in_([row["setting_id"] for row in measures.values()])
-        robustness, warnings = _robustness(connection, shown), _warnings(connection, shown)
+        robustness, warnings = _robustness(connection, shown)
     page = []
     for rows, serial in pairs:
         measure = measures.get(serial)
         setting_id = measure["setting_id"] if measure else ""
-        page.append(Pairing(rows, measure, robustness[setting_id], warnings.get(setting_id, [])))
+        page.append(Pairing(rows, measure, robustness[setting_id], sorted(warnings[setting_id])))
     return page, first + limit if first + limit < total else None
 
 
@@ -73,7 +77,7 @@ def _first_rows(connection: Connection, own: Where) -> dict[tuple[str, float | N
     first = func.min(results.c.serial)
     query = (
         select(results.c.dataset, results.c.epsilon, first)
-        .where(own, results.c.metric.in_(_ROBUSTNESS))
+        .where(own, results.c.metric.in_([each.name for each in metrics().values() if each.axis]))
         .group_by(results.c.dataset, results.c.epsilon, results.c.setting_id)
         .order_by(first)
     )
@@ -84,30 +88,20 @@ def _first_rows(connection: Connection, own: Where) -> dict[tuple[str, float | N
     return serials
 
 
-def _robustness(connection: Connection, shown: Where) -> dict[str, dict[str, Robustness]]:
-    """By setting, and by held-out domain."""
-    side = (results.c.setting_id, results.c.held_out, results.c.role)
-    # Runs that share a model can repeat a figure.
-    once = (
-        select(*side, results.c.seed, func.avg(results.c.value).label("value"))
-        .where(shown)
-        .group_by(*side, results.c.seed, results.c.environment)
-        .subquery()
-    )
-    keys = (once.c.setting_id, once.c.held_out, once.c.role)
-    query = select(*keys, func.avg(once.c.value), func.count(once.c.seed.distinct()))
-    means = {tuple(row[:3]): row[3:] for row in connection.execute(query.group_by(*keys))}
+def _robustness(
+    connection: Connection, shown: Where
+) -> tuple[dict[str, dict[str, Robustness]], dict[str, set[str]]]:
+    """Return each setting's figures by held-out domain, and its warnings."""
+    seeds = defaultdict(list)
+    warnings: dict[str, set[str]] = defaultdict(set)
+    for each in aggregate(connection, ("role", "value", "warnings"), shown):
+        first, sides = each.rows[0], list(map(each.of_role, ("source", "target")))
+        warnings[first.setting_id].update(*(row.warnings for row in each.rows))
+        if all(sides):
+            means = [fmean(row.value for row in side) for side in sides]
+            seeds[first.setting_id, first.held_out].append(means)
     found: dict[str, dict[str, Robustness]] = defaultdict(dict)
-    for (setting_id, held_out, role), (mean, seeds) in means.items():
-        if role == "target" and (source := means.get((setting_id, held_out, "source"))):
-            found[setting_id][held_out] = Robustness(source[0], mean, seeds)
-    return found
-
-
-def _warnings(connection: Connection, shown: Where) -> dict[str, list[str]]:
-    """For each setting, every warning of its rows."""
-    query = select(results.c.setting_id, results.c.warnings).where(shown).distinct()
-    found: dict[str, set[str]] = defaultdict(set)
-    for setting_id, listed in connection.execute(query):
-        found[setting_id].update(listed)
-    return {setting_id: sorted(texts) for setting_id, texts in found.items()}
+    for (setting_id, held_out), own in seeds.items():
+        source, target = map(fmean, zip(*own, strict=True))
+        found[setting_id][held_out] = Robustness(source, target, len(own))
+    return found, warnings
