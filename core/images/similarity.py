@@ -26,6 +26,9 @@ _BRIGHTNESS_LIMITS = ((1, 13, 0.12), (4, 5, 0.05))
 _COLOUR_LIMIT = (4, 5, 0.05)
 # Likewise, for the fine detail that each of two images has and the other lacks.
 _DETAIL_LIMIT = (1.5, 2, 0.12)
+# Likewise, between two resized copies of one image. They may also be off by a share of the contrast
+# around each pixel.
+_RESIZING_LIMIT, _CONTRAST_SHARE = (2, 3, 0.05), 0.5
 
 Planes = NDArray[np.float32]
 
@@ -54,7 +57,26 @@ def are_copies(first: Image.Image, second: Image.Image, quantisation: float) -> 
         planes = _planes(copy)
         if any(_agree(_planes(each), planes, quantisation) for each in _resized(original, copy)):
             return True
-    return False
+    return _are_resized_from_one_original(smaller, larger, quantisation)
+
+
+def _are_resized_from_one_original(
+    one: Image.Image, other: Image.Image, quantisation: float
+) -> bool:
+    """Whether they differ only near edges, where two ways of resizing an image disagree."""
+    size = min(one.width, other.width), min(one.height, other.height)
+    if min(size) < _MIN_BLURRED_SIDE:
+        return False
+    first, second = (_planes(each.resize(size, Image.Resampling.BICUBIC)) for each in (one, other))
+    sigma, levels, per_step = _RESIZING_LIMIT
+    excess = np.abs(_blurred(first - second, sigma)).max(axis=-1) - levels - per_step * quantisation
+    allowed = _CONTRAST_SHARE * (np.maximum(_contrast(first), _contrast(second)) + 1)
+    return bool((excess <= allowed).all()) and not _have_own_noise(first, second, quantisation)
+
+
+def _contrast(planes: Planes) -> NDArray[Any]:
+    brightness = planes[..., 0]
+    return np.asarray(np.sqrt(_blurred((brightness - _blurred(brightness, 1)) ** 2, 4)))
 
 
 def _are_copies_at_one_size(one: Planes, other: Planes, quantisation: float) -> bool:

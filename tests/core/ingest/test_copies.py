@@ -1,5 +1,7 @@
 """Copies are found however they were resized and saved, and look-alikes are left alone."""
 
+from io import BytesIO
+
 import cv2
 import numpy as np
 import pytest
@@ -47,10 +49,23 @@ def test_copies_of_real_pictures_are_named(real_data, inventory_of, way):
     assert found.shared == len(pairs) == 21
 
 
+def test_two_resized_copies_of_an_absent_original_are_named(real_data, inventory_of):
+    files = tree()
+    for at, path in enumerate(sorted((real_data / "PACS").glob("*/*/*"))[::50]):
+        image = Image.open(path).convert("RGB")
+        files[f"clinic/cat/r{at}.png"] = encoded(image.resize((96, 96), Image.BILINEAR))
+        files[f"field/cat/r{at}.jpg"] = jpeg(cv2.resize(np.asarray(image), (150, 150)), 90)
+    assert inventory_of(files).shared == 21
+
+
 def with_spot(generator, at):
     pixels = np.full((96, 96, 3), 200, np.uint8)
     pixels[8 + 2 * at :][:4, 40:44] = 120
     return jpeg(pixels, 85)
+
+
+def with_spot_at_its_own_size(generator, at):
+    return encoded(Image.open(BytesIO(with_spot(generator, at))).resize((80 + 5 * at,) * 2))
 
 
 def tinted(generator, at):
@@ -61,7 +76,7 @@ def exposed_again(generator, at):
     return encoded(noisy(generator, texture(np.random.default_rng(0), 48), 6))
 
 
-@pytest.mark.parametrize("make", [with_spot, tinted, exposed_again])
+@pytest.mark.parametrize("make", [with_spot, with_spot_at_its_own_size, tinted, exposed_again])
 def test_images_that_only_look_alike_stay(inventory_of, make):
     generator = np.random.default_rng(0)
     files = {f"field/dog/x{at}.png": make(generator, at) for at in range(10)}
