@@ -10,7 +10,7 @@ from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.serialization import RUN_SETTINGS, TRAINING_CONFIG
 from shiftproof.store.db.tables import UNFINISHED, Status
-from shiftproof.store.experiments.dry_run import RunForecast
+from shiftproof.store.experiments.dry_run import DryRunEntry
 from shiftproof.store.experiments.progress import ExperimentProgress
 from shiftproof.store.experiments.queries import Row, StoredExperiment, run_status
 
@@ -143,7 +143,7 @@ class PlannedRun(Cell, Reuse):
     measured: list[str] = Field(description="The environments whose figures would be reused")
 
     @classmethod
-    def of(cls, run: RunForecast) -> Self:
+    def of(cls, run: DryRunEntry) -> Self:
         draws = [
             PlannedDraw(
                 **_draw(child.recipe),
@@ -170,7 +170,7 @@ class DryRun(BaseModel):
     reused_trainings: int
 
     @classmethod
-    def of(cls, spec: Fields, runs: Sequence[RunForecast]) -> Self:
+    def of(cls, spec: Fields, runs: Sequence[DryRunEntry]) -> Self:
         return cls(
             spec=spec,
             runs=list(map(PlannedRun.of, runs)),

@@ -26,12 +26,12 @@ from shiftproof.store.db.database import DAMAGE_CURE, Database, explain
 from shiftproof.store.db.migration import require_current
 from shiftproof.store.queue import workers
 from shiftproof.store.queue.broker import Broker
-from shiftproof.store.queue.stats import census
+from shiftproof.store.queue.stats import queue_stats
 from shiftproof.store.redaction import redact
 from shiftproof.store.settings import Settings
-from shiftproof.worker.supervisor.child_process import START_SECONDS, Runner
+from shiftproof.worker.supervisor.child_process import START_SECONDS, ChildProcess
 from shiftproof.worker.supervisor.gpus import devices
-from shiftproof.worker.supervisor.local_datasets import Holdings
+from shiftproof.worker.supervisor.local_datasets import LocalDatasets
 from shiftproof.worker.supervisor.supervise import describe_exit
 
 Status = Literal["ok", "warning", "failed"]
@@ -175,7 +175,7 @@ def _free_space(folder: Path) -> int:
 
 
 def _data(settings: Settings) -> Verdict:
-    (holdings := Holdings(settings.data)).refresh()
+    (holdings := LocalDatasets(settings.data)).refresh()
     return "ok", f"This host has {', '.join(holdings.summaries)}; it looks in {settings.data}."
 
 
@@ -193,7 +193,7 @@ def _device(settings: Settings) -> Verdict:
     names = []
     for visible in devices(settings.device).values():
         environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-        with closing(Runner("doctor", environment, probe=True)) as runner:
+        with closing(ChildProcess("doctor", environment, probe=True)) as runner:
             any(runner.wait(1) for _ in range(START_SECONDS))
         if runner.device is None:
             return "failed", runner.problem or describe_exit(runner.process.returncode)
@@ -221,7 +221,7 @@ def _of_workers(found: Sequence[dict[str, Any]]) -> Verdict:
 
 def _queue(settings: Settings) -> Verdict:
     with closing(Database(settings.database_url)) as database:
-        counted, served = census(database), workers.served_datasets(database)
+        counted, served = queue_stats(database), workers.served_datasets(database)
     detail = "{queued:,} queued, {running:,} running, {failed:,} failed.".format_map(counted.runs)
     if stranded := sorted(counted.queued_by_dataset.keys() - served.keys()):
         return "warning", f"{detail} No running worker has {', '.join(stranded)}."

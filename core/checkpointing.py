@@ -26,7 +26,7 @@ class Checkpointer:
         """
 
 
-UNKEPT = Checkpointer()
+NO_CHECKPOINTS = Checkpointer()
 
 
 def pack(state: State) -> bytes:

@@ -144,7 +144,7 @@ def float32_arithmetic(*, tf32: bool) -> Iterator[None]:
 
 
 @contextmanager
-def examined(model: nn.Module, seed: int) -> Iterator[ModelWrapper]:
+def frozen_model(model: nn.Module, seed: int) -> Iterator[ModelWrapper]:
     subject = ModelWrapper(model)
     with ExitStack() as stack:
         for module in model.modules():

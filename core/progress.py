@@ -7,7 +7,7 @@ from itertools import accumulate
 Progress = Callable[[float], None]
 
 
-def unreported(share: float) -> None:
+def no_progress(share: float) -> None:
     """The `Progress` of a caller who is not watching."""
 
 

@@ -18,14 +18,14 @@ _PROBED = 16
 _ROUNDING = 1e-5
 
 
-class FirstLook(NamedTuple):
+class CleanPass(NamedTuple):
     right: Tensor
     predictions: Tensor
     classes: int
 
 
 @torch.no_grad()
-def first_look(subject: ModelWrapper, images: Images, labels: Tensor) -> FirstLook:
+def clean_pass(subject: ModelWrapper, images: Images, labels: Tensor) -> CleanPass:
     """Score the clean images, and check what the model's outputs give away."""
     everyone, chunker = torch.arange(len(images)), subject.chunker
 
@@ -43,7 +43,7 @@ def first_look(subject: ModelWrapper, images: Images, labels: Tensor) -> FirstLo
         )
     repeats = torch.stack([normalize(logits_of(everyone[:_PROBED])) for _ in range(5)])
     if (repeats - repeats[0]).norm(dim=2).max() <= _RANDOMNESS:
-        return FirstLook(predictions == labels, predictions, classes)
+        return CleanPass(predictions == labels, predictions, classes)
 
     subject.random = True
     subject.warn(
@@ -54,7 +54,7 @@ def first_look(subject: ModelWrapper, images: Images, labels: Tensor) -> FirstLo
     votes = chunker.map(
         lambda chunk: subject.right(images[chunk].to(device), labels[chunk].to(device)), everyone
     )
-    return FirstLook(torch.cat(list(votes)).cpu(), predictions, classes)
+    return CleanPass(torch.cat(list(votes)).cpu(), predictions, classes)
 
 
 def in_range(images: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def training_key(recipe: TrainingConfig) -> str:
     return digest(recipe.identifying())
 
 
-def subject_key(run: RunSettings) -> str:
+def model_key(run: RunSettings) -> str:
     """`training_key`, or its like for an uploaded model, which no recipe names."""
     if run.given is None or not run.given.uploaded:
         return training_key(run.model)

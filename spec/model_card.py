@@ -10,13 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 from shiftproof.core.catalogue.backbones import find_backbone
 from shiftproof.core.catalogue.distances import is_model_id
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.model_card import INTERPOLATIONS, NORMALISATIONS, Card
+from shiftproof.core.formats.model_card import INTERPOLATIONS, NORMALISATIONS, ModelCard
 from shiftproof.core.formats.weights_files import BLUEPRINT, CARD
 from shiftproof.core.text.names import quoted
 from shiftproof.spec.fields import Real, Section, Text, as_list, choice, whole
 from shiftproof.spec.schema import Backbone
 
-CARDS = TypeAdapter(Card)
+MODEL_CARD = TypeAdapter(ModelCard)
 _MAX_CLASSES = 10_000
 _NORMALISING = {"normalisation", "mean", "std"}
 
@@ -75,7 +75,7 @@ class Description(Section):
     )
 
 
-def card_of(given: Description, metadata: Mapping[str, str]) -> Card:
+def card_of(given: Description, metadata: Mapping[str, str]) -> ModelCard:
     """`metadata` is the file's. What the user says outranks it."""
     own = BLUEPRINT in metadata
     said = _recorded(metadata) if own else {}
@@ -95,7 +95,7 @@ def card_of(given: Description, metadata: Mapping[str, str]) -> Card:
         )
     values = whole_of.model_dump(exclude={"name", *_NORMALISING})
     values["greyscale"] &= whole_of.channels == 3
-    return CARDS.validate_python(values | ({} if own else _normalisation(whole_of)))
+    return MODEL_CARD.validate_python(values | ({} if own else _normalisation(whole_of)))
 
 
 def _recorded(metadata: Mapping[str, str]) -> dict[str, Any]:

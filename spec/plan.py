@@ -13,7 +13,7 @@ from shiftproof.spec import train_defaults
 from shiftproof.spec.distance_runs import distance_runs, filled_features
 from shiftproof.spec.grid import Cell, Grid
 from shiftproof.spec.schema import OF_TRAINING, PUBLISHED, Exclusion, Spec
-from shiftproof.spec.stored_model import GivenGrid, StoredModel, with_own_roles
+from shiftproof.spec.stored_model import StoredModel, StoredModelGrid, with_own_roles
 from shiftproof.spec.unused_settings import require_used
 
 Value = TypeVar("Value")
@@ -38,7 +38,7 @@ def plan(spec: Spec, model: StoredModel | None = None) -> Plan:
     assert (model is None) == (spec.model is None)
     spec = with_own_roles(spec, model) if model else spec
     grids = {
-        name: GivenGrid(spec, DATASETS[name], model) if model else Grid(spec, DATASETS[name])
+        name: StoredModelGrid(spec, DATASETS[name], model) if model else Grid(spec, DATASETS[name])
         for name in spec.dataset
     }
     _require_small_enough(list(grids.values()))

@@ -9,7 +9,7 @@ from shiftproof.core.catalogue.layout import Contents, only_training_images
 from shiftproof.core.errors import InputError
 from shiftproof.core.formats.model_card import match_classes, require_channels
 from shiftproof.spec.grid import Cell, Grid
-from shiftproof.spec.model_card import CARDS
+from shiftproof.spec.model_card import MODEL_CARD
 from shiftproof.spec.schema import ALL, Spec
 
 # A row of `models`.
@@ -40,14 +40,14 @@ def require_fitting(
 ) -> None:
     """Refuse at submission what the worker would refuse later."""
     if model["name"] is not None:
-        card = CARDS.validate_python(model["recipe"])
+        card = MODEL_CARD.validate_python(model["recipe"])
         require_channels(card, dataset.name, dataset.channels)
         match_classes(card.classes, contents.classes)
         if list(contents.splits.get(held_out, ())) == ["train"]:
             raise only_training_images(held_out)
 
 
-class GivenGrid(Grid):
+class StoredModelGrid(Grid):
     """A run for each target. The runs share their sources' evaluations."""
 
     def __init__(self, spec: Spec, dataset: DatasetEntry, model: StoredModel) -> None:

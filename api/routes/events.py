@@ -61,7 +61,7 @@ def follow(experiment_id: str, request: Request, services: Shared) -> EventStrea
 
 
 def _look(services: Services, experiment_id: str) -> Progress:
-    found = experiments.standing_of(services.database, experiment_id)
+    found = experiments.progress_of(services.database, experiment_id)
     running = [Going.model_validate(row, from_attributes=True) for row in found.running]
     served = workers.served_datasets(services.database)
     return Progress(**Overall.fields_of(experiment_id, found, served), running=running)

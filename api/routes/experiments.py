@@ -15,7 +15,7 @@ from shiftproof.spec.fields import Section, Text
 from shiftproof.spec.plan import plan
 from shiftproof.spec.schema import Spec
 from shiftproof.store.experiments import queries as experiments
-from shiftproof.store.experiments.dry_run import forecast
+from shiftproof.store.experiments.dry_run import plan_reuse
 from shiftproof.store.experiments.submission import check_data, draft
 from shiftproof.store.models import queries as models
 from shiftproof.store.queue import workers
@@ -54,7 +54,7 @@ def submit(
     contents = check_data(services.database, services.settings.data, planned, model)
     if options.dry_run:
         return _json(
-            DryRun.of(planned.spec, forecast(services.database, planned.runs, contents)), 200
+            DryRun.of(planned.spec, plan_reuse(services.database, planned.runs, contents)), 200
         )
     images = {name: each.size for name, each in contents.items()}
     new, database = draft(planned, images), services.database

@@ -33,8 +33,8 @@ def list_figures(
     experiment_id: str, scope: Annotated[Scope, Query()], services: Shared
 ) -> Page[Figure]:
     """Those that it has data for."""
-    evidence = gather(services, experiment_id, scope)
-    found = [Figure.model_validate(vars(kind)) for kind in FIGURES if kind.has_data(evidence)]
+    experiment = gather(services, experiment_id, scope)
+    found = [Figure.model_validate(vars(kind)) for kind in FIGURES if kind.has_data(experiment)]
     return Page[Figure].of(found, None)
 
 

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from shiftproof.api.dependencies import Services, Shared
 from shiftproof.store.queue import workers
-from shiftproof.store.queue.stats import census
+from shiftproof.store.queue.stats import queue_stats
 
 router = APIRouter(tags=["operations"])
 
@@ -23,7 +23,7 @@ class _Gauges(Collector):
     services: Services
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        counted = census(self.services.database)
+        counted = queue_stats(self.services.database)
         statuses = Counter(worker.status for worker in workers.listed(self.services.database))
         present = {str(status): statuses[status] for status in get_args(workers.WorkerStatus)}
         yield _labelled("runs", "Runs and draws", "status", counted.runs)

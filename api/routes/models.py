@@ -182,7 +182,7 @@ def list_curves(
     experiment_id: str, paging: Annotated[Paging, Query()], services: Shared
 ) -> Page[Training]:
     """One for each training that has ended."""
-    rows, position = experiments.curves_of(
+    rows, position = experiments.training_curves(
         services.database, experiment_id, paging.limit, paging.cursor
     )
     return Page[Training].of(list(map(Training.of, rows)), position)

@@ -20,7 +20,7 @@ from torchvision import transforms
 
 from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.configs import TrainingConfig
-from shiftproof.core.checkpointing import UNKEPT, Checkpointer
+from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.datasets.folders import FileDomain
 from shiftproof.core.hashing import derive_seed
@@ -53,7 +53,7 @@ def train(
     splits: Splits,
     classes: int,
     device: torch.device,
-    bookmark: Checkpointer = UNKEPT,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
     *,
     scoring: bool = True,
 ) -> tuple[Classifier, list[Checkpoint]]:
@@ -94,13 +94,13 @@ def train(
         loss.backward()
         optimiser.step()
         losses.append(loss.item())
-        bookmark.reached(dict)
+        checkpointer.reached(dict)
         if step in checkpoints:
             scores = {name: list(map(accuracy, loaders)) for name, loaders in scored.items()}
             validation = {name: scores[name][1] for name in sources}
             curve.append(Checkpoint(step, fmean(losses), validation))
             losses.clear()
-            bookmark.reached(dict, milestone=True)
+            checkpointer.reached(dict, milestone=True)
     return network.eval(), curve
 
 

@@ -21,7 +21,7 @@ from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.configs import TrainingConfig
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.search import ORACLE
-from shiftproof.core.checkpointing import UNKEPT, Checkpointer, State
+from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer, State
 from shiftproof.core.datasets.base import Dataset, open_dataset
 from shiftproof.core.library import evaluate
 from shiftproof.core.networks.classifier import Classifier
@@ -86,16 +86,20 @@ def scored_per_trained(dataset: str) -> float:
 
 
 def trained(
-    setup: Setup, splits: Splits, classes: int, plain: bool, bookmark: Checkpointer = UNKEPT
+    setup: Setup,
+    splits: Splits,
+    classes: int,
+    plain: bool,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> tuple[Classifier, list[Checkpoint]]:
     recipe = setup.recipe
     if plain:
-        return baseline.train(recipe, splits, classes, setup.device, bookmark)
+        return baseline.train(recipe, splits, classes, setup.device, checkpointer)
     sources = [both for name, both in splits.items() if name != recipe.held_out]
     material = TrainingSplits(
         classes, [both[0] for both in sources], [both[1] for both in sources], []
     )
-    result = loop.train(recipe, material, setup.device, bookmark=bookmark)
+    result = loop.train(recipe, material, setup.device, checkpointer=checkpointer)
     return result.network, result.curve
 
 

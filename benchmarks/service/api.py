@@ -23,7 +23,7 @@ from shiftproof.store.db import tables
 from shiftproof.store.experiments.submission import rows_of
 from shiftproof.store.results.queries import Filters
 from shiftproof.store.settings import Settings
-from shiftproof.worker.supervisor.child_process import Runner
+from shiftproof.worker.supervisor.child_process import ChildProcess
 
 Entry = dict[str, Any]
 
@@ -154,7 +154,7 @@ def _between_runs(scratch: Scratch) -> Entry:
     on_one = [each for each in attempts if each["worker_id"] == attempts[0]["worker_id"]]
     gaps = [_gap(*pair) for pair in pairwise(on_one)]
     start = time.perf_counter()
-    with closing(Runner("bench", {}, probe=True)) as runner:
+    with closing(ChildProcess("bench", {}, probe=True)) as runner:
         while not runner.wait(0.01):
             pass
         peer = time.perf_counter() - start + max(gaps)

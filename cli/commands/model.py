@@ -151,10 +151,10 @@ def _naming(file: Path) -> Iterator[None]:
 def _checked(client: Client, settings: Settings, model_id: str) -> Document:
     if settings.url is None:
         from shiftproof.store.db.database import Database
-        from shiftproof.worker.supervisor.upload_checker import inspect_apart
+        from shiftproof.worker.supervisor.upload_checker import check_in_subprocess
 
         with closing(Database(settings.database_url)) as database:
-            inspect_apart(settings, database, model_id, threading.Event())
+            check_in_subprocess(settings, database, model_id, threading.Event())
     elif all(worker["status"] == "lost" for worker in client.workers()):
         say(f"Model {model_id} is stored. Waiting for a worker to check it: none is running.")
     try:

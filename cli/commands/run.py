@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from shiftproof.cli.output.progress import label, watch
-from shiftproof.cli.output.sweeps import choices, forecast
+from shiftproof.cli.output.sweeps import choices, plan_reuse
 from shiftproof.cli.output.tables import print_envelopes, print_results
 from shiftproof.cli.output.terminal import say
 from shiftproof.cli.requirements import parse, parse_accepted
@@ -61,7 +61,7 @@ def run(
         for requirement in requirements:
             requirement.require_measured_by(planned["runs"])
     if dry_run:
-        print(json.dumps(planned, indent=1) if as_json else "\n".join(forecast(planned)))
+        print(json.dumps(planned, indent=1) if as_json else "\n".join(plan_reuse(planned)))
         if requirements:
             say("The requirements fit this spec. A dry run does not judge them.")
         return

@@ -21,7 +21,7 @@ def choices(experiment: Document) -> Iterator[str]:
             )
 
 
-def forecast(dry_run: Document) -> Iterator[str]:
+def plan_reuse(dry_run: Document) -> Iterator[str]:
     for run in dry_run["runs"]:
         work = "trains nothing" if run["reused"] else "trains"
         if run["draws"] and not run["reused"]:

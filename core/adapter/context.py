@@ -14,7 +14,7 @@ from shiftproof.core.adapter.module import Adapter
 from shiftproof.core.adapter.state import ModelState
 from shiftproof.core.chunks import Chunker, is_out_of_memory
 from shiftproof.core.errors import InputError, ShiftproofError, described
-from shiftproof.core.model_wrapper import examined, seeded_everywhere
+from shiftproof.core.model_wrapper import frozen_model, seeded_everywhere
 
 Result = TypeVar("Result")
 
@@ -94,7 +94,7 @@ def _halving(size: int, check: Callable[[int], Result]) -> Result:
 @contextmanager
 def _checking(adapter: Adapter) -> Iterator[None]:
     """Use the arithmetic of a run, on random streams that no figure draws from."""
-    with examined(adapter, seed=0), seeded_everywhere(0, adapter.device), torch.no_grad():
+    with frozen_model(adapter, seed=0), seeded_everywhere(0, adapter.device), torch.no_grad():
         yield
 
 

@@ -10,16 +10,16 @@ from shiftproof.core.catalogue.configs import RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import rounds
 
 
-class Standings(NamedTuple):
+class HalvingResult(NamedTuple):
     """Each is best first. Only a finalist had the whole schedule, and can be chosen."""
 
     finalists: list[Candidate]
     dropped: list[Candidate]
 
 
-def narrowed(
+def successive_halving(
     run: RunSettings, first: list[Candidate], curve_of: Callable[[TrainingConfig], Curve | None]
-) -> Standings:
+) -> HalvingResult:
     """The rounds after the first. `curve_of` trains, and gives None for a draw that diverges."""
     standing, dropped = first, list[Candidate]()
     for steps, places in rounds(run)[1:]:
@@ -29,4 +29,4 @@ def narrowed(
         sound = ((recipe, curve) for recipe in longer if (curve := curve_of(recipe)))
         standing = ranked(islice(sound, places))
         dropped = [*waiting, *dropped]
-    return Standings(standing, dropped)
+    return HalvingResult(standing, dropped)

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from shiftproof.core import sanity_checks
 from shiftproof.core.attacks import gallery, random_search
 from shiftproof.core.attacks.base import BLACK_BOX, FULL_BUDGET, Stage
-from shiftproof.core.attacks.state import Ledger
+from shiftproof.core.attacks.state import AttackState
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.attacks import with_included
 from shiftproof.core.catalogue.configs import AttackSettings
-from shiftproof.core.checkpointing import UNKEPT, Checkpointer
+from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import ModelWrapper, examined, seeded
-from shiftproof.core.progress import Progress, divide, unreported
+from shiftproof.core.model_wrapper import ModelWrapper, frozen_model, seeded
+from shiftproof.core.progress import Progress, divide, no_progress
 
 # A pooled stage holds this many chunks of images at once, to refill its batch from.
 _CHUNKS_PER_POOL = 8
@@ -43,10 +43,10 @@ def attack_examples(
     labels: Tensor,
     settings: AttackSettings,
     seed: int,
-    progress: Progress = unreported,
+    progress: Progress = no_progress,
     adversarial: Tensor | None = None,
     earlier: Mapping[str, Tensor] | None = None,
-    bookmark: Checkpointer = UNKEPT,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
     with_gallery: bool = False,
     black_box: bool = False,
 ) -> AttackOutcome:
@@ -55,10 +55,10 @@ def attack_examples(
     `earlier` is `robust` at a smaller radius. What fell there lies in this ball too.
     `black_box` adds a black-box search to the first attack, which all the others include.
     """
-    with examined(model, derive_seed("attack", seed)) as subject:
+    with frozen_model(model, derive_seed("attack", seed)) as subject:
         subject.chunker = Chunker.fitting(images, subject.device)
         subject.on_pass = lambda _: progress(0.0)
-        look = sanity_checks.first_look(subject, images, labels)
+        look = sanity_checks.clean_pass(subject, images, labels)
         sanity_checks.check_collapse(subject, look.predictions, labels)
         wanted = look.right
         if earlier is not None:
@@ -67,8 +67,8 @@ def attack_examples(
             sanity_checks.check_gradients(subject, images, labels, wanted.nonzero()[:, 0])
 
         threat = Threat(settings.epsilon, settings.norm)
-        ledger = Ledger(subject, len(labels), bookmark)
-        cascade = _Cascade(subject, images, labels, threat, seed, adversarial, ledger, with_gallery)
+        state = AttackState(subject, len(labels), checkpointer)
+        cascade = _Cascade(subject, images, labels, threat, seed, adversarial, state, with_gallery)
         plan = _plan(settings, look.classes)
         if black_box and plan:
             name, follows, stages = plan[0]
@@ -92,13 +92,13 @@ def attack_examples(
                 details[name][FULL_BUDGET] = subject.tally[FULL_BUDGET]
         # Last, so that its pass through the model cannot bear on any figure.
         subject.on_pass = lambda _: None
-        shown = gallery.arrays(ledger.exhibits, subject, images, labels, look.predictions)
+        shown = gallery.arrays(state.exhibits, subject, images, labels, look.predictions)
     return AttackOutcome(
         {name: robust[name] for name in ("clean", *settings.attacks)},
         subject.warnings,
         {name: details[name] for name in settings.attacks},
         shown,
-        [attack for attack, _ in ledger.exhibits.values()],
+        [attack for attack, _ in state.exhibits.values()],
     )
 
 
@@ -122,7 +122,7 @@ class _Cascade:
     threat: Threat
     seed: int
     adversarial: Tensor | None
-    ledger: Ledger
+    state: AttackState
     with_gallery: bool
 
     def run(
@@ -133,7 +133,7 @@ class _Cascade:
         name, chunker = f"{attack} {number}", self.subject.chunker
         if stage.pooled:
             chunker = Chunker(_CHUNKS_PER_POOL * chunker.size)
-        done, tally_before = self.ledger[name], self.subject.tally.copy()
+        done, tally_before = self.state[name], self.subject.tally.copy()
         standing &= ~done.fooled
         self.subject.tally.update(done.tally)
         waiting = survivors[~done.attacked[survivors]]
@@ -148,7 +148,7 @@ class _Cascade:
         for chunk, fooled in chunker.map(lambda at: (at, self._attack(attack, stage, at)), waiting):
             standing[chunk[fooled]] = False
             finished, passes = finished + len(chunk), 0
-            self.ledger.record(name, chunk, fooled, self.subject.tally - tally_before)
+            self.state.record(name, chunk, fooled, self.subject.tally - tally_before)
         if stage.black_box:
             self.subject.tally[BLACK_BOX] += int((~standing[survivors]).sum())
         progress(1.0)
@@ -165,7 +165,7 @@ class _Cascade:
         if self.adversarial is not None:
             self.adversarial[chunk[fooled.cpu()]] = candidates[fooled].to(self.adversarial)
         if self.with_gallery:
-            self.ledger.exhibits = gallery.with_fooled(
-                self.ledger.exhibits, attack, chunk[fooled.cpu()], candidates[fooled]
+            self.state.exhibits = gallery.with_fooled(
+                self.state.exhibits, attack, chunk[fooled.cpu()], candidates[fooled]
             )
         return fooled.cpu()

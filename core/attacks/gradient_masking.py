@@ -70,14 +70,14 @@ def hidden_gain(margins: Margins, late_gains: Tensor) -> float:
     margins.subject.tally[BLACK_BOX] += int(margins.fallen[standing].sum())
     gains = margins.closed[probed].amax(dim=1).clamp(max=1) - before.clamp(max=1)
 
-    evidence = [
+    experiment = [
         (late_gains, _NEAR_GAIN),
         (gains[:_NEAREST], _NEAR_GAIN),
         (gains[_NEAREST:], _FAR_GAIN),
     ]
     common = any(
         len(seen) and seen.quantile(_TYPICAL, interpolation="nearest") > usual
-        for seen, usual in evidence
+        for seen, usual in experiment
     )
     largest = float(torch.cat([late_gains, gains]).max())
     return largest if common or largest >= BLIND else 0.0

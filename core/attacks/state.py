@@ -21,16 +21,16 @@ class Entry:
     tally: dict[str, int]
 
 
-class Ledger:
-    def __init__(self, subject: ModelWrapper, examples: int, bookmark: Checkpointer) -> None:
+class AttackState:
+    def __init__(self, subject: ModelWrapper, examples: int, checkpointer: Checkpointer) -> None:
         self._subject = subject
-        self._bookmark = bookmark
+        self._checkpointer = checkpointer
         nobody = torch.zeros(examples, dtype=torch.bool)
         self._blank = Entry(nobody, nobody, {})
         self._entries: dict[str, Entry] = {}
         # Replaced, never changed in place: a checkpoint may still hold the one before.
         self.exhibits: Exhibits = {}
-        if state := bookmark.recall():
+        if state := checkpointer.recall():
             self.exhibits = state.get("exhibits", {})
             self._entries = {name: Entry(**entry) for name, entry in state["stages"].items()}
             subject.chunker.size = min(subject.chunker.size, state["chunk_size"])
@@ -54,4 +54,4 @@ class Ledger:
             "chunk_size": self._subject.chunker.size,
             "warnings": list(self._subject.warnings),
         }
-        self._bookmark.reached(partial(dict, state))
+        self._checkpointer.reached(partial(dict, state))

@@ -14,11 +14,11 @@ from shiftproof.core.catalogue.smoothings import FIXED, SELECTION_SAMPLES, SMOOT
 from shiftproof.core.certification.fixed import Verdict, certify_fixed
 from shiftproof.core.certification.noise import make_noise
 from shiftproof.core.certification.sequential import Sequential
-from shiftproof.core.checkpointing import UNKEPT, Checkpointer
+from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import examined, require_finite, seeded
-from shiftproof.core.progress import Progress, unreported
+from shiftproof.core.model_wrapper import frozen_model, require_finite, seeded
+from shiftproof.core.progress import Progress, no_progress
 
 UNCERTIFIED = -1.0
 _DRAWS_AT_ONCE = 100_000
@@ -39,20 +39,20 @@ def certify_examples(
     labels: Tensor,
     settings: CertificateSettings,
     seed: int,
-    progress: Progress = unreported,
-    bookmark: Checkpointer = UNKEPT,
+    progress: Progress = no_progress,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> CertificateOutcome:
     noise = make_noise(settings.smoothing, settings.sigma)
     reach = SMOOTHINGS[settings.smoothing].reach
     method = _method(settings)
-    with examined(model, derive_seed("certify", seed)) as subject, torch.no_grad():
+    with frozen_model(model, derive_seed("certify", seed)) as subject, torch.no_grad():
         chunker = subject.chunker = Chunker.fitting(images, subject.device)
         subject.on_pass = lambda _: progress(0.0)
-        look = sanity_checks.first_look(subject, images, labels)
+        look = sanity_checks.clean_pass(subject, images, labels)
         # The other checks concern attacks. A certificate rests on votes, whatever casts them.
         subject.warnings.clear()
         subject.on_pass = lambda _: None
-        verdicts = [Verdict(*each) for each in (bookmark.recall() or {}).get("verdicts", ())]
+        verdicts = [Verdict(*each) for each in (checkpointer.recall() or {}).get("verdicts", ())]
         drawn = 0
 
         def vote(image: Tensor, chunk: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ def certify_examples(
             image, drawn = images[torch.tensor([position])].to(subject.device), 0
             with seeded(derive_seed("certify", seed, position), subject.device):
                 verdicts.append(method(partial(votes, image), label))
-            bookmark.reached(lambda: {"verdicts": verdicts})
+            checkpointer.reached(lambda: {"verdicts": verdicts})
         progress(1.0)
 
     prediction = torch.tensor([verdict.prediction for verdict in verdicts])

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from shiftproof.core.datasets.base import Domain
-from shiftproof.core.datasets.digits import Digits, HeldDomain
+from shiftproof.core.datasets.digits import Digits, InMemoryDomain
 from shiftproof.core.hashing import derive_seed
 
 LABEL_NOISE = 0.25
@@ -23,4 +23,4 @@ class ColoredMnist(Digits):
         coloured = np.zeros((count, 2, self.image_size, self.image_size), np.uint8)
         for image, colour, digit in zip(coloured, colours, pixels, strict=True):
             image[int(colour)] = self._sized(Image.fromarray(digit))
-        return HeldDomain(name, coloured, labels.astype(np.uint8))
+        return InMemoryDomain(name, coloured, labels.astype(np.uint8))

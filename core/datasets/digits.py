@@ -30,7 +30,7 @@ def _remembered(last: dict[Hashable, Value], key: Hashable, make: Callable[[], V
     return last[key]
 
 
-class HeldDomain(Domain):
+class InMemoryDomain(Domain):
     """A domain that is small enough to hold in memory, as 8-bit pixels."""
 
     def __init__(self, name: str, pixels: Bytes, labels: Bytes) -> None:

@@ -19,7 +19,7 @@ SampleSize = Callable[[str], int | None]
 
 
 @dataclass
-class Scoring:
+class EvalSplits:
     """The samples of one run, and what its rows must say of them."""
 
     # The target's first.
@@ -32,7 +32,7 @@ class Scoring:
     unscored: dict[str, str] = field(default_factory=dict)
 
 
-def for_trained_model(dataset: Dataset, protocol: str, sample_size: SampleSize) -> Scoring:
+def for_trained_model(dataset: Dataset, protocol: str, sample_size: SampleSize) -> EvalSplits:
     """The target's and the sources' test examples, but for relatives of those that made it."""
     parts = {name: dataset.partition(name, protocol) for name in dataset.entry.domains}
     used = [name for name in dataset.sources if len(parts[name].training)]
@@ -55,7 +55,7 @@ def for_trained_model(dataset: Dataset, protocol: str, sample_size: SampleSize) 
 
 def for_uploaded_model(
     dataset: Dataset, sources: Sequence[str], sample_size: SampleSize
-) -> Scoring:
+) -> EvalSplits:
     """Each domain's `test` or else `val` examples, or the whole of one that has no split."""
     scorer, scored, seen = _Scorer(dataset, sample_size, by_group=True), {}, {}
     whole: dict[str, Indices] = {}
@@ -87,7 +87,7 @@ def for_uploaded_model(
 class _Scorer:
     def __init__(self, dataset: Dataset, sample_size: SampleSize, *, by_group: bool) -> None:
         self._dataset, self._sample_size, self._by_group = dataset, sample_size, by_group
-        self.scoring = Scoring()
+        self.scoring = EvalSplits()
 
     def add(self, name: str, indices: Indices, seen: Mapping[str, Indices]) -> None:
         """Score these examples, but for any that are related to those `seen`."""

@@ -15,12 +15,12 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import Dataset, Domain, Split
 from shiftproof.core.datasets.folders import FileDomain
-from shiftproof.core.formats.model_card import Card
+from shiftproof.core.formats.model_card import ModelCard
 from shiftproof.core.hashing import digest
 from shiftproof.core.images.decoding import decode
 
 
-def open_unframed(
+def open_for_upload(
     name: str, held_out: str, *, root: Path, cache: Path, seed: int, **_: int
 ) -> Dataset:
     """`open_dataset` with every class, as nothing is trained, and at the images' own size."""
@@ -29,7 +29,7 @@ def open_unframed(
     return kind(entry, scan(entry, root), held_out, seed, entry.image_size, cache)
 
 
-def framed(split: Split, card: Card, outputs: Sequence[int]) -> Split:
+def framed(split: Split, card: ModelCard, outputs: Sequence[int]) -> Split:
     """The same examples, as the card says that its model reads them."""
     return Split(_FramedDomain(split.domain, card, outputs), split.indices)
 
@@ -37,7 +37,7 @@ def framed(split: Split, card: Card, outputs: Sequence[int]) -> Split:
 class _FramedDomain(Domain):
     """Sized and coloured as the card says, with each label the model's output for its class."""
 
-    def __init__(self, domain: Domain, card: Card, outputs: Sequence[int]) -> None:
+    def __init__(self, domain: Domain, card: ModelCard, outputs: Sequence[int]) -> None:
         self.name = domain.name
         self.labels = torch.tensor(outputs)[domain.labels]
         self.fingerprint = digest([domain.fingerprint, list(outputs)])

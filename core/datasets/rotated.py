@@ -4,14 +4,14 @@ import numpy as np
 from PIL import Image
 
 from shiftproof.core.datasets.base import Domain
-from shiftproof.core.datasets.digits import Bytes, Digits, HeldDomain
+from shiftproof.core.datasets.digits import Bytes, Digits, InMemoryDomain
 
 
 class RotatedMnist(Digits):
     def _load(self, name: str) -> Domain:
         pixels, labels = self._dealt_to(name)
         turned = np.stack([self._turn(digit, int(name)) for digit in pixels])
-        return HeldDomain(name, turned[:, None], labels)
+        return InMemoryDomain(name, turned[:, None], labels)
 
     def _turn(self, digit: Bytes, degrees: int) -> Bytes:
         return self._sized(Image.fromarray(digit).rotate(degrees, Image.Resampling.BILINEAR))

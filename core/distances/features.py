@@ -13,7 +13,7 @@ from shiftproof.core.datasets.base import Dataset, Split
 from shiftproof.core.distances.frechet import Moments
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import examined
+from shiftproof.core.model_wrapper import frozen_model
 from shiftproof.core.progress import Progress
 
 # Inception enlarges a digit a hundredfold, so the images' own size says little about a chunk's.
@@ -80,7 +80,7 @@ def sample(dataset: Dataset, name: str, limit: int | None) -> Split:
 def features_of(network: nn.Module, images: Images, positions: Tensor, tick: Progress) -> Tensor:
     """One row for each position, on the network's device."""
     parts: list[Tensor] = []
-    with examined(network, seed=0) as subject, torch.no_grad():
+    with frozen_model(network, seed=0) as subject, torch.no_grad():
         chunker = Chunker(_GPU_CHUNK if subject.device.type == "cuda" else _CPU_CHUNK)
         for part in chunker.map(lambda at: network(images[at].to(subject.device)), positions):
             parts.append(_checked(part))

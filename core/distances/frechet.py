@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from shiftproof.core.progress import Progress, unreported
+from shiftproof.core.progress import Progress, no_progress
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Moments:
         return self.scatter / (self.count - 1)
 
 
-def frechet_distance(first: Moments, second: Moments, progress: Progress = unreported) -> float:
+def frechet_distance(first: Moments, second: Moments, progress: Progress = no_progress) -> float:
     """‖μ₁−μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), the square that FID is by custom."""
     one, other = first.covariance, second.covariance
     # Σ₁Σ₂ has the eigenvalues of the symmetric Σ₁^½Σ₂Σ₁^½, which stay real when Σ is singular.

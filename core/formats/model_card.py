@@ -18,7 +18,7 @@ _CLASSES_NAMED = 8
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
     """All that a state dict does not say of its model."""
 
     backbone: str
@@ -79,7 +79,7 @@ def match_classes(model: Sequence[str], dataset: Sequence[str]) -> ClassMatch:
     return ClassMatch([found[name] for name in dataset], warnings)
 
 
-def require_channels(card: Card, dataset: str, channels: int) -> None:
+def require_channels(card: ModelCard, dataset: str, channels: int) -> None:
     """Grey and colour can be turned into each other, and nothing else can."""
     if card.channels != channels and {card.channels, channels} != {1, 3}:
         raise InputError(

@@ -40,7 +40,7 @@ class Findings:
     warnings: list[str]
 
 
-class Collector:
+class InventoryBuilder:
     """`name` is what messages call `folder`, which for an upload is not its path."""
 
     def __init__(self, folder: Path, name: str, manifest: Path | None = None) -> None:

@@ -7,22 +7,22 @@ from pathlib import Path
 
 from shiftproof.core.catalogue.layout import size_of
 from shiftproof.core.errors import InputError
-from shiftproof.core.ingest.builder import Collector, some
+from shiftproof.core.ingest.builder import InventoryBuilder, some
 from shiftproof.core.ingest.columns import USUAL_COLUMNS, ColumnChoice, Header, find_header
 from shiftproof.core.ingest.folder_tree import read_tree
 from shiftproof.core.ingest.manifests import read_manifest
 from shiftproof.core.ingest.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TableError
-from shiftproof.core.ingest.walk import MAX_DEPTH, images_under, is_litter
+from shiftproof.core.ingest.walk import MAX_DEPTH, images_under, is_system_file
 from shiftproof.core.text.names import storable
 
 
 def gather(
     path: Path, name: str, *, confined: bool = False, columns: ColumnChoice = USUAL_COLUMNS
-) -> Collector:
+) -> InventoryBuilder:
     """List the images of a manifest, or of a folder that holds a manifest or a tree."""
     path = path.resolve()
     if path.is_file():
-        gathering = Collector(path.parent, name)
+        gathering = InventoryBuilder(path.parent, name)
         with _blaming(gathering):
             if (header := find_header(path, columns)) is None:
                 raise TableError(
@@ -31,7 +31,7 @@ def gather(
                 )
             read_manifest(gathering, path, header, confined=confined)
         return gathering
-    gathering = Collector(path, name)
+    gathering = InventoryBuilder(path, name)
     if not path.is_dir():
         raise gathering.refusal("is not a folder or a file on this machine. Check the path.")
     tables = _tables_in(gathering, columns)
@@ -47,7 +47,7 @@ def gather(
         _read_tree_beside(gathering, tables, columns)
         return gathering
     (inner,) = manifests
-    gathering = Collector(path, f"{inner} in {name}", path / inner)
+    gathering = InventoryBuilder(path, f"{inner} in {name}", path / inner)
     gathering.notes.append(storable(f"The labels and domains are those in {inner!r}."))
     with _blaming(gathering):
         read_manifest(gathering, path / inner, whole[inner], confined=confined)
@@ -60,7 +60,7 @@ def gather(
 
 
 @contextmanager
-def _blaming(gathering: Collector, inner: str = "") -> Iterator[None]:
+def _blaming(gathering: InventoryBuilder, inner: str = "") -> Iterator[None]:
     try:
         yield
     except TableError as error:
@@ -70,7 +70,7 @@ def _blaming(gathering: Collector, inner: str = "") -> Iterator[None]:
 
 
 def _read_tree_beside(
-    gathering: Collector, tables: dict[str, Header], columns: ColumnChoice
+    gathering: InventoryBuilder, tables: dict[str, Header], columns: ColumnChoice
 ) -> None:
     """Read the folders, unless one of the tables that lack a column must be meant instead."""
     for inner, header in tables.items():
@@ -89,7 +89,7 @@ def _read_tree_beside(
         raise InputError(" ".join([str(error), *gathering.notes[: len(tables)]])) from None
 
 
-def _listed(gathering: Collector, *, confined: bool) -> set[int]:
+def _listed(gathering: InventoryBuilder, *, confined: bool) -> set[int]:
     """The hash of each file's path. A file is decoded and stored once for each of its domains."""
     listed: set[int] = set()
     excess = 0
@@ -105,13 +105,13 @@ def _listed(gathering: Collector, *, confined: bool) -> set[int]:
     return listed
 
 
-def _tables_in(gathering: Collector, columns: ColumnChoice) -> dict[str, Header]:
+def _tables_in(gathering: InventoryBuilder, columns: ColumnChoice) -> dict[str, Header]:
     """Those that list images: at the top, within any wrapping folders, or one level down."""
     found: dict[str, Header] = {}
 
     def look_in(folder: Path) -> list[Path]:
         with os.scandir(folder) as entries:
-            seen = (each for each in entries if not is_litter(each.name))
+            seen = (each for each in entries if not is_system_file(each.name))
             paths = [Path(e) for e in seen if e.is_dir() or e.name.lower().endswith(TABLE_SUFFIXES)]
         for table in sorted(filter(Path.is_file, paths)):
             with _blaming(gathering, inner := table.relative_to(gathering.folder).as_posix()):

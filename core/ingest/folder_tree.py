@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from shiftproof.core.catalogue.listing import Listing
-from shiftproof.core.ingest.builder import Collector, some
+from shiftproof.core.ingest.builder import InventoryBuilder, some
 from shiftproof.core.ingest.canonical_names import key, role_of
 from shiftproof.core.ingest.folder_names import CONTAINERS
 from shiftproof.core.ingest.walk import Place, images_under
@@ -15,7 +15,7 @@ Levels = dict[Place, Place]
 LAYOUT = "<domain>/<class>/<image>"
 
 
-def read_tree(gathering: Collector) -> None:
+def read_tree(gathering: InventoryBuilder) -> None:
     places: dict[Place, int] = {}
     found = Listing(
         (path, places.setdefault(place, len(places))) for place, path in images_under(gathering)
@@ -38,7 +38,7 @@ def read_tree(gathering: Collector) -> None:
             gathering.skip("outside any class folder", name, is_loss=True)
 
 
-def _above_domains(gathering: Collector, levels: Levels) -> Levels:
+def _above_domains(gathering: InventoryBuilder, levels: Levels) -> Levels:
     """Remove wrapping folders, and splits that hold the domains."""
     while True:
         tops = sorted({left[0] for left in levels.values() if len(left) >= 2})
@@ -51,7 +51,7 @@ def _above_domains(gathering: Collector, levels: Levels) -> Levels:
         levels = {place: left[1:] for place, left in levels.items() if left and left[0] in tops}
 
 
-def _too_shallow(gathering: Collector, levels: Levels, tops: list[str]) -> Exception:
+def _too_shallow(gathering: InventoryBuilder, levels: Levels, tops: list[str]) -> Exception:
     if len(tops) >= 2:
         return gathering.refusal(
             f"holds {some(tops)}, which look like splits of one domain. Give the folder that "
@@ -64,7 +64,7 @@ def _too_shallow(gathering: Collector, levels: Levels, tops: list[str]) -> Excep
     )
 
 
-def _below_domains(gathering: Collector, levels: Levels) -> Levels:
+def _below_domains(gathering: InventoryBuilder, levels: Levels) -> Levels:
     """Remove levels between a domain and its classes: splits, `art/art` and `amazon/images`."""
     while True:
         children, parents = defaultdict(set), set()
@@ -94,12 +94,12 @@ def _are_splits(names: list[str]) -> bool:
     return all(map(role_of, names))
 
 
-def _note(gathering: Collector, passed: list[str]) -> None:
+def _note(gathering: InventoryBuilder, passed: list[str]) -> None:
     if not _are_splits(passed):
         gathering.notes.append(f"Looked inside {some(passed)}.")
 
 
-def _check_nesting(gathering: Collector, levels: Levels) -> None:
+def _check_nesting(gathering: InventoryBuilder, levels: Levels) -> None:
     """Folders in a class folder are groups, unless they might be the classes themselves."""
     nested = {place: tuple(map(key, left)) for place, left in levels.items() if len(left) > 2}
     nested = {place: left for place, left in nested.items() if not _are_splits([*left[2:]])}
@@ -125,7 +125,7 @@ def _check_nesting(gathering: Collector, levels: Levels) -> None:
             )
 
 
-def _check_twins(gathering: Collector, levels: Levels) -> None:
+def _check_twins(gathering: InventoryBuilder, levels: Levels) -> None:
     """`Cat` in one domain is `cat` in another, but `A` beside `a` may well be two classes."""
     seen: dict[tuple[Place, str], str] = {}
     for place, left in levels.items():

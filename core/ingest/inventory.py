@@ -17,7 +17,7 @@ from shiftproof.core.images.copies import Copies
 from shiftproof.core.images.decoding import MAX_PIXELS
 from shiftproof.core.images.examples import Examples, fingerprint_of, split_fingerprint
 from shiftproof.core.images.index import State, Verdict, examine_files
-from shiftproof.core.ingest.builder import Collector, Findings, Skipped
+from shiftproof.core.ingest.builder import Findings, InventoryBuilder, Skipped
 from shiftproof.core.ingest.columns import USUAL_COLUMNS, ColumnChoice
 from shiftproof.core.ingest.discovery import gather
 from shiftproof.core.text.names import storable
@@ -138,7 +138,7 @@ def _shared_groups(domains: list[Examples]) -> list[str]:
 
 
 def _examined(
-    gathering: Collector,
+    gathering: InventoryBuilder,
     contents: Contents,
     confined: bool,
     progress: Callable[[int, int], None] | None,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shiftproof.core.catalogue.listing import Role
-from shiftproof.core.ingest.builder import Collector, some
+from shiftproof.core.ingest.builder import InventoryBuilder, some
 from shiftproof.core.ingest.canonical_names import key, role_of, tidy
 from shiftproof.core.ingest.columns import REQUIRED, Header, mentions_image
 from shiftproof.core.ingest.group_column import choose_group_column
@@ -31,7 +31,9 @@ class _Entry(NamedTuple):
     role: Role
 
 
-def read_manifest(gathering: Collector, manifest: Path, header: Header, *, confined: bool) -> None:
+def read_manifest(
+    gathering: InventoryBuilder, manifest: Path, header: Header, *, confined: bool
+) -> None:
     """Add each row's image to the gathering. Raises `TableError` for a fault of the table."""
     columns = header.positions()
     if len(header.candidates["group"]) > 1:
@@ -98,7 +100,7 @@ def _group_column(header: Header) -> int:
 
 
 def _check_spelling(
-    gathering: Collector,
+    gathering: InventoryBuilder,
     spellings: dict[tuple[str, str, str], str],
     meaning: tuple[str, str, str],
     name: str,
@@ -117,7 +119,9 @@ def _check_spelling(
         gathering.warnings.append(warning)
 
 
-def _entries(gathering: Collector, header: Header, columns: dict[str, int]) -> Iterator[_Entry]:
+def _entries(
+    gathering: InventoryBuilder, header: Header, columns: dict[str, int]
+) -> Iterator[_Entry]:
     heading = normalise_name(header.cells[columns["path"]])
     # By column and domain: the first line on which it is filled, and on which it is empty.
     firsts: dict[tuple[str, str], dict[bool, int]] = defaultdict(dict)

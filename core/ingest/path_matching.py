@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from shiftproof.core.ingest.builder import Collector
+from shiftproof.core.ingest.builder import InventoryBuilder
 from shiftproof.core.ingest.canonical_names import tidy
 from shiftproof.core.text.names import quoted
 
@@ -16,7 +16,7 @@ _ON_WINDOWS = re.compile(r"[A-Za-z]:/|//")
 class PathMatcher:
     """If `confined`, no path may leave the folder that was uploaded."""
 
-    def __init__(self, gathering: Collector, folder: Path, *, confined: bool) -> None:
+    def __init__(self, gathering: InventoryBuilder, folder: Path, *, confined: bool) -> None:
         self._gathering, self._folder, self._confined = gathering, str(folder), confined
         self._inside = folder.relative_to(gathering.folder).as_posix()
         self._names: dict[str, dict[str, list[str]]] = {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftproof.core.catalogue.scanners.folders import IMAGE_SUFFIXES
-from shiftproof.core.ingest.builder import Collector
+from shiftproof.core.ingest.builder import InventoryBuilder
 
 Place = tuple[str, ...]
 
@@ -20,17 +20,17 @@ _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 _LITTER |= {"desktop.ini", "thumbs.db", "icon\r", "system volume information"}
 
 
-def is_litter(name: str) -> bool:
+def is_system_file(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
-def images_under(gathering: Collector) -> Iterator[tuple[Place, str]]:
+def images_under(gathering: InventoryBuilder) -> Iterator[tuple[Place, str]]:
     """Each image's folders and its path. Whatever else is there is noted as skipped."""
     return _walk(gathering, gathering.folder, (), ())
 
 
 def _walk(
-    gathering: Collector, folder: Path, place: Place, above: tuple[Path, ...]
+    gathering: InventoryBuilder, folder: Path, place: Place, above: tuple[Path, ...]
 ) -> Iterator[tuple[Place, str]]:
     if (real := folder.resolve()) in above:
         gathering.skip("linked to a folder above", "/".join(place))
@@ -41,7 +41,7 @@ def _walk(
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if is_litter(name):
+            if is_system_file(name):
                 gathering.skip("hidden or made by the system", "/".join((*place, name)))
             elif entry.is_dir():
                 inner.append(name)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from shiftproof.core.catalogue.backbones import DEFAULT_TAG, TIMM_PREFIX, find_backbone
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.model_card import Card
+from shiftproof.core.formats.model_card import ModelCard
 from shiftproof.core.formats.readers import SavedWeights
 from shiftproof.core.formats.tensor_names import TIMM_EPS, TRANSFORMERS_EPS, respelled, unwrapped
 from shiftproof.core.formats.weights_files import BLUEPRINT
@@ -36,7 +36,7 @@ class _Saved(NamedTuple):
 _Group = dict[str, _Saved]
 
 
-def fitted(saved: SavedWeights, card: Card) -> Classifier:
+def fitted(saved: SavedWeights, card: ModelCard) -> Classifier:
     """Raises `InputError`, which names the tensor, unless the file is this very network."""
     _require_same_input(saved, card)
     groups = [dict(group) for group in saved.groups]
@@ -83,7 +83,7 @@ def fitted(saved: SavedWeights, card: Card) -> Classifier:
     return network.eval()
 
 
-def _require_same_input(saved: SavedWeights, card: Card) -> None:
+def _require_same_input(saved: SavedWeights, card: ModelCard) -> None:
     if saved.input_shape not in (None, (card.channels, card.image_size, card.image_size)):
         raise InputError(
             f"the file's model_input_shape is {quoted(saved.input_shape)}, and you gave "
@@ -91,7 +91,7 @@ def _require_same_input(saved: SavedWeights, card: Card) -> None:
         )
 
 
-def _blueprint(card: Card, own: Sequence[Tensor | None]) -> Blueprint:
+def _blueprint(card: ModelCard, own: Sequence[Tensor | None]) -> Blueprint:
     mean, std = card.mean or (0.0,), card.std or (1.0,)
     if own and own[0] is not None and own[1] is not None:
         mean, std = tuple(own[0].flatten().tolist()), tuple(own[1].flatten().tolist())
@@ -102,7 +102,7 @@ def _blueprint(card: Card, own: Sequence[Tensor | None]) -> Blueprint:
     return Blueprint(card.backbone, *shape, tag, download=False, mean=mean, std=std)
 
 
-def _renamed(tensors: Mapping[str, Tensor], card: Card) -> _Group:
+def _renamed(tensors: Mapping[str, Tensor], card: ModelCard) -> _Group:
     group: _Group = {}
     for name, tensor in tensors.items():
         if not name.startswith(card.ignore):
@@ -131,7 +131,7 @@ def _copies(groups: list[_Group], places: Mapping[str, Tensor]) -> list[tuple[_G
     return [(groups[number], prefix) for number, prefix in whole or [fullest]]
 
 
-def _heads(rest: _Group, card: Card) -> list[tuple[_Saved, _Saved]]:
+def _heads(rest: _Group, card: ModelCard) -> list[tuple[_Saved, _Saved]]:
     """What the backbone leaves must be one linear layer, or copies of it."""
     layers = [
         name.removesuffix("weight")
@@ -162,7 +162,7 @@ def _heads(rest: _Group, card: Card) -> list[tuple[_Saved, _Saved]]:
     return [(rest[layer + "weight"], rest[layer + "bias"]) for layer in layers]
 
 
-def _fill(place: Tensor, held: _Saved, card: Card, *, is_head: bool = False) -> None:
+def _fill(place: Tensor, held: _Saved, card: ModelCard, *, is_head: bool = False) -> None:
     name, found, wanted = quoted(held.name), tuple(held.tensor.shape), tuple(place.shape)
     if is_head and found[:1] != wanted[:1] and found[1:] == wanted[1:] and found:
         raise InputError(
@@ -195,14 +195,14 @@ def _require_equal(first: _Saved, second: _Saved) -> None:
         )
 
 
-def _missing(name: str, count: int, places: Mapping[str, Tensor], card: Card) -> InputError:
+def _missing(name: str, count: int, places: Mapping[str, Tensor], card: ModelCard) -> InputError:
     return InputError(
         f"the file lacks the tensor {quoted(name)}, and in all {count:,} of the {len(places):,} "
         f"that {card.backbone} has. Check the backbone."
     )
 
 
-def _set_constants(network: Classifier, saved: SavedWeights, card: Card) -> None:
+def _set_constants(network: Classifier, saved: SavedWeights, card: ModelCard) -> None:
     """Those of the normalising layers, which no state dict holds."""
     if card.mean is None:
         network.set_eps(json.loads(saved.metadata[BLUEPRINT]).get("eps", []))

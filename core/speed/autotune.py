@@ -31,7 +31,7 @@ _LEAST_COSINE = 0.5
 
 # Trains from the first weights, and gives each step's loss. Its first step moves the network, and
 # it puts the weights back when it is closed.
-Rehearsal = Callable[[], Generator[Tensor, None, None]]
+TrialRun = Callable[[], Generator[Tensor, None, None]]
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,16 @@ class ComputeMode:
         return self.precision + f", with {self.compiler}" * bool(self.compiler)
 
 
-class Drive:
+class ModeRunner:
     """A featurizer in a gear. The weights, the head and the losses are float32 in all of them."""
 
-    def __init__(self, featurizer: nn.Module, gear: ComputeMode) -> None:
-        self.gear = gear
+    def __init__(self, featurizer: nn.Module, mode: ComputeMode) -> None:
+        self.mode = mode
         self.featurizer = featurizer
         self._eager = featurizer.forward
         self._compiled: Callable[[Tensor], Tensor] | None = None
-        if gear.compiler:
-            self._compiled = torch.compile(self._cast, mode=COMPILED[gear.compiler], dynamic=False)
+        if mode.compiler:
+            self._compiled = torch.compile(self._cast, mode=COMPILED[mode.compiler], dynamic=False)
 
     @contextmanager
     def engaged(self) -> Iterator[None]:
@@ -60,12 +60,12 @@ class Drive:
         with ExitStack() as stack:
             if next(self.featurizer.parameters(), torch.empty(0)).is_cuda:
                 cudnn: Any = torch.backends.cudnn
-                stack.enter_context(float32_arithmetic(tf32=self.gear.precision != FLOAT32))
+                stack.enter_context(float32_arithmetic(tf32=self.mode.precision != FLOAT32))
                 stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
                 cudnn.benchmark = True
             if self._compiled:
                 torch.compiler.cudagraph_mark_step_begin()
-            if self._compiled or self.gear.precision == BFLOAT16:
+            if self._compiled or self.mode.precision == BFLOAT16:
                 stack.enter_context(replaced(self.featurizer, self._forward))
             yield
 
@@ -76,19 +76,19 @@ class Drive:
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # a later step may call it in a way that no trial did
-                log.warning("Going on without %s: %s", self.gear.compiler, _cause(error))
-                self._compiled, self.gear = None, replace(self.gear, compiler=None)
+                log.warning("Going on without %s: %s", self.mode.compiler, _cause(error))
+                self._compiled, self.mode = None, replace(self.mode, compiler=None)
         return self._cast(images)
 
     def _cast(self, images: Tensor) -> Tensor:
-        halved = self.gear.precision == BFLOAT16
+        halved = self.mode.precision == BFLOAT16
         with torch.autocast(images.device.type, torch.bfloat16, enabled=halved):
             features: Tensor = self._eager(images)
         return features.to(images.dtype)
 
 
 class Trial(NamedTuple):
-    drive: Drive
+    runner: ModeRunner
     seconds: float
     first_loss: float
     # Of the featurizer's weights.
@@ -102,20 +102,20 @@ def precisions(device: torch.device) -> list[str]:
 
 
 def fastest(
-    featurizer: nn.Module, rehearse: Rehearsal, allowed: Sequence[str], steps: int
-) -> Drive:
+    featurizer: nn.Module, trial_run: TrialRun, allowed: Sequence[str], steps: int
+) -> ModeRunner:
     """One that fails, or does not take the step that float32 does, is passed over."""
-    plain = _tried(Drive(featurizer, ComputeMode()), rehearse)
+    plain = _tried(ModeRunner(featurizer, ComputeMode()), trial_run)
 
-    def better(best: Trial, gear: ComputeMode) -> Trial:
+    def better(best: Trial, mode: ComputeMode) -> Trial:
         try:
-            trial = _tried(Drive(featurizer, gear), rehearse)
+            trial = _tried(ModeRunner(featurizer, mode), trial_run)
             alike = _alike(trial, plain)
         except Exception as error:  # compilers raise many kinds
-            log.info("Passed over %s: %s", gear, _cause(error))
+            log.info("Passed over %s: %s", mode, _cause(error))
             return best
         if not alike:
-            log.info("Passed over %s: its step is not that of %s", gear, FLOAT32)
+            log.info("Passed over %s: its step is not that of %s", mode, FLOAT32)
             return best
         return trial if trial.seconds * _LEAST_GAIN < best.seconds else best
 
@@ -123,11 +123,11 @@ def fastest(
     for precision in allowed:
         best = better(best, ComputeMode(precision))
     if inf > best.seconds * steps > _WORTH_COMPILING:
-        for gear in [ComputeMode(best.drive.gear.precision, compiler) for compiler in COMPILED]:
-            best = better(best, gear)
+        for mode in [ComputeMode(best.runner.mode.precision, compiler) for compiler in COMPILED]:
+            best = better(best, mode)
         forget_compiled()  # the winner's comes back from torch's cache on disk
-    log.info("Training in %s", best.drive.gear)
-    return best.drive
+    log.info("Training in %s", best.runner.mode)
+    return best.runner
 
 
 def forget_compiled() -> None:
@@ -143,19 +143,19 @@ def _alike(trial: Trial, plain: Trial) -> bool:
     return aligned and isclose(trial.first_loss, plain.first_loss, rel_tol=0.1, abs_tol=0.01)
 
 
-def _tried(drive: Drive, rehearse: Rehearsal) -> Trial:
-    steps = rehearse()
+def _tried(runner: ModeRunner, trial_run: TrialRun) -> Trial:
+    steps = trial_run()
 
     def taken(count: int) -> list[float]:
         losses = []
         for _ in range(count):
-            with drive.engaged():
+            with runner.engaged():
                 losses.append(next(steps))
         return torch.stack(losses).tolist()  # this waits for the device
 
     try:
         (first,) = taken(1)
-        slopes = [each.grad for each in drive.featurizer.parameters() if each.grad is not None]
+        slopes = [each.grad for each in runner.featurizer.parameters() if each.grad is not None]
         gradient = torch.cat([each.flatten() for each in slopes] or [torch.zeros(1)]).cpu()
         taken(_WARM_STEPS - 1)
         start = time.perf_counter()
@@ -163,8 +163,8 @@ def _tried(drive: Drive, rehearse: Rehearsal) -> Trial:
         seconds = (time.perf_counter() - start) / _TIMED_STEPS
     finally:
         steps.close()
-    log.info("A step in %s takes %.1f ms", drive.gear, 1000 * seconds)
-    return Trial(drive, seconds if finite else inf, first, gradient)
+    log.info("A step in %s takes %.1f ms", runner.mode, 1000 * seconds)
+    return Trial(runner, seconds if finite else inf, first, gradient)
 
 
 def _cause(error: Exception) -> str:

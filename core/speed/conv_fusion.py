@@ -72,10 +72,10 @@ def replaced(module: nn.Module, forward: object) -> Iterator[None]:
 
 
 @contextmanager
-def streamlined(network: nn.Module, probe: Tensor) -> Iterator[None]:
+def fused_convolutions(network: nn.Module, probe: Tensor) -> Iterator[None]:
     """A network whose answer to `probe` this would change is left as it is."""
     with ExitStack() as stack:
-        with held_still(network), torch.no_grad(), float32_arithmetic(tf32=False):
+        with frozen_weights(network), torch.no_grad(), float32_arithmetic(tf32=False):
             expected, followers = _traced(network, probe)
         for layer in network.modules():
             if type(layer) is nn.Conv2d and layer.padding_mode == "zeros":
@@ -91,7 +91,7 @@ def streamlined(network: nn.Module, probe: Tensor) -> Iterator[None]:
 
 
 @contextmanager
-def held_still(network: nn.Module) -> Iterator[None]:
+def frozen_weights(network: nn.Module) -> Iterator[None]:
     """In evaluation mode, with constant weights, so that only the inputs have gradients."""
     modes = [(module, module.training) for module in network.modules()]
     learnt = [each for each in network.parameters() if each.requires_grad]
@@ -143,7 +143,7 @@ def _traced(network: nn.Module, probe: Tensor) -> tuple[Tensor, dict[nn.Module, 
 
 def _answers(network: nn.Module, probe: Tensor, expected: Tensor) -> bool:
     try:
-        with held_still(network), torch.no_grad(), float32_arithmetic(tf32=False):
+        with frozen_weights(network), torch.no_grad(), float32_arithmetic(tf32=False):
             found = network(probe)
     except RuntimeError:  # such as a `view` that needs channels first
         return False

@@ -9,15 +9,15 @@ import torch
 
 from shiftproof.core.analysis.selection import Checkpoint, kept
 from shiftproof.core.catalogue.configs import TrainingConfig
-from shiftproof.core.checkpointing import UNKEPT, Checkpointer
+from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.networks.classifier import Classifier
-from shiftproof.core.progress import Progress, divide, unreported
+from shiftproof.core.progress import Progress, divide, no_progress
 from shiftproof.core.training.batches import load_steps
 from shiftproof.core.training.splits import TrainingSplits
 from shiftproof.core.training.state import DivergedError, TrainState
-from shiftproof.core.training.step import Learner
+from shiftproof.core.training.step import TrainingStep
 from shiftproof.core.training.validation import ATTACK_STEPS, validate
 
 
@@ -33,13 +33,13 @@ def train(
     recipe: TrainingConfig,
     material: TrainingSplits,
     device: torch.device,
-    progress: Progress = unreported,
-    bookmark: Checkpointer = UNKEPT,
+    progress: Progress = no_progress,
+    checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> Trained:
-    learner = Learner(recipe, material, device)
+    learner = TrainingStep(recipe, material, device)
     network = learner.network
     with learner.tuned():
-        place = TrainState.restored(learner.new_algorithm(), bookmark.recall())
+        place = TrainState.restored(learner.new_algorithm(), checkpointer.recall())
         batches = load_steps(learner.steps, device, place.steps_taken)
         stretches = iter(divide(progress, _costs(recipe, material)))
         for number, (before, last) in enumerate(pairwise([-1, *checkpoint_steps(recipe)])):
@@ -54,11 +54,11 @@ def train(
                 updates = place.algorithm.updates
                 loss = learner.step(place.algorithm, place.steps_taken, *next(batches))
                 place.stepped(loss, moved_network=place.algorithm.updates > updates)
-                bookmark.reached(place.state)
+                checkpointer.reached(place.state)
                 stepping((place.steps_taken - 1 - before) / (last - before))
             _add_checkpoint(recipe, learner, place, scored)
             if place.steps_taken < recipe.steps:
-                bookmark.reached(place.state, milestone=True)
+                checkpointer.reached(place.state, milestone=True)
 
     network.load_state_dict(place.kept_weights)
     network.zero_grad()
@@ -67,7 +67,7 @@ def train(
 
 def _add_checkpoint(
     recipe: TrainingConfig,
-    learner: Learner,
+    learner: TrainingStep,
     place: TrainState,
     scored: list[list[tuple[Split, Progress]]],
 ) -> None:
@@ -85,7 +85,7 @@ def _add_checkpoint(
         for splits in scored
     )
     loss = fmean(place.losses) if place.losses else None
-    notes = [*algorithm.warnings, *learner.warnings()], str(learner.drive.gear)
+    notes = [*algorithm.warnings, *learner.warnings()], str(learner.runner.mode)
     place.curve.append(Checkpoint(step, loss, validation, unseen, algorithm.updates, *notes))
     if kept(recipe.selection, place.curve) is place.curve[-1]:
         place.kept_weights = copy.deepcopy(network.state_dict())

@@ -18,7 +18,7 @@ from shiftproof.core.hashing import derive_seed
 from shiftproof.core.model_wrapper import seeded
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune
-from shiftproof.core.speed.conv_fusion import streamlined
+from shiftproof.core.speed.conv_fusion import fused_convolutions
 from shiftproof.core.speed.memory import recycled
 from shiftproof.core.training.batches import Steps
 from shiftproof.core.training.splits import TrainingSplits
@@ -33,7 +33,7 @@ _COARSE = (
 _STEPS_PER_TRIAL_STEP = 20
 
 
-class Learner:
+class TrainingStep:
     def __init__(
         self, recipe: TrainingConfig, material: TrainingSplits, device: torch.device
     ) -> None:
@@ -48,8 +48,8 @@ class Learner:
             material.training, recipe.batch_size, recipe.steps, self._seed, recipe.augment
         )
         self.network = initial_network(recipe, material.classes, self._seed).to(device)
-        gear = autotune.ComputeMode(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
-        self.drive = autotune.Drive(self.network.featurizer, gear)
+        mode = autotune.ComputeMode(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
+        self.runner = autotune.ModeRunner(self.network.featurizer, mode)
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -59,7 +59,7 @@ class Learner:
         with ExitStack() as stack:
             with seeded(0, self._device):
                 probe = torch.rand(size, device=self._device)
-                stack.enter_context(streamlined(self.network, probe))
+                stack.enter_context(fused_convolutions(self.network, probe))
             stack.enter_context(recycled())
             # Not on a CPU, where a choice by the clock would cost the same bits from the same seed.
             long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * autotune.TRIAL_STEPS
@@ -70,7 +70,7 @@ class Learner:
 
     def choose_gear(self, precisions: list[str]) -> None:
         featurizer, steps = self.network.featurizer, self._recipe.steps
-        self.drive = autotune.fastest(featurizer, self._rehearse, precisions, steps)
+        self.runner = autotune.fastest(featurizer, self._rehearse, precisions, steps)
 
     def new_algorithm(self) -> Algorithm:
         kind: type[Algorithm] = resolve_name(ALGORITHMS[self._recipe.algorithm].implementation)
@@ -79,7 +79,7 @@ class Learner:
 
     def step(self, algorithm: Algorithm, number: int, images: Tensor, labels: Tensor) -> Tensor:
         """Its loss, which a GPU may still be computing."""
-        with self.drive.engaged():
+        with self.runner.engaged():
             return self._update(algorithm, number, images, labels)
 
     def _update(self, algorithm: Algorithm, number: int, images: Tensor, labels: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ from shiftproof.core.certification.noise import Noise, draw_or_none
 from shiftproof.core.chunks import Chunker
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import ModelWrapper, examined, is_right
+from shiftproof.core.model_wrapper import ModelWrapper, frozen_model, is_right
 from shiftproof.core.progress import Progress
-from shiftproof.core.speed.conv_fusion import held_still
+from shiftproof.core.speed.conv_fusion import frozen_weights
 
 ATTACK_STEPS = 10
 
@@ -45,7 +45,7 @@ def validate(
         return int(right.sum())
 
     stream = derive_seed("validate", seed, split.domain.name)
-    with held_still(network), examined(network, stream) as subject:
+    with frozen_weights(network), frozen_model(network, stream) as subject:
         subject.chunker = Chunker.fitting(split, subject.device)
         counts = subject.chunker.map(partial(count_right, subject), torch.arange(len(split)))
         return sum(counts) / len(split)

@@ -28,9 +28,9 @@ _RADII = {
 }
 
 
-def certified(evidence: ExperimentResults) -> Chart:
-    chart, names = Chart(sides=_SIDES), Names(evidence.runs)
-    by_run = {each.run.id: each for each in evidence.of("certified")}
+def certified(experiment: ExperimentResults) -> Chart:
+    chart, names = Chart(sides=_SIDES), Names(experiment.runs)
+    by_run = {each.run.id: each for each in experiment.of("certified")}
     families = grouped(by_run.values(), lambda each: _family(each.run))
     shown = chart.first(families.values(), MOST_PANELS, "panels")
     members = [each for family in shown for each in family]
@@ -41,7 +41,7 @@ def certified(evidence: ExperimentResults) -> Chart:
         run = family[0].run
         title = f"{names.place(run)}\n{names.seeded(names.method(run, noise=False), run)}"
         smoothing = _asked(run).smoothing
-        if traces := list(_certified_traces(evidence, family)):
+        if traces := list(_certified_traces(experiment, family)):
             x_label = _RADII.get(smoothing, f"Radius of {smoothing}")
             chart.panels.append(Panel(title, x_label, "Certified accuracy (%)", traces))
     return chart
@@ -56,9 +56,9 @@ def _family(run: Run) -> str:
     return _asked(run).family(run.recipe)
 
 
-def _certified_traces(evidence: ExperimentResults, family: list[Reading]) -> Iterator[Trace]:
+def _certified_traces(experiment: ExperimentResults, family: list[Reading]) -> Iterator[Trace]:
     ids = [each for member in family for side in member.evaluations.values() for each in side]
-    with evidence.store.database.read() as connection:
+    with experiment.store.database.read() as connection:
         stored = read_radii(connection, ids)
     found: dict[str, dict[float, list[Certificates]]] = {"target": {}, "source": {}}
     asked: dict[float, CertificateSettings] = {}
@@ -89,21 +89,21 @@ def _certified_traces(evidence: ExperimentResults, family: list[Reading]) -> Ite
             yield Trace("envelope", "envelope", radii, best, role == "source")
 
 
-def attacked_at_several_radii(evidence: ExperimentResults) -> list[list[Reading]]:
-    by_model = grouped(evidence.of(evidence.attack), lambda each: each.run.key)
+def attacked_at_several_radii(experiment: ExperimentResults) -> list[list[Reading]]:
+    by_model = grouped(experiment.of(experiment.attack), lambda each: each.run.key)
     return [own for own in by_model.values() if len({each.radius for each in own}) > 1]
 
 
-def against_epsilon(evidence: ExperimentResults) -> Chart:
-    chart, names = Chart(sides=_SIDES), Names(evidence.runs)
-    by_model = {own[0].run.key: own for own in attacked_at_several_radii(evidence)}
+def against_epsilon(experiment: ExperimentResults) -> Chart:
+    chart, names = Chart(sides=_SIDES), Names(experiment.runs)
+    by_model = {own[0].run.key: own for own in attacked_at_several_radii(experiment)}
     shown = _legible(chart, names, [own[0].run for own in by_model.values()], MOST_PANELS)
     for place, runs in shown.items():
         traces = []
         for run in runs:
             # Two runs may attack one model at one ε. Each is an upper bound, so the lower stands.
             ranked = sorted(by_model[run.key], key=lambda each: -each.target.value)
-            at = {0.0: evidence.clean[run.key]} | {each.radius or 0.0: each for each in ranked}
+            at = {0.0: experiment.clean[run.key]} | {each.radius or 0.0: each for each in ranked}
             radii, series = sorted(at), names.method(run)
             target = [at[radius].target for radius in radii]
             spans = [(100 * each.low, 100 * each.high) for each in target]
@@ -118,18 +118,18 @@ def against_epsilon(evidence: ExperimentResults) -> Chart:
     return chart
 
 
-def trained_here(evidence: ExperimentResults) -> list[Run]:
-    return list({run.model_id: run for run in evidence.runs if not uploaded([run])}.values())
+def trained_here(experiment: ExperimentResults) -> list[Run]:
+    return list({run.model_id: run for run in experiment.runs if not uploaded([run])}.values())
 
 
-def training(evidence: ExperimentResults) -> Chart:
-    chart, names = Chart(in_pairs=True), Names(evidence.runs)
-    trained = trained_here(evidence)
+def training(experiment: ExperimentResults) -> Chart:
+    chart, names = Chart(in_pairs=True), Names(experiment.runs)
+    trained = trained_here(experiment)
     trained.sort(key=lambda run: run.recipe.sigma is not None)  # the other figures' colours
     for place, runs in _legible(chart, names, trained, MOST_PANELS // 3).items():
         query = select(models.c.id, models.c.curve, models.c.selected_step)
         query = query.where(models.c.id.in_([run.model_id for run in runs]))
-        with evidence.store.database.read() as connection:
+        with experiment.store.database.read() as connection:
             stored = {row.id: row for row in connection.execute(query)}
         losses, scores = [], []
         for run in runs:

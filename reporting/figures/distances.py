@@ -29,14 +29,14 @@ class Relation(NamedTuple):
         return [self.distances[name] for name in by_domain], gaps
 
 
-def relations(evidence: ExperimentResults) -> list[Relation]:
-    return list(_relations(evidence))
+def relations(experiment: ExperimentResults) -> list[Relation]:
+    return list(_relations(experiment))
 
 
-def _relations(evidence: ExperimentResults) -> Iterator[Relation]:
-    with evidence.store.database.read() as connection:
-        found = read_distances(connection, evidence.experiment_id)
-    settings = grouped(evidence.threatened, lambda each: each.setting_id)
+def _relations(experiment: ExperimentResults) -> Iterator[Relation]:
+    with experiment.store.database.read() as connection:
+        found = read_distances(connection, experiment.experiment_id)
+    settings = grouped(experiment.threatened, lambda each: each.setting_id)
     for own in sorted(found, key=lambda rows: DISTANCES.index(rows[0].metric)):
         first, distances = own[0], {row.held_out: row.value for row in own}
         label = first.details["label"]
@@ -53,8 +53,8 @@ def _relations(evidence: ExperimentResults) -> Iterator[Relation]:
                     yield Relation(label, distances, measured, codes(row.warnings for row in own))
 
 
-def against_gap(evidence: ExperimentResults) -> Chart:
-    chart, names = Chart(), Names(evidence.runs)
+def against_gap(experiment: ExperimentResults) -> Chart:
+    chart, names = Chart(), Names(experiment.runs)
 
     def heading(relation: Relation) -> tuple[str, str]:
         sample = relation.readings[0]
@@ -63,7 +63,7 @@ def against_gap(evidence: ExperimentResults) -> Chart:
     def method(relation: Relation) -> str:
         return names.method(relation.readings[0].run)
 
-    shown = chart.first_groups(relations(evidence), heading, MOST_PANELS, "panels")
+    shown = chart.first_groups(relations(experiment), heading, MOST_PANELS, "panels")
     shown = chart.first_groups(shown, method, MOST_METHODS, "methods")
     chart.warnings.update(*(each.warnings for each in shown))
     for (title, label), own in grouped(shown, heading).items():

@@ -25,21 +25,21 @@ _MOST_MODELS, _MOST_CLASSES, _MOST_SEARCHED = 8, 12, 2000
 _STRIPS, _EXAMPLES_PER_STRIP = 4, 2
 
 
-def with_gallery(evidence: ExperimentResults) -> list[tuple[Reading, list[str]]]:
+def with_gallery(experiment: ExperimentResults) -> list[tuple[Reading, list[str]]]:
     """For each model, the target's evaluation that has images, and the attack that made each.
 
     An example that fell at a smaller ε is not attacked again, so its image is kept there.
     """
-    by_run = grouped(evidence.of(evidence.attack), lambda each: each.run.id)
+    by_run = grouped(experiment.of(experiment.attack), lambda each: each.run.id)
     candidates = [
         each
-        for robust in evidence.robust
+        for robust in experiment.robust
         for each in reversed(by_run.get(robust.run.id, []))
         if (each.radius or 0) <= (robust.radius or 0)
     ][:_MOST_SEARCHED]
     query = select(evaluations.c.id, evaluations.c.details)
     query = query.where(evaluations.c.id.in_(map(_target, candidates)))
-    with evidence.store.database.read() as connection:
+    with experiment.store.database.read() as connection:
         made_by = {row.id: row.details.get("gallery") for row in connection.execute(query)}
     found: dict[object, tuple[Reading, list[str]]] = {}
     for each in candidates:
@@ -48,13 +48,13 @@ def with_gallery(evidence: ExperimentResults) -> list[tuple[Reading, list[str]]]
     return list(found.values())
 
 
-def gallery(evidence: ExperimentResults) -> Chart:
-    chart, names = Chart(), Names(evidence.runs)
-    shown = chart.first(with_gallery(evidence), _STRIPS, "models")
+def gallery(experiment: ExperimentResults) -> Chart:
+    chart, names = Chart(), Names(experiment.runs)
+    shown = chart.first(with_gallery(experiment), _STRIPS, "models")
     for reading, attacks in shown:
-        if (outcomes := _opened(evidence, reading, chart)) is None:
+        if (outcomes := _opened(experiment, reading, chart)) is None:
             continue
-        classes = _classes(evidence, reading)
+        classes = _classes(experiment, reading)
         pictures = list(_pictures(outcomes, attacks, classes))
         heading = f"{names.model(reading.run)}; {norm_name(reading.run)} ε {number(reading.radius)}"
         heading += f"; {attack_of([reading])}" * reading.variant
@@ -85,17 +85,17 @@ def coloured(image: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0).clip(0, 1)
 
 
-def with_classes(evidence: ExperimentResults) -> list[Reading]:
-    if evidence.robust or evidence.scope.names_an_attack:
-        return evidence.robust
-    return evidence.of("clean")
+def with_classes(experiment: ExperimentResults) -> list[Reading]:
+    if experiment.robust or experiment.scope.names_an_attack:
+        return experiment.robust
+    return experiment.of("clean")
 
 
-def by_class(evidence: ExperimentResults) -> Chart:
-    chart, names = Chart(), Names(evidence.runs)
-    shown = chart.first(with_classes(evidence), _MOST_MODELS, "models")
+def by_class(experiment: ExperimentResults) -> Chart:
+    chart, names = Chart(), Names(experiment.runs)
+    shown = chart.first(with_classes(experiment), _MOST_MODELS, "models")
     for reading in shown:
-        if (outcomes := _opened(evidence, reading, chart)) is None:
+        if (outcomes := _opened(experiment, reading, chart)) is None:
             continue
         labels = outcomes["label"]
         shares = {
@@ -116,7 +116,7 @@ def by_class(evidence: ExperimentResults) -> Chart:
             _dots("clean" if metric == "clean" else threat(reading), [own[k] for k in kept], shift)
             for (metric, own), shift in zip(shares.items(), (-0.15, 0.15), strict=False)
         ]
-        classes = _classes(evidence, reading)
+        classes = _classes(experiment, reading)
         categories = [_class_name(classes, label) for label in kept]
         chart.panels.append(
             Panel(title, "Class", "Target accuracy (%)", traces, categories=categories)
@@ -140,17 +140,17 @@ def _target(reading: Reading) -> str:
     return next(iter(reading.evaluations["target"]))
 
 
-def _opened(evidence: ExperimentResults, reading: Reading, chart: Chart) -> Outcomes | None:
-    store = evidence.store
+def _opened(experiment: ExperimentResults, reading: Reading, chart: Chart) -> Outcomes | None:
+    store = experiment.store
     outcomes = read_outcomes(store.database, store.artifacts, _target(reading))
     if outcomes is None:
         chart.left_out.append(f"run {reading.run.id}, whose file of outcomes is lost")
     return outcomes
 
 
-def _classes(evidence: ExperimentResults, reading: Reading) -> list[str]:
+def _classes(experiment: ExperimentResults, reading: Reading) -> list[str]:
     query = select(models.c.classes).where(models.c.id == reading.run.model_id)
-    with evidence.store.database.read() as connection:
+    with experiment.store.database.read() as connection:
         return list(connection.scalar(query) or ())
 
 

@@ -181,25 +181,27 @@ def with_sources(readings: list[Reading]) -> list[Reading]:
 
 
 def gather(store: Store, experiment_id: str, scope: Scope) -> ExperimentResults:
-    evidence = ExperimentResults(
+    experiment = ExperimentResults(
         store, experiment_id, scope, {each.name: each for each in DATASETS}
     )
     with store.database.read() as connection:
         if IMPORTED in find(connection, experiment_id)["spec"]:
-            return evidence  # it has no model, attack or outcome to draw
-        _choose_runs(connection, evidence)
-        evidence.readings = list(_readings(connection, evidence))
-    return evidence
+            return experiment  # it has no model, attack or outcome to draw
+        _choose_runs(connection, experiment)
+        experiment.readings = list(_readings(connection, experiment))
+    return experiment
 
 
-def _choose_runs(connection: Connection, evidence: ExperimentResults) -> None:
+def _choose_runs(connection: Connection, experiment: ExperimentResults) -> None:
     """Whole runs, in the grid's order, so that no mean of the sources lacks one."""
-    scope = evidence.scope
+    scope = experiment.scope
     # The filters of /results know each name's other spellings.
     spelled = Filters.model_validate(scope.model_dump(include={*_OF_THE_MODEL, *_OF_THE_NOISE}))
     wanted = {name: set(values) for name, values in spelled if values}
     cells = select(runs.c.id, runs.c.model_id, runs.c.status, runs.c.settings)
-    cells = cells.where(runs.c.experiment_id == evidence.experiment_id, runs.c.parent_id.is_(None))
+    cells = cells.where(
+        runs.c.experiment_id == experiment.experiment_id, runs.c.parent_id.is_(None)
+    )
     rows, lacking, cut = 0, 0, False
     with connection.execute(cells.order_by(runs.c.serial)) as found:
         for cell in found:
@@ -210,16 +212,16 @@ def _choose_runs(connection: Connection, evidence: ExperimentResults) -> None:
                 continue
             if "targets" in cell.settings["measure"]:  # a distance, which `distances` reads
                 continue
-            if len(evidence.runs) >= MOST_RUNS or rows >= MOST_ROWS:
+            if len(experiment.runs) >= MOST_RUNS or rows >= MOST_ROWS:
                 cut = True
                 continue  # to count those that are lacking
             run = Run(cell.id, cell.model_id, RUN_SETTINGS.validate_python(cell.settings))
-            evidence.runs.append(run)
-            rows += _row_count(run.settings, evidence.datasets.get(run.recipe.dataset))
+            experiment.runs.append(run)
+            rows += _row_count(run.settings, experiment.datasets.get(run.recipe.dataset))
     if cut:
-        evidence.notes.append(f"Only the grid's first {len(evidence.runs):,} runs are read.")
+        experiment.notes.append(f"Only the grid's first {len(experiment.runs):,} runs are read.")
     if lacking:
-        evidence.notes.append(f"Runs that have not succeeded are missing: {lacking:,}.")
+        experiment.notes.append(f"Runs that have not succeeded are missing: {lacking:,}.")
 
 
 def _matches(
@@ -241,11 +243,11 @@ def _row_count(run: RunSettings, entry: DatasetEntry | None) -> int:
     return each * len(entry.domains) if entry else each
 
 
-def _readings(connection: Connection, evidence: ExperimentResults) -> Iterator[Reading]:
+def _readings(connection: Connection, experiment: ExperimentResults) -> Iterator[Reading]:
     names = "metric epsilon radius role evaluation_id value ci_low ci_high n warnings"
     majority = results.c.details["majority"].as_float().label("majority")
     variant = results.c.details["variant"].as_boolean().label("variant")
-    by_id = {run.id: run for run in evidence.runs}
+    by_id = {run.id: run for run in experiment.runs}
     found = aggregate(connection, [*names.split(), majority, variant], results.c.run_id.in_(by_id))
     guesses: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for row in (row for each in found for row in (*each.rows, *each.superseded)):
@@ -258,7 +260,7 @@ def _readings(connection: Connection, evidence: ExperimentResults) -> Iterator[R
         if first.metric not in {"clean", "certified", *ATTACKS.names} or not sides["target"]:
             continue
         run = by_id[first.run_id]
-        entry = evidence.datasets.get(run.recipe.dataset)
+        entry = experiment.datasets.get(run.recipe.dataset)
         chance = 1 / len(entry.classes) if entry else 0.5
         yield Reading(
             run,

@@ -12,25 +12,25 @@ MOST_METHODS = 16
 _MOST_BARS, MOST_TAGS = 40, 12
 
 
-def transfer(evidence: ExperimentResults) -> Chart:
+def transfer(experiment: ExperimentResults) -> Chart:
     label = "Robust accuracy, mean of the sources (%)"
-    return _scatter(evidence, with_sources(evidence.robust), lambda each: each.source, label)
+    return _scatter(experiment, with_sources(experiment.robust), lambda each: each.source, label)
 
 
-def tradeoff(evidence: ExperimentResults) -> Chart:
+def tradeoff(experiment: ExperimentResults) -> Chart:
     def clean(reading: Reading) -> Estimate:
-        return evidence.clean[reading.run.key].target
+        return experiment.clean[reading.run.key].target
 
-    return _scatter(evidence, evidence.robust, clean, "Clean accuracy, target (%)")
+    return _scatter(experiment, experiment.robust, clean, "Clean accuracy, target (%)")
 
 
 def _scatter(
-    evidence: ExperimentResults,
+    experiment: ExperimentResults,
     drawn: list[Reading],
     across: Callable[[Reading], Estimate],
     x_label: str,
 ) -> Chart:
-    chart, names = Chart(), Names(evidence.runs)
+    chart, names = Chart(), Names(experiment.runs)
 
     def title(reading: Reading) -> str:
         return f"{reading.run.recipe.dataset}\n{threat(reading)}"

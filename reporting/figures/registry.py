@@ -24,17 +24,17 @@ class Kind:
     has_data: Callable[[ExperimentResults], object]
     chart: Callable[[ExperimentResults], Chart]
 
-    def draw(self, evidence: ExperimentResults, file_format: str) -> bytes:
+    def draw(self, experiment: ExperimentResults, file_format: str) -> bytes:
         # matplotlib takes a second to load, which most commands need not spend.
         from shiftproof.reporting.figures.drawing import render
 
-        chart, notes = self.chart(evidence), list(evidence.notes)
-        notes += cautions(evidence.readings, chart.warnings)
+        chart, notes = self.chart(experiment), list(experiment.notes)
+        notes += cautions(experiment.readings, chart.warnings)
         if chart.left_out:
             notes.append(f"Left out: {'; '.join(chart.left_out)}.")
         if not chart.panels and not chart.strips:
             notes.insert(0, f"Nothing to draw. {self.needs}")
-        title = self.title + " (ORACLE selection)" * by_oracle(evidence.runs)
+        title = self.title + " (ORACLE selection)" * by_oracle(experiment.runs)
         return render(chart, title, notes, file_format)
 
 
@@ -46,7 +46,7 @@ FIGURES = Registry(
         "Each point is one model, with 95 % intervals and, where there is room, the name of its "
         "held-out domain. Below the diagonal, it is less robust there than on its sources.",
         f"{ATTACK_NEEDED} An uploaded model also needs a domain that held_out does not name.",
-        lambda evidence: with_sources(evidence.robust),
+        lambda experiment: with_sources(experiment.robust),
         points.transfer,
     ),
     Kind(
@@ -64,7 +64,7 @@ FIGURES = Registry(
         "Each point is one model on its held-out domain, with 95 % intervals. Its distance below "
         "the diagonal is what the attack takes away.",
         ATTACK_NEEDED,
-        lambda evidence: evidence.robust,
+        lambda experiment: experiment.robust,
         points.tradeoff,
     ),
     Kind(
@@ -75,7 +75,7 @@ FIGURES = Registry(
         "A curve ends in a cliff at the largest radius that its samples can certify. "
         "Where it has markers, sampling stopped early and it understates between them.",
         "It needs a finished run with a sigma, such as [0.25, 0.5].",
-        lambda evidence: evidence.of("certified"),
+        lambda experiment: experiment.of("certified"),
         curves.certified,
     ),
     Kind(

@@ -19,12 +19,14 @@ from shiftproof.store.queue.attempts import Ending
 _MOST_NAMED, _MOST_TEXTS, _MOST_READ, _LONGEST_TEXT = 3, 4, 2000, 600
 
 
-def warnings(connection: Connection, evidence: ExperimentResults) -> list[tuple[str, str, str]]:
+def warnings(connection: Connection, experiment: ExperimentResults) -> list[tuple[str, str, str]]:
     """Each warning's code and text, and where it fired. Of one kind, only the first few."""
-    names = Names(evidence.runs)
-    labels = {run.id: names.model(run) for run in evidence.runs}
+    names = Names(experiment.runs)
+    labels = {run.id: names.model(run) for run in experiment.runs}
     found = select(results.c.run_id, results.c.warnings).order_by(results.c.serial)
-    distances = _distance_rows(found, evidence).add_columns(results.c.details["label"].as_string())
+    distances = _distance_rows(found, experiment).add_columns(
+        results.c.details["label"].as_string()
+    )
     rows = [
         *(
             (labels[run], own)
@@ -50,9 +52,9 @@ def warnings(connection: Connection, evidence: ExperimentResults) -> list[tuple[
 
 
 def _distance_rows(
-    query: Select[*tuple[Any, ...]], evidence: ExperimentResults
+    query: Select[*tuple[Any, ...]], experiment: ExperimentResults
 ) -> Select[*tuple[Any, ...]]:
-    own = results.c.experiment_id == evidence.experiment_id
+    own = results.c.experiment_id == experiment.experiment_id
     return query.where(own, results.c.metric.in_(DISTANCES)).limit(_MOST_READ)
 
 
@@ -98,14 +100,14 @@ def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, li
     return [(name, list(facts[name])) for name in sorted(facts)]
 
 
-def models(evidence: ExperimentResults) -> Sheet:
-    names = Names(evidence.runs)
+def models(experiment: ExperimentResults) -> Sheet:
+    names = Names(experiment.runs)
     lines = {
         run.model_id: [
             names.method(run, noise=False) if uploaded([run]) else names.model(run),
             run.model_id,
         ]
-        for run in evidence.runs
+        for run in experiment.runs
     }
     return listing("Models", ["Model", "Id"], list(lines.values()))
 

@@ -35,8 +35,8 @@ class _Trend(NamedTuple):
     least_p: float
 
 
-def answer(evidence: ExperimentResults) -> Answer:
-    if not (found := relations(evidence)):
+def answer(experiment: ExperimentResults) -> Answer:
+    if not (found := relations(experiment)):
         advice = (
             "No distance has been measured beside a robustness gap. Add "
             "distances: {metrics: [fid, rfid]} to a spec that attacks or certifies at a radius "
@@ -61,7 +61,7 @@ def answer(evidence: ExperimentResults) -> Answer:
         )
         return Answer(NO_DATA, [advice])
 
-    names = Names(evidence.runs)
+    names = Names(experiment.runs)
 
     def subject(trend: _Trend) -> str:
         sample = trend.relation.readings[0]

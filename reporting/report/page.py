@@ -49,34 +49,34 @@ def write_report(store: Store, experiment_id: str) -> str:
         return _TEMPLATES.get_template("imported.html").render(
             **shared, sheets=sheets, omitted=omitted
         )
-    evidence = gather(store, experiment_id, Scope())
+    experiment = gather(store, experiment_id, Scope())
     with store.database.read() as connection:
         trust = {
-            "warnings": appendix.warnings(connection, evidence),
+            "warnings": appendix.warnings(connection, experiment),
             "unfinished": appendix.unfinished(connection, experiment_id),
             "provenance": appendix.provenance(connection, experiment_id),
         }
     # As images, so that nothing in a figure can act on the page, and their ids cannot clash.
     drawn = {
-        kind.name: b64encode(kind.draw(evidence, "svg")).decode()
+        kind.name: b64encode(kind.draw(experiment, "svg")).decode()
         for kind in FIGURES
-        if kind.has_data(evidence)
+        if kind.has_data(experiment)
     }
-    sheets, omitted = _sheets(store, _answering(evidence))
+    sheets, omitted = _sheets(store, _answering(experiment))
     placed = {name for _, _, names in _QUESTIONS for name in names}
     return _TEMPLATES.get_template("report.html").render(
         **trust,
         **shared,
         counts={status: count for status, count in stored.standing.counts.items() if count},
-        notes=evidence.notes,
-        published=any(run.recipe.row_protocol == PUBLISHED for run in evidence.runs),
-        questions=[(text, answer(evidence), names) for text, answer, names in _QUESTIONS],
+        notes=experiment.notes,
+        published=any(run.recipe.row_protocol == PUBLISHED for run in experiment.runs),
+        questions=[(text, answer(experiment), names) for text, answer, names in _QUESTIONS],
         kinds=FIGURES,
         drawn=drawn,
         further=[name for name in FIGURES.names if name not in placed],
         sheets=sheets,
         omitted=omitted,
-        models=appendix.models(evidence),
+        models=appendix.models(experiment),
         spec=yaml.safe_dump(
             stored.spec, sort_keys=False, allow_unicode=True, default_flow_style=None
         ),
@@ -94,8 +94,8 @@ def _sheets(store: Store, wanted: Iterable[Filters]) -> tuple[list[Sheet], bool]
     return [each._replace(groups=each.groups[:MOST_LINES]) for each in sheets], omitted
 
 
-def _answering(evidence: ExperimentResults) -> Iterator[Filters]:
+def _answering(experiment: ExperimentResults) -> Iterator[Filters]:
     """The rows that the answers rest on."""
-    for readings in (evidence.robust, evidence.of("clean"), evidence.certified):
+    for readings in (experiment.robust, experiment.of("clean"), experiment.certified):
         if settings := sorted({each.setting_id for each in readings}):
-            yield Filters(experiment_id=[evidence.experiment_id], setting_id=settings)
+            yield Filters(experiment_id=[experiment.experiment_id], setting_id=settings)

@@ -33,10 +33,10 @@ class _Duel(NamedTuple):
     paired: bool
 
 
-def answer(evidence: ExperimentResults) -> Answer:
-    names = Names(evidence.runs)
+def answer(experiment: ExperimentResults) -> Answer:
+    names = Names(experiment.runs)
     fields = grouped(
-        evidence.threatened,
+        experiment.threatened,
         lambda each: (names.place(each.run), each.run.recipe.seed, threat(each)),
     )
     duels: list[_Duel] = []
@@ -45,7 +45,7 @@ def answer(evidence: ExperimentResults) -> Answer:
             rivals, key=lambda each: (has_one_answer(each.warnings), -each.source.value)
         )
         for other in others:
-            duels.append(_duel(evidence, leader, other, pair=len(duels) < MOST_LINES))
+            duels.append(_duel(experiment, leader, other, pair=len(duels) < MOST_LINES))
     if not duels:
         advice = (
             "It takes two finished models with the same held-out domain, seed and attack, at an "
@@ -99,7 +99,7 @@ def answer(evidence: ExperimentResults) -> Answer:
     return Answer(" ".join([verdict, *cautions(compared)]), sentences, [sheet])
 
 
-def _duel(evidence: ExperimentResults, leader: Reading, other: Reading, *, pair: bool) -> _Duel:
+def _duel(experiment: ExperimentResults, leader: Reading, other: Reading, *, pair: bool) -> _Duel:
     lead = leader.target.minus(other.target)
     duel = _Duel(leader, other, leader.source.minus(other.source), lead, paired=False)
     algorithms = [each.run.recipe.algorithm for each in (leader, other)]
@@ -111,7 +111,7 @@ def _duel(evidence: ExperimentResults, leader: Reading, other: Reading, *, pair:
         algorithm=algorithms,
         role=["target"],
     )
-    for found in compare(evidence.store, filters)[0]:
+    for found in compare(experiment.store, filters)[0]:
         if found.ci_low is not None and found.ci_high is not None:
             lead = lead._replace(low=found.ci_low, high=found.ci_high)
             return duel._replace(on_target=lead, paired=True)

@@ -26,21 +26,21 @@ def _has_lost_it(reading: Reading) -> bool:
     return reading.gap.sign > 0 and at_most <= _NEXT_TO_NOTHING * had
 
 
-def attacked(evidence: ExperimentResults) -> Answer:
-    if not (readings := evidence.attacked):
+def attacked(experiment: ExperimentResults) -> Answer:
+    if not (readings := experiment.attacked):
         advice = (
             "No finished run was attacked. Give the spec evaluate: {attacks: [pgd]} and an epsilon "
             "above 0."
         )
         return Answer(NO_DATA, [advice])
     caveat = "Each figure is an upper bound: a stronger attack may lower it."
-    if evidence.attack != "autoattack":
+    if experiment.attack != "autoattack":
         caveat += " AutoAttack was not run; add it to evaluate.attacks before you publish."
-    return _answer(evidence, readings, "robust", caveat)
+    return _answer(experiment, readings, "robust", caveat)
 
 
-def certified(evidence: ExperimentResults) -> Answer:
-    if not evidence.certified:
+def certified(experiment: ExperimentResults) -> Answer:
+    if not experiment.certified:
         advice = (
             "No finished run was certified at a radius above 0. Add sigma: [0.25, 0.5] to the "
             "spec, and such a radius to any certify.radii."
@@ -50,11 +50,13 @@ def certified(evidence: ExperimentResults) -> Answer:
         "These are lower bounds for the smoothed classifiers, which are other models than those "
         "attacked. Each is read at the middle one of its radii; the figure has the rest."
     )
-    return _answer(evidence, evidence.certified, "certified", caveat)
+    return _answer(experiment, experiment.certified, "certified", caveat)
 
 
-def _answer(evidence: ExperimentResults, readings: list[Reading], kind: str, caveat: str) -> Answer:
-    names = Names(evidence.runs)
+def _answer(
+    experiment: ExperimentResults, readings: list[Reading], kind: str, caveat: str
+) -> Answer:
+    names = Names(experiment.runs)
     if not with_sources(readings):
         return _targets_only(names, readings, kind, caveat)
     settings = list(grouped(readings, lambda each: each.setting_id).values())
@@ -73,7 +75,7 @@ def _answer(evidence: ExperimentResults, readings: list[Reading], kind: str, cav
     header = ["Model", "Measure", "Source", "Target", "Gap", "n"]
     return Answer(
         " ".join([_verdict(readings, kind), *cautions(readings)]),
-        [*wording.few([_sentence(evidence, names, own) for own in settings]), caveat],
+        [*wording.few([_sentence(experiment, names, own) for own in settings]), caveat],
         [wording.listing(f"{kind.capitalize()} accuracy of each model", header, lines, _INTERVALS)],
     )
 
@@ -125,7 +127,7 @@ def _verdict(readings: list[Reading], kind: str) -> str:
     return verdict
 
 
-def _sentence(evidence: ExperimentResults, names: Names, own: list[Reading]) -> str:
+def _sentence(experiment: ExperimentResults, names: Names, own: list[Reading]) -> str:
     run = own[0].run
     subject = f"“{names.method(run)}” on {run.recipe.dataset} ({threat(own[0])})"
     source, target = extent(e.source.value for e in own), extent(e.target.value for e in own)
@@ -142,5 +144,5 @@ def _sentence(evidence: ExperimentResults, names: Names, own: list[Reading]) -> 
     sentence = f"{scores}. {which}, {place}, is {in_points(widest.gap)}{noise}."
     if widest.metric == "certified":
         return sentence
-    clean = evidence.clean[widest.run.key].gap
+    clean = experiment.clean[widest.run.key].gap
     return f"{sentence} With no attack, that model's gap is {wording.difference(clean)}."

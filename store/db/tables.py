@@ -114,9 +114,9 @@ models = Table(
     _required("curve", Json),
     _required("artifact", Text),
     _required("created_at", Moment, default=now),
-    # This and the other keys are explained in `keys`.
+    # This and the other keys are explained in `spec.cache_keys`.
     Column("lookup", Text, index=True),
-    # Only an upload has one. Its `recipe` is a `Card`, and its `artifact` is the user's own file
+    # Only an upload has one. Its `recipe` is a `ModelCard`, and its `artifact` the user's file
     # until a worker has checked that.
     Column("name", Text),
     _required("status", Text, server_default=Readiness.READY.value, index=True),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, RowMapping, Table, select
 
-from shiftproof.core.analysis.halving import narrowed
+from shiftproof.core.analysis.halving import successive_halving
 from shiftproof.core.analysis.selection import Candidate, Curve, ranked, read_curve
 from shiftproof.core.catalogue.configs import DistanceSettings, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.layout import Contents
@@ -22,7 +22,7 @@ _KEYS_PER_QUERY = 500
 
 
 @dataclass(frozen=True)
-class TrainingForecast:
+class PlannedTraining:
     recipe: TrainingConfig
     # It is stored, or an earlier run of the same plan makes it.
     reused: bool
@@ -32,9 +32,9 @@ class TrainingForecast:
 
 
 @dataclass(frozen=True)
-class RunForecast:
+class DryRunEntry:
     settings: RunSettings
-    children: list[TrainingForecast]
+    children: list[PlannedTraining]
     # How many trainings it would make, and how many it would find made.
     new: int
     found: int
@@ -45,32 +45,32 @@ class RunForecast:
     error: str | None
 
 
-def forecast(
+def plan_reuse(
     database: Database, runs: Sequence[RunSettings], contents: Mapping[str, Contents]
-) -> list[RunForecast]:
+) -> list[DryRunEntry]:
     require_models(database, runs)
     with database.read() as connection:
-        forecaster = _Forecaster(connection, contents)
-        return forecaster.runs(runs)
+        runner = _DryRunner(connection, contents)
+        return runner.runs(runs)
 
 
-class _Forecaster:
+class _DryRunner:
     def __init__(self, connection: Connection, contents: Mapping[str, Contents]) -> None:
         self._connection = connection
-        self._overviews = {name: LookupKeys(each) for name, each in contents.items()}
+        self._keys_by_dataset = {name: LookupKeys(each) for name, each in contents.items()}
         self._stored: dict[str, RowMapping] = {}
         self._planned: set[str] = set()
 
-    def runs(self, runs: Sequence[RunSettings]) -> list[RunForecast]:
+    def runs(self, runs: Sequence[RunSettings]) -> list[DryRunEntry]:
         recipes = [[(self._lookup(each), each) for each in trainings(run)] for run in runs]
         self._load(lookup for listed in recipes for lookup, _ in listed)
         return [self._run(run, listed) for run, listed in zip(runs, recipes, strict=True)]
 
-    def _run(self, run: RunSettings, recipes: list[tuple[str, TrainingConfig]]) -> RunForecast:
+    def _run(self, run: RunSettings, recipes: list[tuple[str, TrainingConfig]]) -> DryRunEntry:
         if run.given:
-            return RunForecast(run, [], 0, 0, run.given.id, self._measured(run, run.given.id), None)
+            return DryRunEntry(run, [], 0, 0, run.given.id, self._measured(run, run.given.id), None)
         made = [
-            TrainingForecast(
+            PlannedTraining(
                 recipe, self._reuses(lookup), self._model_id(lookup), self._error(lookup)
             )
             for lookup, recipe in recipes
@@ -94,7 +94,7 @@ class _Forecaster:
         errors = {each.recipe.draw: each.error for each in made if each.error}
         error = errors[0] if len(errors) == run.draws else None
         counts = reuses.count(False), sum(reuses)
-        return RunForecast(run, children, *counts, model_id, measured, error)
+        return DryRunEntry(run, children, *counts, model_id, measured, error)
 
     def _ranked(self, recipes: list[tuple[str, TrainingConfig]]) -> list[Candidate]:
         """Empty until every one is stored."""
@@ -116,7 +116,7 @@ class _Forecaster:
 
         with suppress(KeyError):  # at the first that is not stored
             if first:
-                finalists = narrowed(run, first, curve_of).finalists
+                finalists = successive_halving(run, first, curve_of).finalists
                 reuses += [True] * len(met)
                 return finalists
         # Until then, all that is known of the rest is that they are this search's.
@@ -130,12 +130,12 @@ class _Forecaster:
         return None if row.get("failure") else read_curve(row["curve"])
 
     def _measured(self, run: RunSettings, model_id: str) -> list[str]:
-        overview = self._overviews[run.model.dataset]
+        keys = self._keys_by_dataset[run.model.dataset]
         *_, last = kind_of(run.measure).steps(run.measure)
-        scored = {run.model.held_out, *(run.given.sources if run.given else overview.sizes)}
+        scored = {run.model.held_out, *(run.given.sources if run.given else keys.sizes)}
         lookups = {
-            overview.evaluation(model_id, run, name, last): name
-            for name in overview.sizes
+            keys.evaluation(model_id, run, name, last): name
+            for name in keys.sizes
             if name in scored
         }
         query = select(evaluations.c.lookup).where(evaluations.c.model_id == model_id)
@@ -143,7 +143,9 @@ class _Forecaster:
         return [domain for lookup, domain in lookups.items() if lookup in stored]
 
     def _measured_distances(self, run: RunSettings, targets: Sequence[str]) -> list[str]:
-        lookups = {self._overviews[run.model.dataset].distance(run, name): name for name in targets}
+        lookups = {
+            self._keys_by_dataset[run.model.dataset].distance(run, name): name for name in targets
+        }
         stored = self._rows(distances, list(lookups))
         return [target for lookup, target in lookups.items() if lookup in stored]
 
@@ -161,7 +163,7 @@ class _Forecaster:
         return None if row is None else row.get("failure")
 
     def _lookup(self, recipe: TrainingConfig) -> str:
-        return self._overviews[recipe.dataset].training(recipe)
+        return self._keys_by_dataset[recipe.dataset].training(recipe)
 
     def _load(self, lookups: Iterable[str]) -> None:
         wanted = list(set(lookups))

@@ -71,7 +71,7 @@ def newest(
         return _whole(connection, rows, with_runs), position
 
 
-def standing_of(database: Database, experiment_id: str) -> ExperimentProgress:
+def progress_of(database: Database, experiment_id: str) -> ExperimentProgress:
     return get(database, experiment_id, with_runs=False).standing
 
 
@@ -183,7 +183,7 @@ def _not_found(experiment_id: str) -> NotFoundError:
     )
 
 
-def curves_of(database: Database, experiment_id: str, limit: int, after: int | None) -> Rows:
+def training_curves(database: Database, experiment_id: str, limit: int, after: int | None) -> Rows:
     """One row for each finished training of the experiment's runs."""
     child = runs.alias("child")
     borrowed = exists().where(child.c.parent_id == runs.c.id, child.c.model_id == runs.c.model_id)

@@ -91,7 +91,7 @@ def draft(plan: Plan, images: Mapping[str, int] | None = None) -> Draft:
 
 
 def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
-    run_id, training = _new_id(), cache_keys.subject_key(run)
+    run_id, training = _new_id(), cache_keys.model_key(run)
     first_step = next(kind_of(run.measure).steps(run.measure))
     own = {
         "id": run_id,

@@ -14,7 +14,7 @@ _CLAIM_LOCK = 0x434C_4149
 
 
 @dataclass(frozen=True)
-class Claimant:
+class ClaimingWorker:
     worker_id: str | None = None
     # How many images it has of each dataset on its disk; None for all of any.
     datasets: Mapping[str, int] | None = None
@@ -22,11 +22,11 @@ class Claimant:
     crowded: bool = False
 
 
-ANYONE = Claimant()
+ANYONE = ClaimingWorker()
 
 
 def claim_next(
-    database: Database, lease_seconds: float, claimant: Claimant = ANYONE
+    database: Database, lease_seconds: float, claimant: ClaimingWorker = ANYONE
 ) -> Claim | None:
     claiming = update(runs).values(
         status=Status.RUNNING,
@@ -56,12 +56,12 @@ def claim_next(
     return None
 
 
-def any_ready(database: Database, claimant: Claimant = ANYONE) -> bool:
+def any_ready(database: Database, claimant: ClaimingWorker = ANYONE) -> bool:
     with database.read() as connection:
         return bool(connection.scalar(select(runs.c.serial).where(_ready(claimant)).limit(1)))
 
 
-def _in_turn(connection: Connection, claimant: Claimant) -> list[str]:
+def _in_turn(connection: Connection, claimant: ClaimingWorker) -> list[str]:
     """By priority; then whichever has the fewest runs going; then the one that waited longest."""
     waiting = (
         select(
@@ -84,7 +84,7 @@ def _in_turn(connection: Connection, claimant: Claimant) -> list[str]:
     return list(connection.scalars(query))
 
 
-def _suits(claimant: Claimant) -> ColumnElement[bool]:
+def _suits(claimant: ClaimingWorker) -> ColumnElement[bool]:
     queued = runs.c.status == Status.QUEUED
     if claimant.datasets is None:
         return queued
@@ -96,7 +96,7 @@ def _suits(claimant: Claimant) -> ColumnElement[bool]:
     )
 
 
-def _ready(claimant: Claimant) -> ColumnElement[bool]:
+def _ready(claimant: ClaimingWorker) -> ColumnElement[bool]:
     """With its children ended, and with no running run that is doing the same work."""
     child, other = runs.alias("child"), runs.alias("other")
     waiting = exists().where(child.c.parent_id == runs.c.id, child.c.status.in_(UNFINISHED))

@@ -86,7 +86,7 @@ def fail(database: Database, claim: Claim, cause: str) -> None:
     _end(database, claim, Ending.FAILED, cause, ended(Status.FAILED) | {"error": cause})
 
 
-def hand_back(database: Database, claim: Claim, cause: str, *, alone: bool = False) -> None:
+def requeue(database: Database, claim: Claim, cause: str, *, alone: bool = False) -> None:
     """This worker cannot go on, which is no fault of the run's."""
     values = IDLE | {"status": Status.QUEUED, "alone": alone or claim.alone}
     _end(database, claim, Ending.HANDED_BACK, _short(cause), values)

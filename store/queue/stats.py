@@ -10,7 +10,7 @@ from shiftproof.store.queue.attempts import Ending
 
 
 @dataclass(frozen=True)
-class Census:
+class QueueStats:
     # Draws count as runs here, since each needs a worker.
     runs: dict[str, int]
     attempts: dict[str, int]
@@ -19,7 +19,7 @@ class Census:
     lapsed_leases: int
 
 
-def census(database: Database) -> Census:
+def queue_stats(database: Database) -> QueueStats:
     queued = runs.c.status == Status.QUEUED
     ended = attempts.c.outcome.is_not(None)
     waiting = experiments.c.id.in_(select(runs.c.experiment_id).where(queued))
@@ -33,7 +33,7 @@ def census(database: Database) -> Census:
             for query in (by_status, by_outcome, by_dataset)
         ]
         oldest = connection.scalar(select(func.min(experiments.c.created_at)).where(waiting))
-        return Census(
+        return QueueStats(
             dict.fromkeys(map(str, Status), 0) | counts[0],
             dict.fromkeys(map(str, Ending), 0) | counts[1],
             counts[2],

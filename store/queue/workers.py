@@ -53,7 +53,7 @@ def report(database: Database, row: Mapping[str, Any], within_seconds: float) ->
         connection.execute(delete(workers).where(workers.c.id.in_(stale)))
 
 
-def sign_off(database: Database, worker_ids: Collection[str]) -> None:
+def deregister(database: Database, worker_ids: Collection[str]) -> None:
     with database.write() as connection:
         connection.execute(update(workers).where(workers.c.id.in_(worker_ids)).values(due=None))
 

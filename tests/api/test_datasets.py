@@ -23,9 +23,9 @@ from shiftproof.store.datasets.registration import Registrar
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.migration import migrate
 from shiftproof.store.queue import workers
-from shiftproof.store.queue.claims import Claimant, any_ready
+from shiftproof.store.queue.claims import ClaimingWorker, any_ready
 from shiftproof.store.settings import Settings
-from shiftproof.worker.supervisor.local_datasets import Holdings, drop_stale_copies
+from shiftproof.worker.supervisor.local_datasets import LocalDatasets, drop_stale_copies
 from support.layouts import write_files
 from support.needs import one_database
 from support.own_data import CLASSES, DOMAINS, picture, rows, table, tree, zipped
@@ -252,7 +252,7 @@ def test_a_pretrained_backbone_brings_the_benchmarks_defaults(api, database):
 def test_any_worker_may_take_its_runs_at_once_and_it_stays_until_they_end(api, database):
     add(api)
     experiment = api.post("/experiments", json=SPEC).json()
-    assert any_ready(database, Claimant(datasets={}))
+    assert any_ready(database, ClaimingWorker(datasets={}))
     assert workers.served_datasets(database) == {}
     assert experiment["id"] in api.delete("/datasets/mine").json()["detail"]
     api.post(f"/experiments/{experiment['id']}/cancel")
@@ -323,6 +323,6 @@ def test_a_plug_in_whose_survey_raises_is_only_unavailable(api, settings, monkey
     faulty = replace(DATASETS["pacs"], name="faulty", survey="operator:truediv")
     monkeypatch.setattr(plugins, "plugged_in", lambda kind: [faulty] * (kind == "dataset"))
     assert "TypeError" in api.get("/datasets").json()["items"][-1]["problem"]
-    (holdings := Holdings(settings.data)).refresh()
+    (holdings := LocalDatasets(settings.data)).refresh()
     assert list(holdings.sizes) == ["rotated_digits"]
     assert add(api, name="Faulty").status_code == 422

@@ -12,7 +12,7 @@ from shiftproof.store.access import tokens
 from shiftproof.store.db.tables import now
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.queue import runs, workers
-from shiftproof.store.queue.claims import Claimant, claim_next
+from shiftproof.store.queue.claims import ClaimingWorker, claim_next
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
 
@@ -91,8 +91,8 @@ def test_workers_say_what_they_are_doing(api, database):
     report(database, "starting", device=None)
     report(database, "unfit", problem="no GPU")
     report(database, "lost", within=-1)
-    workers.sign_off(database, ["stopped"])
-    claim_next(database, 60, Claimant("busy"))
+    workers.deregister(database, ["stopped"])
+    claim_next(database, 60, ClaimingWorker("busy"))
     listed = api.get("/workers").json()["items"]
     assert [each["status"] for each in listed] == ["busy", "idle", "lost", "starting", "unfit"]
     assert all(each["status"] == each["id"] for each in listed)
@@ -122,7 +122,7 @@ def test_a_dataset_that_only_a_worker_has_is_accepted_and_forecast(
 def test_each_attempt_keeps_its_outcome(api, database):
     posted = api.post("/experiments", json=quick_spec()).json()
     runs.crashed(database, claim_next(database, 60), "it blew up")
-    runs.hand_back(database, claim_next(database, 60), "stopping")
+    runs.requeue(database, claim_next(database, 60), "stopping")
     claim_next(database, -1)
     runs.expire_leases(database)
     claim_next(database, 60)

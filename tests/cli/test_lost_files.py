@@ -7,7 +7,7 @@ import pytest
 from shiftproof.cli import doctor_checks
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError
 from shiftproof.worker.pipeline.upload_check import inspect
-from shiftproof.worker.supervisor.upload_checker import inspect_apart
+from shiftproof.worker.supervisor.upload_checker import check_in_subprocess
 from support.needs import one_database
 from support.services import Service, run_command
 from support.uploads import BINARY, DESCRIBED, SPEC, weights
@@ -59,7 +59,7 @@ def test_an_outage_during_its_check_does_not_end_an_upload(api, settings, databa
     file.mkdir()  # reading it fails, and not because it is missing
     monkeypatch.setenv("SHIFTPROOF_HOME", str(settings.home))
     with pytest.raises(ArtifactsError, match="once they are back"):
-        inspect_apart(settings, database, posted["id"], threading.Event())
+        check_in_subprocess(settings, database, posted["id"], threading.Event())
     file.rmdir()
     away.rename(file)
     inspect(settings, database, Artifacts(settings.artifacts_url), posted["id"])

@@ -39,7 +39,7 @@ def test_add_list_download_and_remove(model, theirs, tmp_path, monkeypatch):
     def in_this_process(settings, database, model_id, _):
         inspect(settings, database, Artifacts(settings.artifacts_url), model_id)
 
-    monkeypatch.setattr(upload_checker, "inspect_apart", in_this_process)
+    monkeypatch.setattr(upload_checker, "check_in_subprocess", in_this_process)
     with pytest.raises(InputError, match=r"best\.pt: the tensor '2\.weight' has shape \(2, 256\)"):
         model("add", "best.pt", *DESCRIBED, "--classes", "a,b,c")
     (tmp_path / "page.pt").write_text("<html>")
@@ -85,7 +85,7 @@ def test_a_workers_thread_checks_uploads_in_a_process(model, theirs, settings, d
 
     stopping = threading.Event()
     thread = threading.Thread(
-        target=upload_checker.keep_inspecting, args=(settings, database, stopping)
+        target=upload_checker.check_uploads_forever, args=(settings, database, stopping)
     )
     described = {"backbone": "small_cnn", "image_size": 8, "normalisation": "none"}
     thread.start()

@@ -18,13 +18,13 @@ from shiftproof.core.analysis.correlation import pearson, spearman
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import d_avg
 from shiftproof.core.datasets.base import Split
-from shiftproof.core.datasets.digits import HeldDomain
+from shiftproof.core.datasets.digits import InMemoryDomain
 from shiftproof.core.distances import inception
 from shiftproof.core.distances.discrepancy import discrepancy
 from shiftproof.core.distances.features import Channels, Pool, moments_of
 from shiftproof.core.distances.frechet import Moments, frechet_distance
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.progress import unreported
+from shiftproof.core.progress import no_progress
 
 
 def fid(first, second):
@@ -83,7 +83,7 @@ def test_moments_pool_as_their_features_would():
 
 def test_features_that_are_not_finite_are_refused():
     with pytest.raises(ShiftproofError, match="finite"):
-        moments_of(nn.Identity(), torch.full((4, 2), torch.nan), unreported)
+        moments_of(nn.Identity(), torch.full((4, 2), torch.nan), no_progress)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def dots(greys, count=40):
     """One-pixel images: class 0 has the first grey, and class 1 the second."""
     labels = np.arange(count, dtype=np.uint8) % 2
     pixels = np.array(greys, np.uint8)[labels].reshape(-1, 1, 1, 1)
-    return Split(HeldDomain("dots", pixels, labels), torch.arange(count))
+    return Split(InMemoryDomain("dots", pixels, labels), torch.arange(count))
 
 
 def test_a_pool_keeps_each_image_with_its_label():
@@ -124,7 +124,7 @@ def test_a_pool_keeps_each_image_with_its_label():
 def test_the_discrepancy_stays_within_its_known_supremum(target, epsilon, expected):
     # Unshuffled, so that each half holds the two classes equally.
     sides = (Pool([dots(greys)], torch.arange(40)) for greys in ([25, 230], target))
-    found = discrepancy(nn.Flatten(), *sides, (epsilon, "linf"), 0, unreported)
+    found = discrepancy(nn.Flatten(), *sides, (epsilon, "linf"), 0, no_progress)
     assert (found.fitted, found.attacked) == (20, 20)
     assert found.value == expected if expected in (0, 1) else found.value <= expected
 

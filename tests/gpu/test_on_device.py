@@ -19,10 +19,10 @@ from shiftproof.core.checkpointing import Checkpointer, pack, unpack
 from shiftproof.core.datasets.augmentation import augment, draw
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune
-from shiftproof.core.speed.conv_fusion import held_still, streamlined
+from shiftproof.core.speed.conv_fusion import frozen_weights, fused_convolutions
 from shiftproof.core.training.loop import train
 from shiftproof.core.training.splits import TrainingSplits
-from shiftproof.core.training.step import Learner
+from shiftproof.core.training.step import TrainingStep
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -60,7 +60,7 @@ class OnDevice(unittest.TestCase):
         return train(recipe, TrainingSplits.of(recipe, self.digits), DEVICE, **options)
 
     def learner(self, recipe):
-        return Learner(recipe, TrainingSplits.of(recipe, self.digits), DEVICE)
+        return TrainingStep(recipe, TrainingSplits.of(recipe, self.digits), DEVICE)
 
     def test_every_algorithm_learns(self):
         for name in ALGORITHMS.names:
@@ -83,7 +83,7 @@ class OnDevice(unittest.TestCase):
 
     def test_a_training_resumes(self):
         recipe, kept = self.recipe("erm", 21, checkpoint_every=10, backbone="mnist_cnn"), Kept()
-        whole, resumed = (self.trained(recipe, bookmark=kept).curve[-1].loss for _ in range(2))
+        whole, resumed = (self.trained(recipe, checkpointer=kept).curve[-1].loss for _ in range(2))
         assert abs(whole - resumed) < 0.01 * whole
 
     def test_each_gear_takes_the_steps_of_float32(self):
@@ -92,18 +92,18 @@ class OnDevice(unittest.TestCase):
             for compiler in (None, *autotune.COMPILED)
         ]
         losses = []
-        for gear in (autotune.ComputeMode(), autotune.ComputeMode(autotune.TF32), *halved):
+        for mode in (autotune.ComputeMode(), autotune.ComputeMode(autotune.TF32), *halved):
             learner = self.learner(self.recipe("at"))
             torch.manual_seed(0)
             # Its BatchNorm is folded for the attack, and live for the step.
             layers = [nn.Conv2d(1, 16, 4, 4), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten()]
             learner.network.featurizer = nn.Sequential(*layers).to(DEVICE)
-            with self.subTest(str(gear)), learner.tuned():
-                learner.drive = autotune.Drive(learner.network.featurizer, gear)
+            with self.subTest(str(mode)), learner.tuned():
+                learner.runner = autotune.ModeRunner(learner.network.featurizer, mode)
                 algorithm = learner.new_algorithm()
                 examples = learner.steps.finished(0, learner.steps[0], DEVICE)
                 losses.append([float(learner.step(algorithm, n, *examples)) for n in range(6)])
-                assert learner.drive.gear == gear
+                assert learner.runner.mode == mode
                 torch.testing.assert_close(losses[-1], losses[0], rtol=0.1, atol=0)
 
     @unittest.skipUnless(DEVICE.type == "cuda", "needs a CUDA device")
@@ -127,7 +127,10 @@ class OnDevice(unittest.TestCase):
 
     def test_folding_fits_a_resnet(self):
         network = Classifier(Blueprint("resnet18", 3, 64, 7)).to(DEVICE)
-        with streamlined(network, torch.rand(2, 3, 64, 64, device=DEVICE)), held_still(network):
+        with (
+            fused_convolutions(network, torch.rand(2, 3, 64, 64, device=DEVICE)),
+            frozen_weights(network),
+        ):
             norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
             assert [norm(marker := object()) is marker for norm in norms] == [True] * 20
 

@@ -41,19 +41,19 @@ def sloping(recipe):
 
 
 def test_radius_0_answers_no_question(staged):
-    evidence = staged(
+    experiment = staged(
         sloping, radius=0, epsilon=0, sigma=0.25, algorithm=["erm", "vrex"], **DISTANT
     )()
-    assert evidence.robust
-    assert evidence.of("certified")
+    assert experiment.robust
+    assert experiment.of("certified")
     for answer in (
         transfer.attacked,
         transfer.certified,
         ranking.answer,
         distance_correlation.answer,
     ):
-        assert answer(evidence).verdict == NO_DATA
-    assert not FIGURES["distance"].has_data(evidence)
+        assert answer(experiment).verdict == NO_DATA
+    assert not FIGURES["distance"].has_data(experiment)
 
 
 def test_a_leader_that_only_guesses_has_no_lead(staged):
@@ -74,17 +74,17 @@ def test_figures_and_verdicts_keep_their_doubts(staged, database, monkeypatch):
         connection.execute(
             update(results).filter_by(metric="pgd").values(details={"variant": True})
         )
-    evidence = found()
+    experiment = found()
     for answer in (transfer.attacked, ranking.answer, distance_correlation.answer):
         assert all(
-            mark in answer(evidence).verdict for mark in ("ORACLE", "one_class", "(variant)")
+            mark in answer(experiment).verdict for mark in ("ORACLE", "one_class", "(variant)")
         )
     monkeypatch.setattr(drawing, "render", lambda *given: given)
     for kind in FIGURES:
-        _, title, notes, _ = kind.draw(evidence, "svg")
+        _, title, notes, _ = kind.draw(experiment, "svg")
         assert "ORACLE" in title
         assert "Trust warnings: one_class." in notes
-    assert "(variant)" in FIGURES["transfer"].chart(evidence).panels[0].title
+    assert "(variant)" in FIGURES["transfer"].chart(experiment).panels[0].title
 
 
 def test_a_distance_counts_once_and_a_broken_one_never(staged, database):

@@ -111,7 +111,7 @@ def _live_a_little(settings):
         )
         job.pulse = job.stopping.set  # at its first step
         attempt(job)
-        runs.hand_back(database, job.claim, "its worker was told to stop")
+        runs.requeue(database, job.claim, "its worker was told to stop")
 
         listed = api.get("/experiments").json()["items"]
         paths = ["/experiments", "/results?limit=1000", "/models", *own]

@@ -11,7 +11,7 @@ from shiftproof.core.analysis.selection import Checkpoint
 from shiftproof.core.catalogue.configs import DistanceSettings
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.datasets.base import Split
-from shiftproof.core.datasets.eval_splits import Scoring
+from shiftproof.core.datasets.eval_splits import EvalSplits
 from shiftproof.core.hashing import digest
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.store.artifacts.storage import Artifacts
@@ -77,7 +77,9 @@ def _scoring(entry):
     samples = [
         Split(SimpleNamespace(name=n, labels=pair, groups=None), pair) for n in entry.domains
     ]
-    return Scoring(samples, {name: [] for name in entry.domains}, dict.fromkeys(entry.domains, 0))
+    return EvalSplits(
+        samples, {name: [] for name in entry.domains}, dict.fromkeys(entry.domains, 0)
+    )
 
 
 def _evaluations(add, run, model_id, reach, classes, warnings):

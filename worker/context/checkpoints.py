@@ -23,7 +23,7 @@ _SHORTEST_INTERVAL = 2.0
 
 
 @dataclass
-class StoredBookmark(Checkpointer):
+class StoredCheckpointer(Checkpointer):
     _database: Database
     _artifacts: Artifacts
     _claim: Claim

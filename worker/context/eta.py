@@ -6,7 +6,7 @@ _WINDOW_SECONDS = 600
 _LEAST_SECONDS = 2
 
 
-class Pace:
+class EtaEstimator:
     def __init__(self) -> None:
         self._samples: deque[tuple[float, float]] = deque()
 

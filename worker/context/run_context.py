@@ -22,8 +22,8 @@ from shiftproof.store.models import cache
 from shiftproof.store.queue import attempts, runs
 from shiftproof.store.queue.runs import Claim
 from shiftproof.store.settings import Settings
-from shiftproof.worker.context.checkpoints import StoredBookmark
-from shiftproof.worker.context.eta import Pace
+from shiftproof.worker.context.checkpoints import StoredCheckpointer
+from shiftproof.worker.context.eta import EtaEstimator
 from shiftproof.worker.context.provenance import Provenance
 from shiftproof.worker.context.retry import with_retry
 
@@ -56,8 +56,8 @@ class RunContext:
     pulse: Callable[[], None] = lambda: None
     stage: str = "starting"
     provenance: Provenance = field(default_factory=Provenance)
-    _pace: Pace = field(default_factory=Pace)
-    _bookmark: StoredBookmark | None = None
+    _pace: EtaEstimator = field(default_factory=EtaEstimator)
+    _checkpointer: StoredCheckpointer | None = None
     _furthest: float = 0.0
     _next_report: float = 0.0
 
@@ -74,8 +74,8 @@ class RunContext:
         self._furthest = max(self._furthest, min(share, 0.999))
         self.provenance.progressed()
         self._stop_if_asked()
-        if self._bookmark:
-            self._bookmark.save(only_if_due=True)
+        if self._checkpointer:
+            self._checkpointer.save(only_if_due=True)
         if monotonic() >= self._next_report:
             self.pulse()
             left = self._pace.seconds_left(monotonic(), self._furthest)
@@ -99,23 +99,23 @@ class RunContext:
     def resumable(self, identity: str) -> Iterator[Checkpointer]:
         """Store the finished work inside this block: its checkpoint goes when the block ends."""
         interval = self.settings.checkpoint_seconds
-        bookmark = StoredBookmark(
+        checkpointer = StoredCheckpointer(
             self.database, self.artifacts, self.claim, identity, interval, self._resumed
         )
-        self._bookmark = bookmark
+        self._checkpointer = checkpointer
         try:
-            yield bookmark
+            yield checkpointer
         except (LookupError, TypeError, RuntimeError) as error:
             misfit = not isinstance(error, RuntimeError) or "state_dict" in str(error)
-            if misfit and bookmark.untried:  # such as one from before a library's upgrade
-                bookmark.discard()
+            if misfit and checkpointer.untried:  # such as one from before a library's upgrade
+                checkpointer.discard()
                 raise ArtifactsError(
                     f"its checkpoint did not fit, and is dropped: {error!r}"
                 ) from error
             raise
         finally:
-            self._bookmark = None
-        bookmark.discard()
+            self._checkpointer = None
+        checkpointer.discard()
 
     def recall(self, table: Table, identity: str) -> tuple[str, Stored | None]:
         """Earlier work with this identity, or else the identity under which to keep it.
@@ -152,6 +152,6 @@ class RunContext:
 
     def _stop_if_asked(self) -> None:
         if self.stopping.is_set():
-            if self._bookmark:
-                self._bookmark.save(only_if_due=False)
+            if self._checkpointer:
+                self._checkpointer.save(only_if_due=False)
             raise RequeueError("it was told to stop")

@@ -58,16 +58,16 @@ def _verdict(job: RunContext, error: Exception, full: str | None) -> Callable[[]
     run = job.database, job.claim
     if isinstance(error, RequeueError):
         log.warning("Handed back: %s", error)
-        return partial(runs.hand_back, *run, str(error))
+        return partial(runs.requeue, *run, str(error))
     sharing = job.settings.runs_per_device > 1 and not job.claim.alone
     if sharing and _short_of_memory(error):
         cause = "it ran out of memory on a shared device, and waits for a whole one"
         log.warning("Handed back: %s", cause)
-        return partial(runs.hand_back, *run, cause, alone=True)
+        return partial(runs.requeue, *run, cause, alone=True)
     if _short_of_memory(error) and others_hold_the_gpu():
         cause = "other programs hold most of the GPU's memory"
         log.warning("Handed back: %s", cause)
-        return partial(runs.hand_back, *run, cause)
+        return partial(runs.requeue, *run, cause)
 
     foreseen = isinstance(error, ShiftproofError)
     cause = str(error) if foreseen else _describe(error, job.stage)

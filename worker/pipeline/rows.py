@@ -15,7 +15,7 @@ from shiftproof.core.catalogue.configs import (
     RunSettings,
 )
 from shiftproof.core.datasets.base import Dataset, Split
-from shiftproof.core.datasets.eval_splits import Scoring
+from shiftproof.core.datasets.eval_splits import EvalSplits
 from shiftproof.core.hashing import digest
 from shiftproof.core.images.copies import COPIES_VERSION
 from shiftproof.core.images.examples import split_fingerprint
@@ -33,7 +33,7 @@ def result_rows(
     run: RunSettings,
     dataset: Dataset,
     choice: Choice,
-    scoring: Scoring,
+    scoring: EvalSplits,
     evaluations: Sequence[Evaluation],
     warnings: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:

@@ -70,23 +70,23 @@ def _choose_and_measure(job: RunContext, run: RunSettings) -> Iterator[Row]:
     evaluator, dataset = evaluator_of(run), read_dataset(job, run.model)
     scoring = for_trained_model(dataset, run.model.protocol, run.sample_size)
     scored = scoring.samples
-    chooser = ModelSelector(job, run, Trainer(job, dataset))
+    selector = ModelSelector(job, run, Trainer(job, dataset))
     image_cost = evaluator.cost(run, len(dataset.contents.classes))
-    training, measuring = divide(job.advance, [chooser.cost(), sum(map(len, scored)) * image_cost])
-    choice = chooser.choose(training)
-    examiner = ModelEvaluator(job, run, choice.model, dataset, evaluator)
-    return result_rows(run, dataset, choice, scoring, examiner.measure_all(scored, measuring))
+    training, measuring = divide(job.advance, [selector.cost(), sum(map(len, scored)) * image_cost])
+    choice = selector.choose(training)
+    measurer = ModelEvaluator(job, run, choice.model, dataset, evaluator)
+    return result_rows(run, dataset, choice, scoring, measurer.measure_all(scored, measuring))
 
 
 def _measure_given(job: RunContext, run: RunSettings, given: StoredModelRef) -> Iterator[Row]:
     # Here, since torchvision is slow to import and a run on digits needs none of it.
-    from shiftproof.core.datasets.preprocessing import open_unframed
-    from shiftproof.worker.pipeline.stored_model import given_model
+    from shiftproof.core.datasets.preprocessing import open_for_upload
+    from shiftproof.worker.pipeline.stored_model import load_stored_model
 
-    dataset = read_dataset(job, run.model, open_unframed if given.uploaded else open_dataset)
-    model, scoring, warnings = given_model(job, run, given, dataset)
-    examiner = ModelEvaluator(job, run, model, dataset, evaluator_of(run))
-    evaluations = examiner.measure_all(scoring.samples, job.advance)
+    dataset = read_dataset(job, run.model, open_for_upload if given.uploaded else open_dataset)
+    model, scoring, warnings = load_stored_model(job, run, given, dataset)
+    measurer = ModelEvaluator(job, run, model, dataset, evaluator_of(run))
+    evaluations = measurer.measure_all(scoring.samples, job.advance)
     return result_rows(run, dataset, Choice(model, {}, []), scoring, evaluations, warnings)
 
 

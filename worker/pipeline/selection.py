@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from shiftproof.core.analysis.halving import Standings, narrowed
+from shiftproof.core.analysis.halving import HalvingResult, successive_halving
 from shiftproof.core.analysis.selection import Curve, ranked
 from shiftproof.core.catalogue.configs import PUBLISHED, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION, is_sweep, rounds
@@ -36,7 +36,7 @@ class ModelSelector:
         if is_sweep(run):
             self._children = with_retry(lambda: sweeps.children(job.database, job.claim))
         first = ranked((child.recipe, self._curve(child)) for child in self._children)
-        self._standings = Standings(first, [])
+        self._standings = HalvingResult(first, [])
 
     @property
     def _recipes(self) -> list[TrainingConfig]:
@@ -67,7 +67,7 @@ class ModelSelector:
                 return None
             return outcome.curve
 
-        self._standings = narrowed(self._run, self._standings.finalists, curve_of)
+        self._standings = successive_halving(self._run, self._standings.finalists, curve_of)
 
     def choose(self, progress: Progress) -> Choice:
         if self._run.halving:

@@ -7,11 +7,11 @@ from sqlalchemy import RowMapping
 
 from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings, StoredModelRef
 from shiftproof.core.datasets.base import Dataset
-from shiftproof.core.datasets.eval_splits import Scoring, for_trained_model, for_uploaded_model
+from shiftproof.core.datasets.eval_splits import EvalSplits, for_trained_model, for_uploaded_model
 from shiftproof.core.datasets.preprocessing import framed
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.formats.model_card import match_classes, require_channels
-from shiftproof.spec.model_card import CARDS
+from shiftproof.spec.model_card import MODEL_CARD
 from shiftproof.store.db.tables import Readiness, models
 from shiftproof.store.models import cache
 from shiftproof.worker.context.devices import choose_device
@@ -23,18 +23,18 @@ from shiftproof.worker.pipeline.upload_check import inspect
 
 class LoadedModel(NamedTuple):
     model: Model
-    scoring: Scoring
+    scoring: EvalSplits
     warnings: list[str]
 
 
-def given_model(
+def load_stored_model(
     job: RunContext, run: RunSettings, given: StoredModelRef, dataset: Dataset
 ) -> LoadedModel:
     job.begin("loading the model")
     row, weights = _stored(job, given.id)
     warnings = _noise_warnings(run, given)
     if given.uploaded:
-        card = CARDS.validate_python(row["recipe"])
+        card = MODEL_CARD.validate_python(row["recipe"])
         require_channels(card, dataset.entry.name, dataset.entry.channels)
         match = match_classes(card.classes, dataset.contents.classes)
         scoring = for_uploaded_model(dataset, given.sources, run.sample_size)

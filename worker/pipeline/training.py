@@ -73,7 +73,7 @@ class Trainer:
     def __init__(self, job: RunContext, dataset: Dataset) -> None:
         self._job = job
         self._dataset = dataset
-        self.overview = LookupKeys(dataset.contents)
+        self.keys = LookupKeys(dataset.contents)
         self.trained_any = False
 
     def known(self, recipe: TrainingConfig) -> Outcome | None:
@@ -118,16 +118,16 @@ class Trainer:
     def _train(self, recipe: TrainingConfig, identity: str, progress: Progress) -> Stored:
         self._job.begin("training")
         self.trained_any = True
-        with self._job.resumable(identity) as bookmark:
-            return self._train_and_keep(recipe, identity, progress, bookmark)
+        with self._job.resumable(identity) as checkpointer:
+            return self._train_and_keep(recipe, identity, progress, checkpointer)
 
     def _train_and_keep(
-        self, recipe: TrainingConfig, identity: str, progress: Progress, bookmark: Checkpointer
+        self, recipe: TrainingConfig, identity: str, progress: Progress, checkpointer: Checkpointer
     ) -> Stored:
-        row = {"id": identity, "lookup": self.overview.training(recipe)}
+        row = {"id": identity, "lookup": self.keys.training(recipe)}
         try:
             trained = train(
-                pinned(recipe), self._material(recipe), choose_device(), progress, bookmark
+                pinned(recipe), self._material(recipe), choose_device(), progress, checkpointer
             )
         except DivergedError as error:
             self._job.note(retried=False)  # or each later attempt would train it again

@@ -10,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.formats.readers import read_weights
 from shiftproof.core.networks.state_dict import fitted
-from shiftproof.spec.model_card import CARDS
+from shiftproof.spec.model_card import MODEL_CARD
 from shiftproof.store.artifacts.scratch import scratch
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError, LostError
 from shiftproof.store.db.database import Database
@@ -30,7 +30,7 @@ def inspect(settings: Settings, database: Database, artifacts: Artifacts, model_
         with scratch(settings) as folder:
             with (path := folder / "weights").open("wb") as file:
                 file.writelines(artifacts.stream(row["artifact"]))
-            network = fitted(read_weights(path), CARDS.validate_python(row["recipe"]))
+            network = fitted(read_weights(path), MODEL_CARD.validate_python(row["recipe"]))
         content = network.to_checked_bytes()
     except (ArtifactsError, OSError):
         raise

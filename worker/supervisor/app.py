@@ -22,11 +22,11 @@ from shiftproof.store.queue.broker import WAKE_TASK, Broker, make_celery
 from shiftproof.store.settings import Settings
 from shiftproof.worker.logs import configure_logging
 from shiftproof.worker.supervisor.gpus import devices
-from shiftproof.worker.supervisor.local_datasets import Holdings, drop_stale_copies
+from shiftproof.worker.supervisor.local_datasets import LocalDatasets, drop_stale_copies
 from shiftproof.worker.supervisor.reconcile import Reconciler
 from shiftproof.worker.supervisor.slots import Device, Host, Slot
 from shiftproof.worker.supervisor.supervise import STOP_SECONDS
-from shiftproof.worker.supervisor.upload_checker import keep_inspecting
+from shiftproof.worker.supervisor.upload_checker import check_uploads_forever
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
     check_can_work(settings)
     configure_logging(settings.log_format)
     host = Host(
-        settings, Database(settings.database_url), Holdings(settings.data), threading.Event()
+        settings, Database(settings.database_url), LocalDatasets(settings.data), threading.Event()
     )
     require_current(host.database)
     open_store(settings, host.database)
@@ -61,7 +61,7 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
 
     serving = [_start(slot.serve) for slot in slots]
     reconciling = _start(Reconciler(host, Broker(settings.broker_url), slots, heartbeat_file).run)
-    _start(lambda: keep_inspecting(settings, host.database, host.stopping))
+    _start(lambda: check_uploads_forever(settings, host.database, host.stopping))
     _start(lambda: _keep_watch(host, slots))
     log.info("The worker is waiting for runs on %s", ", ".join(each.name for each in found))
     try:
@@ -71,7 +71,7 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
         for thread in (*serving, reconciling):
             thread.join(STOP_SECONDS + 5)
         with suppress(DBAPIError):
-            workers.sign_off(host.database, [slot.id for slot in slots])
+            workers.deregister(host.database, [slot.id for slot in slots])
     if _never_worked(slots):
         raise ShiftproofError(f"The worker cannot work: {slots[0].problem}")
     return int(worker.exitcode or 0)

@@ -17,7 +17,7 @@ from shiftproof.worker import ipc
 from shiftproof.worker.ipc import Kind
 from shiftproof.worker.logs import entry
 from shiftproof.worker.processes import kill_group, spawn
-from shiftproof.worker.supervisor.run_log import Transcript
+from shiftproof.worker.supervisor.run_log import RunLog
 
 START_SECONDS = 600
 _CHILD_DEFAULTS = {
@@ -28,7 +28,7 @@ _CHILD_DEFAULTS = {
 _LONGEST_LINE = 2**20
 
 
-class Runner:
+class ChildProcess:
     def __init__(
         self, worker_id: str, environment: Mapping[str, str], *, probe: bool = False
     ) -> None:
@@ -39,7 +39,7 @@ class Runner:
         self.free = threading.Event()
         self.reusable = False
         self.last_sign = monotonic()
-        self.transcript = Transcript()
+        self.transcript = RunLog()
         self._worker_id = worker_id
         self._claim: Claim | None = None
         self.process = spawn(
@@ -60,7 +60,7 @@ class Runner:
         return self.free.wait(seconds) or self.process.poll() is not None
 
     def give(self, claim: Claim) -> None:
-        self._claim, self.transcript, self.last_sign = claim, Transcript(), monotonic()
+        self._claim, self.transcript, self.last_sign = claim, RunLog(), monotonic()
         self.reusable = False
         self.free.clear()
         assert self.process.stdin is not None

@@ -21,7 +21,7 @@ _PRESENT_SECONDS, _ABSENT_SECONDS = 600, 5
 _REST_PER_LOOK = 20
 
 
-class Holdings:
+class LocalDatasets:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._lock = threading.Lock()

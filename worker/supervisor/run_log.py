@@ -5,7 +5,7 @@ from collections import deque
 _HEAD, _TAIL = 8_000, 56_000
 
 
-class Transcript:
+class RunLog:
     """Of a long log it keeps the start, which says what ran, and the end, which says why not."""
 
     def __init__(self) -> None:

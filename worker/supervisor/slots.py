@@ -17,14 +17,14 @@ from shiftproof.core.text.names import storable
 from shiftproof.store.db.database import Database, explain
 from shiftproof.store.db.tables import now
 from shiftproof.store.queue import claims
-from shiftproof.store.queue.claims import Claimant
+from shiftproof.store.queue.claims import ClaimingWorker
 from shiftproof.store.queue.runs import Claim
 from shiftproof.store.queue.workers import host_name
 from shiftproof.store.redaction import redact
 from shiftproof.store.settings import Settings
-from shiftproof.worker.supervisor.child_process import START_SECONDS, Runner
+from shiftproof.worker.supervisor.child_process import START_SECONDS, ChildProcess
 from shiftproof.worker.supervisor.gpus import CPU
-from shiftproof.worker.supervisor.local_datasets import Holdings
+from shiftproof.worker.supervisor.local_datasets import LocalDatasets
 from shiftproof.worker.supervisor.supervise import describe_exit, supervise
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Host:
 
     settings: Settings
     database: Database
-    holdings: Holdings
+    holdings: LocalDatasets
     stopping: threading.Event
 
 
@@ -61,7 +61,7 @@ class Device:
         claim = None
         with self._lock:
             if not any(each.alone for each in self._claims):
-                claimant = Claimant(worker_id, host.holdings.sizes, bool(self._claims))
+                claimant = ClaimingWorker(worker_id, host.holdings.sizes, bool(self._claims))
                 claim = claims.claim_next(host.database, host.settings.lease_seconds, claimant)
             self._claims += [claim] if claim else []
         try:
@@ -81,7 +81,7 @@ class Slot:
         self._host = host
         self._device = device
         self._woken = threading.Event()
-        self._runner: Runner | None = None
+        self._runner: ChildProcess | None = None
         # Children in a row that ended before their time.
         self._mishaps = 0
         self._row = {
@@ -127,11 +127,12 @@ class Slot:
         host = self._host
         if self.device_name is None or self.problem:
             self._ready_runner()
-        if not claims.any_ready(host.database, Claimant(datasets=host.holdings.sizes)):
+        if not claims.any_ready(host.database, ClaimingWorker(datasets=host.holdings.sizes)):
             if self._runner and monotonic() - self._runner.last_sign > _IDLE_SECONDS:
                 self._retire()
             if claims.any_ready(
-                host.database, Claimant(datasets=dict.fromkeys(host.holdings.sizes, _ANY_SIZE))
+                host.database,
+                ClaimingWorker(datasets=dict.fromkeys(host.holdings.sizes, _ANY_SIZE)),
             ):
                 host.holdings.refresh(in_doubt=True)  # its copy may have grown since the last look
             return False
@@ -149,12 +150,12 @@ class Slot:
             host.stopping.wait(min(2 ** (self._mishaps - _EXCUSED), _UNFIT_SECONDS))
         return True
 
-    def _ready_runner(self) -> Runner | None:
+    def _ready_runner(self) -> ChildProcess | None:
         """A run is claimed only for a child that works, so a broken host fails no run."""
         if self._runner and self._runner.ready:
             return self._runner
         self._retire()
-        runner = self._runner = Runner(self.id, self._environment())
+        runner = self._runner = ChildProcess(self.id, self._environment())
         while not runner.wait(0.1) and not self._host.stopping.is_set():
             if monotonic() - runner.last_sign > START_SECONDS:
                 runner.problem = f"its process did not start within {START_SECONDS} s"

@@ -10,7 +10,7 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.queue import attempts, runs
 from shiftproof.store.queue.runs import Claim, LeaseLostError
 from shiftproof.store.settings import Settings
-from shiftproof.worker.supervisor.child_process import Runner
+from shiftproof.worker.supervisor.child_process import ChildProcess
 from shiftproof.worker.supervisor.lease import heartbeat
 
 # For a checkpoint to be written. A service manager must wait longer than this.
@@ -20,7 +20,11 @@ _LOST_SECONDS = 1.5
 
 
 def supervise(
-    claim: Claim, runner: Runner, database: Database, settings: Settings, stopping: threading.Event
+    claim: Claim,
+    runner: ChildProcess,
+    database: Database,
+    settings: Settings,
+    stopping: threading.Event,
 ) -> None:
     runner.give(claim)
     runner.log(logging.INFO, f"Attempt {claim.attempt}, on {runner.device}")
@@ -51,11 +55,11 @@ def supervise(
     runner.log(logging.INFO if asked else logging.WARNING, f"Stopped: {cause}")
     store_log()
     with suppress(LeaseLostError):
-        (runs.hand_back if asked else runs.crashed)(database, claim, cause)
+        (runs.requeue if asked else runs.crashed)(database, claim, cause)
 
 
 def _watch(
-    runner: Runner, lost: threading.Event, stopping: threading.Event, stall_seconds: float
+    runner: ChildProcess, lost: threading.Event, stopping: threading.Event, stall_seconds: float
 ) -> str | None:
     """Why the child must be killed, if it must. No call here waits for the database."""
     while not runner.wait(0.1):
@@ -73,7 +77,7 @@ def _watch(
     return None
 
 
-def _ends_within(runner: Runner, seconds: float) -> bool:
+def _ends_within(runner: ChildProcess, seconds: float) -> bool:
     return any(runner.wait(0.1) for _ in range(int(10 * seconds)))
 
 

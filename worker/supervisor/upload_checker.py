@@ -22,11 +22,13 @@ _LEASE_SECONDS = 30
 _LONGEST_SECONDS = 600
 
 
-def keep_inspecting(settings: Settings, database: Database, stopping: threading.Event) -> None:
+def check_uploads_forever(
+    settings: Settings, database: Database, stopping: threading.Event
+) -> None:
     while not stopping.wait(_POLL_SECONDS):
         try:
             if model_id := uploaded_models.claim(database, _LEASE_SECONDS):
-                inspect_apart(settings, database, model_id, stopping)
+                check_in_subprocess(settings, database, model_id, stopping)
         except DBAPIError as error:
             log.warning(explain(error))
         except ArtifactsError as error:
@@ -35,7 +37,7 @@ def keep_inspecting(settings: Settings, database: Database, stopping: threading.
             log.exception("Checking an uploaded model failed")
 
 
-def inspect_apart(
+def check_in_subprocess(
     settings: Settings, database: Database, model_id: str, stopping: threading.Event
 ) -> None:
     """In a process of its own, on the CPU, so that a bad file can end no run."""

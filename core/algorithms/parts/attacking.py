@@ -9,7 +9,7 @@ from shiftproof.core.algorithms.base import Algorithm, Batch
 from shiftproof.core.attacks.gradient import Forward
 from shiftproof.core.attacks.pgd import ascend
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.speed.conv_fusion import held_still
+from shiftproof.core.speed.conv_fusion import frozen_weights
 
 
 class Attacking(Algorithm):
@@ -19,7 +19,7 @@ class Attacking(Algorithm):
         return self.ascended(batch, forward, steps, share)
 
     def ascended(self, batch: Batch, forward: Forward, steps: int, step_share: float) -> Tensor:
-        with held_still(self.network):
+        with frozen_weights(self.network):
             adversarial = ascend(
                 lambda images: forward(batch.noisy(images)),
                 *(batch.images, batch.labels, self.threat_at(batch), steps, step_share),

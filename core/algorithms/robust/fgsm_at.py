@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.attacking import Attacking
 from shiftproof.core.model_wrapper import is_right
-from shiftproof.core.speed.conv_fusion import held_still
+from shiftproof.core.speed.conv_fusion import frozen_weights
 
 # The guard compares the two attacks on at least this many images, so that chance seldom trips it.
 _EVIDENCE = 64
@@ -35,7 +35,7 @@ class FGSMAdversarialTraining(Attacking):
 
     def _guard(self, batch: Batch, single: Tensor) -> None:
         iterated = self.attacked(batch, self.network)
-        with held_still(self.network), torch.no_grad():
+        with frozen_weights(self.network), torch.no_grad():
             survived = [is_right(self.network(each), batch.labels) for each in (single, iterated)]
         seen = (survived[0].int() - survived[1].int()).tolist()
         self.gaps = [*self.gaps, *seen][-max(_EVIDENCE, len(seen)) :]

@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy, kl_div
 
 from shiftproof.core.algorithms.base import Batch
 from shiftproof.core.algorithms.parts.attacking import Attacking
-from shiftproof.core.speed.conv_fusion import held_still
+from shiftproof.core.speed.conv_fusion import frozen_weights
 
 # At the image itself the divergence has no gradient.
 _START = 0.001
@@ -14,7 +14,7 @@ _START = 0.001
 
 class TRADES(Attacking):
     def loss(self, batch: Batch) -> Tensor:
-        with held_still(self.network):
+        with frozen_weights(self.network):
             adversarial = self._most_divergent(batch)
         clean = self.network(batch.inputs)
         divergence = _divergence(clean, self.network(batch.noisy(adversarial)))

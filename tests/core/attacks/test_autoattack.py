@@ -10,7 +10,7 @@ from shiftproof.core.attacks import autoattack
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.configs import AttackSettings
-from shiftproof.core.model_wrapper import examined
+from shiftproof.core.model_wrapper import frozen_model
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from support.samples import Wrapped, boundary_distance, linear_problem
 
@@ -49,7 +49,7 @@ def test_our_stages_are_the_librarys_standard_run():
     expected, answers = suite.run_standard_evaluation(images, labels)
 
     standing, found, broken = torch.arange(40), images.clone(), {}
-    with examined(model, 5) as subject:
+    with frozen_model(model, 5) as subject:
         for stage in autoattack.stages(10):
             tried = stage.run(subject, images[standing], labels[standing], Threat(0.015, "linf"))
             right = subject.right(tried, labels[standing])
@@ -83,7 +83,7 @@ def test_l2_square_breaks_examples_of_any_height_and_width(sides):
     linear = nn.Linear(images[0].numel(), 4, bias=False)
     model = Wrapped(linear, lambda x: x.flatten(1) - 0.5)
     labels = model(images).argmax(dim=1)
-    with examined(model, 0) as subject:
+    with frozen_model(model, 0) as subject:
         found = autoattack.stages(4)[-1].run(subject, images, labels, Threat(2, "l2"))
     assert (found - images).flatten(1).norm(dim=1).max() <= 2 + 1e-5
     assert (model(found).argmax(dim=1) != labels).all()
@@ -109,7 +109,7 @@ def test_the_trace_function_survives():
 
     before = sys.gettrace()
     model, images, labels = linear_problem(count=2)
-    with examined(model, 0) as subject:
+    with frozen_model(model, 0) as subject:
         sys.settrace(tracer)
         try:
             autoattack.stages(2)[0].run(subject, images, labels, Threat(0.01, "linf"))

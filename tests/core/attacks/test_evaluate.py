@@ -16,7 +16,7 @@ from shiftproof.core.attacks.base import Stage
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.configs import AttackSettings
-from shiftproof.core.model_wrapper import examined, float32_arithmetic
+from shiftproof.core.model_wrapper import float32_arithmetic, frozen_model
 from support.samples import Wrapped, boundary_distance, linear_problem
 
 
@@ -243,7 +243,7 @@ def test_tf32_is_off_inside_and_back_afterwards(precision):
 
 def test_a_failure_also_restores_the_model():
     model = linear_problem()[0]
-    with pytest.raises(RuntimeError), examined(model, 0) as subject:
+    with pytest.raises(RuntimeError), frozen_model(model, 0) as subject:
         subject(torch.rand(1, 3))
     assert model.training
     assert model[1].weight.requires_grad

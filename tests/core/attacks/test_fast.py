@@ -15,7 +15,7 @@ from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.configs import AttackSettings
 from shiftproof.core.chunks import Chunker
-from shiftproof.core.model_wrapper import examined
+from shiftproof.core.model_wrapper import frozen_model
 from support.samples import Wrapped, boundary_distance, linear_problem
 
 # What the pinned library leaves standing. The `long` test below measures them again.
@@ -140,7 +140,7 @@ def test_fallen_examples_leave_the_batch_and_others_take_their_place():
     model, images, labels = linear_problem(count=400)
     exact, epsilon = halfway(model, images, labels)
     sizes = []
-    with examined(Wrapped(model, lambda x: sizes.append(len(x)) or x), 0) as subject:
+    with frozen_model(Wrapped(model, lambda x: sizes.append(len(x)) or x), 0) as subject:
         subject.chunker = Chunker(20)
         pool = Pool(subject, images, labels, Threat(epsilon, "linf"))
         pool.climb(torch.arange(400), None, Schedule(10, 1, 1, random_start=False))
@@ -157,7 +157,7 @@ def test_a_pool_that_runs_out_of_memory_goes_on_in_smaller_batches():
 
     model, images, labels = linear_problem(5)
     exact, epsilon = halfway(model, images, labels)
-    with examined(Wrapped(model, at_most_ten), 0) as subject:
+    with frozen_model(Wrapped(model, at_most_ten), 0) as subject:
         pool = Pool(subject, images, labels, Threat(epsilon, "linf"))
         pool.climb(
             torch.arange(60).repeat(5), torch.arange(5).repeat_interleave(60), Schedule(3, 2, 2)

@@ -57,9 +57,9 @@ class Recorder(Checkpointer):
 def test_it_has_the_same_bytes_from_every_checkpoint(monkeypatch):
     monkeypatch.setattr("shiftproof.core.chunks._CPU_VALUES", 5 * 16)
 
-    def attacked(bookmark):
+    def attacked(checkpointer):
         given = (*linear_problem(classes=3, count=30), SETTINGS, 0)
-        outcome = attack_examples(*given, bookmark=bookmark, with_gallery=True)
+        outcome = attack_examples(*given, checkpointer=checkpointer, with_gallery=True)
         return safetensors.torch.save(outcome.robust | outcome.gallery), outcome.fooled_by
 
     alone = attacked(recorder := Recorder())

@@ -22,13 +22,13 @@ from torchvision.transforms.functional import normalize
 
 from shiftproof.core.errors import InputError
 from shiftproof.core.formats import weights_files
-from shiftproof.core.formats.model_card import Card, match_classes
+from shiftproof.core.formats.model_card import ModelCard, match_classes
 from shiftproof.core.formats.readers import SavedWeights, read_weights
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.networks.state_dict import fitted
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.1)
-RESNET = Card("timm:test_resnet", ("a", "b", "c"), 32, mean=MEAN, std=STD)
+RESNET = ModelCard("timm:test_resnet", ("a", "b", "c"), 32, mean=MEAN, std=STD)
 
 
 def shaken(network):
@@ -187,7 +187,7 @@ def test_domainbeds_mnist_network(load):
         width = outputs
     body = nn.Sequential(layers | {"pool": nn.AdaptiveAvgPool2d(1), "flat": nn.Flatten()})
     theirs = shaken(nn.Sequential(body, nn.Linear(128, 2)))
-    card = Card("mnist_cnn", ("x", "y"), 12, 2, (0.0, 0.0), (1.0, 1.0))
+    card = ModelCard("mnist_cnn", ("x", "y"), 12, 2, (0.0, 0.0), (1.0, 1.0))
     assert_same(load(as_domainbed(*theirs, (2, 12, 12)), card), theirs, card)
 
 
@@ -263,7 +263,7 @@ def test_a_moving_average_is_never_picked_silently(theirs, load):
 
 
 def test_no_one_tensor_can_be_left_out_unnoticed():
-    card = Card("small_cnn", ("a", "b"), 8, mean=MEAN, std=STD)
+    card = ModelCard("small_cnn", ("a", "b"), 8, mean=MEAN, std=STD)
     layers = list(Classifier(Blueprint("small_cnn", 3, 8, 2)).featurizer)
     weights = nn.Sequential(*layers, nn.Linear(256, 2)).state_dict()
     fitted(SavedWeights([weights], {}), card)

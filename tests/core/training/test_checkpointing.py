@@ -45,7 +45,7 @@ class Restless(Checkpointer):
     def finish(self, work):
         while True:
             try:
-                return work(progress=self.progress, bookmark=self)
+                return work(progress=self.progress, checkpointer=self)
             except StoppedError:
                 pass
 
@@ -68,9 +68,9 @@ def test_each_algorithm_resumes_to_the_same_bits(digits, algorithm):
     )
     recipe = planned(spec).runs[0].model
     given = recipe, TrainingSplits.of(recipe, digits), CPU
-    bookmark = Restless(patience=2)
-    alone, resumed = train(*given), bookmark.finish(lambda **hooks: train(*given, **hooks))
-    assert bookmark.stops >= 3
+    checkpointer = Restless(patience=2)
+    alone, resumed = train(*given), checkpointer.finish(lambda **hooks: train(*given, **hooks))
+    assert checkpointer.stops >= 3
     assert resumed.curve == alone.curve
     assert resumed.network.to_bytes() == alone.network.to_bytes()
 
@@ -98,10 +98,10 @@ def test_an_attack_resumes_from_its_last_chunk(monkeypatch, rounded):
     if rounded:  # its gradients are useless, so the stages warn and count
         model = Wrapped(model, before=lambda x: (x * 64).round() / 64)
     settings = AttackSettings(("fgsm", "pgd", "fast"), 0.3 if rounded else 0.02, "linf")
-    given, bookmark = (model, images, labels, settings, 0), Restless()
+    given, checkpointer = (model, images, labels, settings, 0), Restless()
     alone = attack_examples(*given)
-    resumed = bookmark.finish(lambda **hooks: attack_examples(*given, **hooks))
-    assert bookmark.stops > 3
+    resumed = checkpointer.finish(lambda **hooks: attack_examples(*given, **hooks))
+    assert checkpointer.stops > 3
     assert alone.robust["fast"].sum() < len(labels)
     assert bool(alone.warnings) == rounded
     assert (resumed.warnings, resumed.details) == (alone.warnings, alone.details)
@@ -111,10 +111,10 @@ def test_an_attack_resumes_from_its_last_chunk(monkeypatch, rounded):
 @pytest.mark.parametrize("method", ["fixed", "sequential"])
 def test_certification_resumes_from_its_last_image(method):
     settings = CertificateSettings(0.05, "pixel", 300, 0.01, (0, 0.02), method)
-    given, bookmark = (*linear_problem(count=8), settings, 0), Restless()
+    given, checkpointer = (*linear_problem(count=8), settings, 0), Restless()
     alone = certify_examples(*given)
-    resumed = bookmark.finish(lambda **hooks: certify_examples(*given, **hooks))
-    assert bookmark.stops == 8
+    resumed = checkpointer.finish(lambda **hooks: certify_examples(*given, **hooks))
+    assert checkpointer.stops == 8
     assert torch.equal(resumed.radius, alone.radius)
     assert torch.equal(resumed.samples, alone.samples)
 

@@ -18,9 +18,9 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune, winograd
-from shiftproof.core.speed.conv_fusion import held_still, streamlined
+from shiftproof.core.speed.conv_fusion import frozen_weights, fused_convolutions
 from shiftproof.core.training.splits import TrainingSplits
-from shiftproof.core.training.step import Learner
+from shiftproof.core.training.step import TrainingStep
 from support.samples import planned, quick_spec
 
 CPU = torch.device("cpu")
@@ -84,13 +84,13 @@ def test_a_streamlined_network_has_the_same_gradients_and_is_given_back(name, mo
     network = copy.deepcopy(plain)
 
     def outcome(model):
-        with held_still(model):
+        with frozen_weights(model):
             given = images.clone().requires_grad_()
             (slopes,) = torch.autograd.grad(model(given).square().sum(), given)
         model.train()(images).square().sum().backward()
         return [slopes, *(each.grad for each in model.parameters()), *model.buffers()]
 
-    with streamlined(network, images), torch.profiler.profile() as profile:
+    with fused_convolutions(network, images), torch.profiler.profile() as profile:
         found = outcome(network)
     used = {event.key for event in profile.key_averages()}
     assert "_ConvolutionBackward" in used
@@ -102,9 +102,9 @@ def test_a_streamlined_network_has_the_same_gradients_and_is_given_back(name, mo
 
 def test_an_attack_meets_the_weights_of_its_own_step():
     layer, images = nn.Conv2d(64, 64, 3, padding=1), torch.rand(48, 64, 7, 7)
-    with streamlined(layer, images):
+    with fused_convolutions(layer, images):
         for _ in range(2):
-            with held_still(layer):
+            with frozen_weights(layer):
                 assert error(layer(images), conv2d(images, layer.weight, layer.bias, 1, 1)) < 1e-3
             layer.weight.data.neg_()
 
@@ -131,7 +131,7 @@ class Viewed(Forked):
 def test_a_network_that_would_change_is_left_alone(kind):
     network, images = kind(), torch.rand(2, 3, 8, 8)
     expected = network(images)
-    with streamlined(network, images):
+    with fused_convolutions(network, images):
         assert torch.equal(network(images), expected)
 
 
@@ -143,7 +143,7 @@ def learner_of(tmp_path_factory):
     def make(steps=5, **changes):
         recipe = planned(quick_spec(**changes)).runs[-1].model
         recipe = replace(recipe, image_size=8, steps=steps, batch_size=2)
-        return Learner(recipe, TrainingSplits.of(recipe, digits), CPU)
+        return TrainingStep(recipe, TrainingSplits.of(recipe, digits), CPU)
 
     return make
 
@@ -241,7 +241,7 @@ class Paced(nn.Linear):
         found = super().forward(images)
         return self.fault(found) if halved else found
 
-    def rehearse(self):
+    def trial_run(self):
         while True:
             self.zero_grad()
             (loss := self(torch.ones(1, 4)).square().sum()).backward()
@@ -274,13 +274,15 @@ class Paced(nn.Linear):
 def test_the_fastest_gear_that_works_is_chosen(monkeypatch, costs, fault, steps, expected):
     torch.manual_seed(0)
     layer = Paced(monkeypatch, {"full": 2} | costs, fault)
-    assert str(autotune.fastest(layer, layer.rehearse, [autotune.BFLOAT16], steps).gear) == expected
+    assert (
+        str(autotune.fastest(layer, layer.trial_run, [autotune.BFLOAT16], steps).mode) == expected
+    )
 
 
 def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
     layer, images = Paced(monkeypatch, {"full": 1}), torch.ones(1, 4)
-    drive = autotune.Drive(layer, autotune.ComputeMode(compiler="torch.compile"))
-    with caplog.at_level(logging.WARNING), drive.engaged():
+    runner = autotune.ModeRunner(layer, autotune.ComputeMode(compiler="torch.compile"))
+    with caplog.at_level(logging.WARNING), runner.engaged():
         found = layer(images)
     assert torch.equal(found, layer(images))
     assert "Going on without torch.compile" in caplog.text

@@ -12,9 +12,9 @@ from shiftproof.core.algorithms.generalisation.erm import ERM
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.datasets.base import Split, open_dataset
-from shiftproof.core.datasets.digits import HeldDomain
+from shiftproof.core.datasets.digits import InMemoryDomain
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.progress import unreported
+from shiftproof.core.progress import no_progress
 from shiftproof.core.training import batches, loop
 from shiftproof.core.training.splits import TrainingSplits
 from shiftproof.core.training.state import TrainState
@@ -37,7 +37,7 @@ def tiny(tmp_path_factory):
     return open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=8)
 
 
-def trained(digits, progress=unreported, device=CPU, **changes):
+def trained(digits, progress=no_progress, device=CPU, **changes):
     recipe = replace(planned(quick_spec(**changes)).runs[-1].model, image_size=digits.image_size)
     return loop.train(recipe, TrainingSplits.of(recipe, digits), device, progress)
 
@@ -90,7 +90,7 @@ def test_validating_more_often_does_not_change_training(tiny):
 def test_robust_validation_attacks(digits):
     network, split = trained(digits).network, digits.splits("15")[1]
     clean, robust = (
-        validate(network, split, threat, None, 0, unreported)
+        validate(network, split, threat, None, 0, no_progress)
         for threat in (None, Threat(0.5, "linf"))
     )
     assert robust == 0 < 0.5 < clean
@@ -190,12 +190,12 @@ def test_fooled_examples_leave_validation_and_the_score_is_the_closed_forms():
     images, epsilon, passes = 0.25 + 0.5 * torch.rand(200, 1, 28, 28), 0.003, []
     labels = torch.randint(2, [200])
     pixels = (255 * images).to(torch.uint8).numpy()
-    split = Split(HeldDomain("a", pixels, labels.to(torch.uint8).numpy()), torch.arange(200))
+    split = Split(InMemoryDomain("a", pixels, labels.to(torch.uint8).numpy()), torch.arange(200))
     slope = network[1].weight[1] - network[1].weight[0]
     margins = network(split[torch.arange(200)]).diff(dim=1)[:, 0] * (2 * labels - 1)
     expected = (margins > epsilon * slope.abs().sum()).float().mean()
     network.register_forward_hook(lambda _, given, logits: passes.append(len(logits)))
-    found = validate(network, split, Threat(epsilon, "linf"), None, 0, unreported)
+    found = validate(network, split, Threat(epsilon, "linf"), None, 0, no_progress)
     assert 0.1 < found == pytest.approx(expected)
     assert found < (margins > 0).float().mean() - 0.02
     assert passes[-2] == round(200 * found)

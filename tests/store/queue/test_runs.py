@@ -63,7 +63,7 @@ def test_a_lost_claim_can_write_nothing(database, loss):
         lambda: runs.succeed(database, stale, [{}]),
         lambda: runs.fail(database, stale, "late"),
         lambda: runs.crashed(database, stale, "late"),
-        lambda: runs.hand_back(database, stale, "late"),
+        lambda: runs.requeue(database, stale, "late"),
     ):
         with pytest.raises(LeaseLostError):
             write()
@@ -80,7 +80,7 @@ def test_success_lands_with_its_rows_or_not_at_all(database):
 def test_crashes_are_limited_and_hand_backs_are_free(database):
     experiment_id = queue(database)
     for _ in range(4):
-        runs.hand_back(database, claim_next(database, 60), "stopping")
+        runs.requeue(database, claim_next(database, 60), "stopping")
     for _ in range(5):
         assert only_run(database, experiment_id)["status"] == "queued"
         runs.crashed(database, claim_next(database, 60), "it blew up")

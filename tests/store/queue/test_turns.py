@@ -10,7 +10,7 @@ from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.experiments.submission import draft
 from shiftproof.store.models import cache
 from shiftproof.store.queue import runs
-from shiftproof.store.queue.claims import Claimant, any_ready, claim_next
+from shiftproof.store.queue.claims import ClaimingWorker, any_ready, claim_next
 from support.samples import folder_spec, planned, quick_spec
 
 
@@ -53,8 +53,8 @@ def test_a_worker_takes_only_runs_whose_whole_dataset_it_has(database):
     ).store(database)
     digits = queue(database, 0, 1)
     plain, rich = (
-        Claimant(datasets={"rotated_digits": 9, "vlcs": 79}),
-        Claimant(datasets={"vlcs": 80}),
+        ClaimingWorker(datasets={"rotated_digits": 9, "vlcs": 79}),
+        ClaimingWorker(datasets={"vlcs": 80}),
     )
     assert runs.assignment(database, claim_next(database, 60, plain))[0] == digits
     assert (any_ready(database, plain), claim_next(database, 60, plain)) == (False, None)
@@ -63,9 +63,9 @@ def test_a_worker_takes_only_runs_whose_whole_dataset_it_has(database):
 
 def test_a_run_that_needs_a_whole_device_waits_for_one(database):
     queue(database, 0, 2)
-    runs.hand_back(database, claim_next(database, 60), "out of memory", alone=True)
-    assert claim_next(database, 60, Claimant(crowded=True)) is None
-    runs.hand_back(database, claim_next(database, 60), "stopping")
+    runs.requeue(database, claim_next(database, 60), "out of memory", alone=True)
+    assert claim_next(database, 60, ClaimingWorker(crowded=True)) is None
+    runs.requeue(database, claim_next(database, 60), "stopping")
     assert claim_next(database, 60).alone
 
 

@@ -20,11 +20,11 @@ from shiftproof.store.models import cache
 from shiftproof.store.queue import runs
 from shiftproof.store.queue.claims import claim_next
 from shiftproof.worker.context.devices import choose_device
-from shiftproof.worker.context.eta import Pace
+from shiftproof.worker.context.eta import EtaEstimator
 from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.executor import attempt as attempts
 from shiftproof.worker.logs import entry
-from shiftproof.worker.supervisor.run_log import Transcript
+from shiftproof.worker.supervisor.run_log import RunLog
 from support.needs import one_database
 from support.samples import folder_spec, planned, quick_spec, write_folders
 
@@ -71,7 +71,7 @@ def test_a_training_that_is_cut_off_repeats_little_and_ends_the_same(
     monkeypatch.setattr(Steps, "__getitem__", watched)
     if blow == "stop":
         assert not attempts.attempt(job)
-        runs.hand_back(database, job.claim, "stopping")
+        runs.requeue(database, job.claim, "stopping")
     else:
         with pytest.raises(Killed):
             attempts.attempt(job)
@@ -156,7 +156,7 @@ def test_a_checkpoint_that_does_not_fit_is_dropped(api, database, start):
     cache.move_checkpoint(
         database, job.claim, identity, job.artifacts.put("checkpoints/x-", pack({"old": 1}))
     )
-    runs.hand_back(database, job.claim, "stopping")
+    runs.requeue(database, job.claim, "stopping")
     assert [attempts.attempt(start()) for _ in range(2)] == [False, True]
     assert only_run(api)["status"] == "succeeded"
 
@@ -175,7 +175,7 @@ def test_secrets_stay_out_of_the_log(monkeypatch):
 
 @given(st.lists(st.integers(0, 90_000), min_size=1, max_size=30))
 def test_a_log_keeps_its_end_and_stays_small(sizes):
-    transcript = Transcript()
+    transcript = RunLog()
     for number, size in enumerate(sizes):
         transcript.add(f"{'x' * size} line {number}")
     assert len(str(transcript)) < 2**16
@@ -183,7 +183,7 @@ def test_a_log_keeps_its_end_and_stays_small(sizes):
 
 
 def test_time_left_follows_the_recent_rate():
-    pace = Pace()
+    pace = EtaEstimator()
     assert pace.seconds_left(0, 0.5) is None
     assert pace.seconds_left(100, 0.6) == pytest.approx(400)
     for moment in range(200, 1200, 100):

@@ -48,12 +48,12 @@ def test_a_finished_spec_gains_distances_with_nothing_done_twice(api, complete, 
     monkeypatch.setattr(attack_evaluator, "attack_examples", None)
     spec["distances"] = {"max_examples": 6}
 
-    def forecast():
+    def plan_reuse():
         planned = api.post("/experiments?dry_run=true", json=spec).json()
         measured = [run["measured"] for run in planned["runs"] if run["distances"]]
         return planned["new_trainings"], measured
 
-    assert forecast() == (0, [[], [], [], []])
+    assert plan_reuse() == (0, [[], [], [], []])
     experiment, rows = complete(spec)
     assert {(run["status"], run["reused"]) for run in experiment["runs"]} == {("succeeded", True)}
     assert figures(row for row in rows if "label" not in row["details"]) == figures(before)
@@ -76,7 +76,7 @@ def test_a_finished_spec_gains_distances_with_nothing_done_twice(api, complete, 
     exported = api.get("/results", params={"metric": "fid", "format": "parquet"}).content
     assert pyarrow.parquet.read_table(io.BytesIO(exported))["ci_low"].to_pylist() == [None]
 
-    assert forecast() == (0, [[], ["30"], ["30"], ["30"]])
+    assert plan_reuse() == (0, [[], ["30"], ["30"], ["30"]])
     monkeypatch.setattr(distances, "moments_of", None)
     monkeypatch.setattr(distances.heads, "discrepancy", None)
     assert figures(complete(experiment["spec"])[1]) == figures(rows)
@@ -160,9 +160,9 @@ def test_other_weights_under_one_model_id_share_no_distance(tmp_path):
     def identity(weight):
         network = nn.Linear(1, 1, bias=False)
         nn.init.constant_(network.weight, weight)
-        yardstick = FeatureNetwork("a", "a", run.model, lambda: network, model_id="a")
+        extractor = FeatureNetwork("a", "a", run.model, lambda: network, model_id="a")
         return distances.DistanceEvaluator(
-            SimpleNamespace(), run, run.measure, dataset, yardstick
+            SimpleNamespace(), run, run.measure, dataset, extractor
         )._id("30")
 
     assert identity(1) == identity(1) != identity(2)

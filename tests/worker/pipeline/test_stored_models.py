@@ -18,9 +18,9 @@ from shiftproof.cli.local.embedded import connect
 from shiftproof.client import ServiceError
 from shiftproof.core import load_model
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.datasets.preprocessing import framed, open_unframed
+from shiftproof.core.datasets.preprocessing import framed, open_for_upload
 from shiftproof.core.errors import InputError
-from shiftproof.core.formats.model_card import Card
+from shiftproof.core.formats.model_card import ModelCard
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.cleanup import Cleaner
 from shiftproof.store.db import tables
@@ -107,10 +107,10 @@ TRANSFORMS = {
 
 def test_an_upload_is_given_the_pixels_of_its_own_transform(tmp_path):
     root = oblong_folders(tmp_path)
-    dataset = open_unframed("vlcs", "SUN09", root=tmp_path, cache=tmp_path / "cache", seed=0)
+    dataset = open_for_upload("vlcs", "SUN09", root=tmp_path, cache=tmp_path / "cache", seed=0)
     for name, (steps, described) in TRANSFORMS.items():
         theirs = ImageFolder(root / "SUN09", T.Compose([*steps, T.ToTensor()]))
-        card = Card("small_cnn", tuple(CLASSES), 16, **described)
+        card = ModelCard("small_cnn", tuple(CLASSES), 16, **described)
         ours = framed(dataset.split("SUN09", np.arange(10)), card, range(5))
         images, labels = default_collate([theirs[at] for at in ours.indices.tolist()])
         assert torch.equal(ours[torch.arange(10)], images), name

@@ -287,11 +287,11 @@ def halving_spec(draws):
 
 @one_database
 def test_halving_gives_the_best_third_three_times_the_steps(complete, api, trained):
-    def forecast():
+    def plan_reuse():
         found = api.post("/experiments?dry_run=true", json=halving_spec(9)).json()
         return found["new_trainings"], found["reused_trainings"], found["runs"][0]["model_id"]
 
-    assert forecast() == (13, 0, None)
+    assert plan_reuse() == (13, 0, None)
     experiment, rows = complete(halving_spec(9))
     assert [recipe.steps for recipe in trained] == [2] * 9 + [6] * 3 + [18]
     scores = {}
@@ -305,7 +305,7 @@ def test_halving_gives_the_best_third_three_times_the_steps(complete, api, train
     assert (run["selected_draw"], run["model_id"]) == (last[0], scores[18][0][2])
     assert all(draw["score"] is not None for draw in run["draws"])
     assert all(row["details"]["halving"] for row in rows)
-    assert forecast() == (0, 13, run["model_id"])
+    assert plan_reuse() == (0, 13, run["model_id"])
     assert complete(halving_spec(9))[0]["runs"][0]["reused"]
     assert len(trained) == 13
 

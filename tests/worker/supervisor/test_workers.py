@@ -16,7 +16,7 @@ from shiftproof.store.queue.broker import Broker
 from shiftproof.store.queue.claims import claim_next
 from shiftproof.store.settings import Settings
 from shiftproof.worker.context.retry import with_retry
-from shiftproof.worker.supervisor.local_datasets import Holdings
+from shiftproof.worker.supervisor.local_datasets import LocalDatasets
 from shiftproof.worker.supervisor.reconcile import Reconciler
 from shiftproof.worker.supervisor.slots import Device, Host, Slot
 from support.processes import alive, descendants, ended, eventually, free_port
@@ -117,7 +117,7 @@ def test_a_write_outlasts_an_outage_of_the_database(database, monkeypatch):
 def test_the_reconciler_waits_one_lease_before_it_expires_any(settings, database, monkeypatch):
     experiment_id = draft(planned(quick_spec())).store(database)
     claim_next(database, -1)
-    host = Host(settings, database, Holdings(settings.data), threading.Event())
+    host = Host(settings, database, LocalDatasets(settings.data), threading.Event())
     reconciler = Reconciler(host, Broker(settings.broker_url), slots=[])
 
     def status_at(second):

@@ -23,7 +23,7 @@ class AttackEvaluator(Evaluator):
     def run(self, task: Task) -> Measurement:
         given = (task.network, task.split, task.split.labels, task.config, task.seed, task.progress)
         found = attack_examples(
-            *given, earlier=task.earlier, bookmark=task.checkpointer, with_gallery=True
+            *given, earlier=task.earlier, checkpointer=task.checkpointer, with_gallery=True
         )
         # The API finds galleries by this entry, without opening every artifact.
         details = found.details | {"gallery": found.fooled_by}

@@ -69,13 +69,13 @@ class Evaluator:
 
         from shiftproof.core import sanity_checks
         from shiftproof.core.chunks import Chunker
-        from shiftproof.core.model_wrapper import examined
+        from shiftproof.core.model_wrapper import frozen_model
 
         split, labels = task.split, task.split.labels
-        with examined(task.network, task.seed) as model:
+        with frozen_model(task.network, task.seed) as model:
             model.chunker = Chunker.fitting(split, model.device)
             model.on_pass = lambda _: task.progress(0.0)
-            predictions = sanity_checks.first_look(model, split, labels).predictions
+            predictions = sanity_checks.clean_pass(model, split, labels).predictions
             sanity_checks.check_collapse(model, predictions, labels)
 
             def score(at: "Tensor") -> Outcomes:

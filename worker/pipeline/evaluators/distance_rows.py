@@ -23,26 +23,26 @@ def measured_rows(
     run: RunSettings,
     asked: DistanceSettings,
     dataset: Dataset,
-    yardstick: FeatureNetwork,
+    extractor: FeatureNetwork,
     found: Mapping[str, Mapping[Any, Any]],
 ) -> Iterator[Row]:
-    recipe, label = yardstick.recipe, _LABELS[asked.metric].format(yardstick.title)
-    warnings = [*yardstick.warnings, *dataset.warnings()]
+    recipe, label = extractor.recipe, _LABELS[asked.metric].format(extractor.title)
+    warnings = [*extractor.warnings, *dataset.warnings()]
     if (asked.metric, asked.features) == (FID, INCEPTION):
         label = _PUBLISHED[FID]
     elif published := _PUBLISHED.get(asked.metric):
         warnings.insert(
             0,
-            f"other_features: {yardstick.title} is not the network that defines {published}, so "
+            f"other_features: {extractor.title} is not the network that defines {published}, so "
             "this cannot be compared with a published figure, or with another network's",
         )
-    setting = [yardstick.name, dataset.fingerprint(), dataset.image_size, run.max_examples]
-    shared = {"label": label, "features": yardstick.name, "image_size": dataset.image_size}
+    setting = [extractor.name, dataset.fingerprint(), dataset.image_size, run.max_examples]
+    shared = {"label": label, "features": extractor.name, "image_size": dataset.image_size}
     for target, figure in found.items():
         yield _row(run, asked, target, setting) | {
-            "model_id": yardstick.model_id or "",
+            "model_id": extractor.model_id or "",
             "evaluation_id": figure["id"],
-            "origin": "trained" if yardstick.model_id else "",
+            "origin": "trained" if extractor.model_id else "",
             "algorithm": recipe.algorithm,
             "backbone": recipe.backbone,
             "selection": recipe.selection,
@@ -51,7 +51,7 @@ def measured_rows(
             "value": figure["value"],
             "n": figure["n"],
             "warnings": [*warnings, *figure["warnings"]],
-            "details": shared | yardstick.details | figure["details"],
+            "details": shared | extractor.details | figure["details"],
         }
 
 

@@ -39,25 +39,25 @@ def distance_rows(job: RunContext, run: RunSettings, asked: DistanceSettings) ->
     progress: Progress = job.advance
     if run.trains:
         dataset = read_dataset(job, run.model)
-        chooser = ModelSelector(job, run, Trainer(job, dataset))
+        selector = ModelSelector(job, run, Trainer(job, dataset))
         images = sum(min(run.max_examples or n, n) for n in dataset.contents.domains.values())
-        training, progress = divide(progress, [chooser.cost(), images])
-        model = chooser.choose(training).model
-        yardstick = feature_networks.trained(
+        training, progress = divide(progress, [selector.cost(), images])
+        model = selector.choose(training).model
+        extractor = feature_networks.trained(
             model, run.model.dataset, len(dataset.contents.classes)
         )
     else:
         job.begin("loading the feature network")
         if is_model_id(asked.features):
-            yardstick = feature_networks.stored(
+            extractor = feature_networks.stored(
                 job, asked.features, run.model.dataset, asked.metric
             )
-            job.note(model_id=yardstick.model_id)
+            job.note(model_id=extractor.model_id)
         else:
-            yardstick = feature_networks.pretrained(job, run.model)
-        dataset = read_dataset(job, replace(run.model, image_size=yardstick.recipe.image_size))
-    found = DistanceEvaluator(job, run, asked, dataset, yardstick).measure(progress)
-    return measured_rows(run, asked, dataset, yardstick, found)
+            extractor = feature_networks.pretrained(job, run.model)
+        dataset = read_dataset(job, replace(run.model, image_size=extractor.recipe.image_size))
+    found = DistanceEvaluator(job, run, asked, dataset, extractor).measure(progress)
+    return measured_rows(run, asked, dataset, extractor, found)
 
 
 def _weights_digest(network: nn.Module) -> str:
@@ -72,16 +72,16 @@ class DistanceEvaluator:
         run: RunSettings,
         asked: DistanceSettings,
         dataset: Dataset,
-        yardstick: FeatureNetwork,
+        extractor: FeatureNetwork,
     ) -> None:
         self._job = job
         self._run = run
         self._asked = asked
         self._dataset = dataset
-        self._yardstick = yardstick
+        self._extractor = extractor
         # A model that was cleaned away and trained again has its old id, and maybe other weights.
-        self._weights = [_weights_digest(yardstick.network)] if yardstick.model_id else []
-        self._overview = LookupKeys(dataset.contents)
+        self._weights = [_weights_digest(extractor.network)] if extractor.model_id else []
+        self._keys = LookupKeys(dataset.contents)
         self._samples = {
             name: sample(dataset, name, run.max_examples) for name in dataset.entry.domains
         }
@@ -100,7 +100,7 @@ class DistanceEvaluator:
             else:  # once the features are there, the other domains cost next to nothing
                 measured = self._frechet([n for n in self._samples if n not in found], progress)
             for target, figure in measured:
-                lookup = self._overview.distance(self._run, target)
+                lookup = self._keys.distance(self._run, target)
                 figure["details"]["device"] = choose_device().type
                 new = {"id": self._id(target), "lookup": lookup, **figure}
                 keeping = partial(cache.keep, job.database, job.claim, distances, new)
@@ -110,7 +110,7 @@ class DistanceEvaluator:
     def _id(self, target: str) -> str:
         data = [[name, each.domain.fingerprint, len(each)] for name, each in self._samples.items()]
         reading = [self._dataset.seed, self._dataset.image_size]
-        question = [self._yardstick.name, self._asked.identifying() | {"features": None}]
+        question = [self._extractor.name, self._asked.identifying() | {"features": None}]
         return digest([DISTANCE_VERSION, data, reading, question, target, *self._weights])
 
     def _frechet(
@@ -120,7 +120,7 @@ class DistanceEvaluator:
         moments, sizes = {}, list(map(len, self._samples.values()))
         for (name, split), part in zip(self._samples.items(), divide(reading, sizes), strict=True):
             self._job.begin(f"reading the features of {name}")
-            moments[name] = moments_of(self._yardstick.network, split, part)
+            moments[name] = moments_of(self._extractor.network, split, part)
         self._job.begin("comparing the features")
         for name, part in zip(targets, divide(comparing, [1] * len(targets)), strict=True):
             target = moments[name]
@@ -149,7 +149,7 @@ class DistanceEvaluator:
             seed = derive_seed(self._dataset.seed, DISCREPANCY, name)
             others = [split for other, split in self._samples.items() if other != name]
             sides = Pool.shuffled(others, seed), Pool.shuffled([self._samples[name]], seed)
-            found = heads.discrepancy(self._yardstick.network, *sides, (epsilon, norm), seed, part)
+            found = heads.discrepancy(self._extractor.network, *sides, (epsilon, norm), seed, part)
             details = {
                 "n_sources": found.attacked,
                 "n_fitted": found.fitted,

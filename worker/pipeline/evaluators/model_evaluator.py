@@ -63,7 +63,7 @@ class ModelEvaluator:
     evaluator: Evaluator
 
     @cached_property
-    def overview(self) -> LookupKeys:
+    def keys(self) -> LookupKeys:
         return LookupKeys(self.dataset.contents)
 
     def measure_all(self, splits: Sequence[Split], progress: Progress) -> list[Evaluation]:
@@ -127,13 +127,13 @@ class ModelEvaluator:
             "id": identity,
             "model_id": self.model.id,
             "environment": environment,
-            "lookup": self.overview.evaluation(self.model.id, self.run, environment, question),
+            "lookup": self.keys.evaluation(self.model.id, self.run, environment, question),
             "device": self.model.device.type,
         }
-        with self.job.resumable(identity) as bookmark:
+        with self.job.resumable(identity) as checkpointer:
             self.job.begin(f"{self.evaluator.verb} {environment}")
             seed = derive_seed(self.run.model.seed, environment)
-            task = Task(self.model.network, split, question, seed, earlier, progress, bookmark)
+            task = Task(self.model.network, split, question, seed, earlier, progress, checkpointer)
             outcomes, row["warnings"], row["details"] = self.evaluator.run(task)
             content = safetensors.torch.save(outcomes | _examples(split))
             return self.job.keep(evaluations, row, content)
