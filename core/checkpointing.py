@@ -1,4 +1,4 @@
-"""How long computations keep their place, so that another process can go on from it."""
+"""Save the state of a long computation, so that another process can resume it."""
 
 import json
 from collections.abc import Callable
@@ -13,14 +13,14 @@ State = dict[str, Any]
 
 
 class Checkpointer:
-    """This one keeps nothing. A worker's keeps the place in the artifact store."""
+    """A checkpointer that saves nothing. A worker's saves to the artifact store."""
 
     def recall(self) -> State | None:
         """Where an earlier attempt left off."""
         return None
 
     def reached(self, state: Callable[[], State], *, milestone: bool = False) -> None:
-        """Offer a place to go on from. A milestone is always kept.
+        """Offer a state to resume from. A milestone is always saved.
 
         `state` may be called now, or inside any later report of progress until the next offer.
         """

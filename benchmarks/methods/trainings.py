@@ -96,10 +96,10 @@ def trained(
     if plain:
         return baseline.train(recipe, splits, classes, setup.device, checkpointer)
     sources = [both for name, both in splits.items() if name != recipe.held_out]
-    material = TrainingSplits(
+    train_splits = TrainingSplits(
         classes, [both[0] for both in sources], [both[1] for both in sources], []
     )
-    result = loop.train(recipe, material, setup.device, checkpointer=checkpointer)
+    result = loop.train(recipe, train_splits, setup.device, checkpointer=checkpointer)
     return result.network, result.curve
 
 
@@ -130,8 +130,8 @@ def accuracy(setup: Setup, plain: bool) -> float:
     if plain:
         network, _ = baseline.train(recipe, splits, classes, setup.device, scoring=False)
     else:
-        material = TrainingSplits(classes, [larger for larger, _ in splits.values()], [], [])
-        network = loop.train(replace(recipe, selection=ORACLE), material, setup.device).network
+        train_splits = TrainingSplits(classes, [larger for larger, _ in splits.values()], [], [])
+        network = loop.train(replace(recipe, selection=ORACLE), train_splits, setup.device).network
     target = dataset.scored(recipe.held_out).sample(_TARGET_EXAMPLES)
     images, attacks = target[torch.arange(len(target))], ["pgd"] * bool(recipe.epsilon)
     report = evaluate(network, images, target.labels, epsilon=recipe.epsilon or 0, attacks=attacks)

@@ -140,9 +140,9 @@ def _trained(bench: Bench, recipe: TrainingConfig, examples: int) -> Specimen:
     path = bench.cache / "bench" / f"{identity}.safetensors"
     if not path.exists():
         bench.say(f"Training {recipe.algorithm} on {recipe.dataset}")
-        material = TrainingSplits.of(recipe, dataset)
-        validation = [split.sample(_VALIDATION_EXAMPLES) for split in material.validation]
-        network = train(recipe, replace(material, validation=validation), bench.device).network
+        train_splits = TrainingSplits.of(recipe, dataset)
+        validation = [split.sample(_VALIDATION_EXAMPLES) for split in train_splits.validation]
+        network = train(recipe, replace(train_splits, validation=validation), bench.device).network
         path.parent.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".part").write_bytes(network.to_bytes())
         path.with_suffix(".part").replace(path)

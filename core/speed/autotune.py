@@ -44,7 +44,7 @@ class ComputeMode:
 
 
 class ModeRunner:
-    """A featurizer in a gear. The weights, the head and the losses are float32 in all of them."""
+    """Run a featurizer in a compute mode. The weights, head and losses stay float32."""
 
     def __init__(self, featurizer: nn.Module, mode: ComputeMode) -> None:
         self.mode = mode

@@ -30,86 +30,86 @@ class Trained:
 
 
 def train(
-    recipe: TrainingConfig,
-    material: TrainingSplits,
+    config: TrainingConfig,
+    data: TrainingSplits,
     device: torch.device,
     progress: Progress = no_progress,
     checkpointer: Checkpointer = NO_CHECKPOINTS,
 ) -> Trained:
-    learner = TrainingStep(recipe, material, device)
-    network = learner.network
-    with learner.tuned():
-        place = TrainState.restored(learner.new_algorithm(), checkpointer.recall())
-        batches = load_steps(learner.steps, device, place.steps_taken)
-        stretches = iter(divide(progress, _costs(recipe, material)))
-        for number, (before, last) in enumerate(pairwise([-1, *checkpoint_steps(recipe)])):
+    trainer = TrainingStep(config, data, device)
+    network = trainer.network
+    with trainer.tuned():
+        state = TrainState.restored(trainer.new_algorithm(), checkpointer.recall())
+        batches = load_steps(trainer.steps, device, state.steps_taken)
+        stretches = iter(divide(progress, _costs(config, data)))
+        for number, (before, last) in enumerate(pairwise([-1, *checkpoint_steps(config)])):
             stepping = next(stretches)
             scored = [
                 [(split, next(stretches)) for split in splits]
-                for splits in (material.validation, material.unseen(last))
+                for splits in (data.validation, data.unseen(last))
             ]
-            if number < len(place.curve):
+            if number < len(state.curve):
                 continue
-            while place.steps_taken <= last:
-                updates = place.algorithm.updates
-                loss = learner.step(place.algorithm, place.steps_taken, *next(batches))
-                place.stepped(loss, moved_network=place.algorithm.updates > updates)
-                checkpointer.reached(place.state)
-                stepping((place.steps_taken - 1 - before) / (last - before))
-            _add_checkpoint(recipe, learner, place, scored)
-            if place.steps_taken < recipe.steps:
-                checkpointer.reached(place.state, milestone=True)
+            while state.steps_taken <= last:
+                updates = state.algorithm.updates
+                loss = trainer.step(state.algorithm, state.steps_taken, *next(batches))
+                state.stepped(loss, moved_network=state.algorithm.updates > updates)
+                checkpointer.reached(state.state)
+                stepping((state.steps_taken - 1 - before) / (last - before))
+            _add_checkpoint(config, trainer, state, scored)
+            if state.steps_taken < config.steps:
+                checkpointer.reached(state.state, milestone=True)
 
-    network.load_state_dict(place.kept_weights)
+    network.load_state_dict(state.kept_weights)
     network.zero_grad()
-    return Trained(network.eval(), kept(recipe.selection, place.curve), place.curve)
+    return Trained(network.eval(), kept(config.selection, state.curve), state.curve)
 
 
 def _add_checkpoint(
-    recipe: TrainingConfig,
-    learner: TrainingStep,
-    place: TrainState,
+    config: TrainingConfig,
+    trainer: TrainingStep,
+    state: TrainState,
     scored: list[list[tuple[Split, Progress]]],
 ) -> None:
-    network, algorithm, step = learner.network, place.algorithm, place.steps_taken - 1
-    place.read_losses()
+    network, algorithm, step = trainer.network, state.algorithm, state.steps_taken - 1
+    state.read_losses()
     if not torch.stack([each.isfinite().all() for each in network.parameters()]).all():
-        raise DivergedError("The weights became nan", step, place.curve)
-    threat = learner.threat if recipe.selection_metric == "robust" else None
+        raise DivergedError("The weights became nan", step, state.curve)
+    threat = trainer.threat if config.selection_metric == "robust" else None
     # The run's seed, not the draw's: all draws meet the same noise.
     validation, unseen = (
         {
-            split.domain.name: validate(network, split, threat, learner.noise, recipe.seed, part)
+            split.domain.name: validate(network, split, threat, trainer.noise, config.seed, part)
             for split, part in splits
         }
         for splits in scored
     )
-    loss = fmean(place.losses) if place.losses else None
-    notes = [*algorithm.warnings, *learner.warnings()], str(learner.runner.mode)
-    place.curve.append(Checkpoint(step, loss, validation, unseen, algorithm.updates, *notes))
-    if kept(recipe.selection, place.curve) is place.curve[-1]:
-        place.kept_weights = copy.deepcopy(network.state_dict())
-    place.losses.clear()
+    loss = fmean(state.losses) if state.losses else None
+    notes = [*algorithm.warnings, *trainer.warnings()], str(trainer.runner.mode)
+    state.curve.append(Checkpoint(step, loss, validation, unseen, algorithm.updates, *notes))
+    if kept(config.selection, state.curve) is state.curve[-1]:
+        state.kept_weights = copy.deepcopy(network.state_dict())
+    state.losses.clear()
 
 
-def checkpoint_steps(recipe: TrainingConfig) -> list[int]:
-    return sorted({*range(0, recipe.steps, recipe.checkpoint_every), recipe.steps - 1})
+def checkpoint_steps(config: TrainingConfig) -> list[int]:
+    return sorted({*range(0, config.steps, config.checkpoint_every), config.steps - 1})
 
 
-def training_cost(recipe: TrainingConfig, material: TrainingSplits) -> float:
+def training_cost(config: TrainingConfig, data: TrainingSplits) -> float:
     """Roughly, in forward passes of one image."""
-    return sum(_costs(recipe, material))
+    return sum(_costs(config, data))
 
 
-def _costs(recipe: TrainingConfig, material: TrainingSplits) -> list[float]:
+def _costs(config: TrainingConfig, data: TrainingSplits) -> list[float]:
     """For each checkpoint: the steps that lead to it, then each split's validation."""
-    attack = recipe.hparams.get("attack_steps", 0)
-    gradients = 2 + attack / every if (every := recipe.hparams.get("guard_every")) else 1 + attack
-    step_cost = recipe.batch_size * len(material.training) * gradients * GRADIENT_COST
-    image_cost = 1 + (ATTACK_STEPS * GRADIENT_COST if recipe.selection_metric == "robust" else 0)
+    attack = config.hparams.get("attack_steps", 0)
+    gradients = 2 + attack / every if (every := config.hparams.get("guard_every")) else 1 + attack
+    step_cost = config.batch_size * len(data.training) * gradients * GRADIENT_COST
+    image_cost = 1 + (ATTACK_STEPS * GRADIENT_COST if config.selection_metric == "robust" else 0)
     costs, before = [], -1
-    for step in checkpoint_steps(recipe):
-        scored = (*material.validation, *material.unseen(step))
+    for step in checkpoint_steps(config):
+        scored = (*data.validation, *data.unseen(step))
         costs += [(step - before) * step_cost, *(len(split) * image_cost for split in scored)]
         before = step
     return costs

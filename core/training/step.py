@@ -1,4 +1,4 @@
-"""A recipe's network, and how it takes a step."""
+"""Build a training's network, and take its optimisation steps."""
 
 import copy
 from collections.abc import Generator, Iterator
@@ -34,21 +34,19 @@ _STEPS_PER_TRIAL_STEP = 20
 
 
 class TrainingStep:
-    def __init__(
-        self, recipe: TrainingConfig, material: TrainingSplits, device: torch.device
-    ) -> None:
-        self._recipe = recipe
+    def __init__(self, config: TrainingConfig, data: TrainingSplits, device: torch.device) -> None:
+        self._config = config
         self._device = device
-        self._seed = derive_seed("draw", recipe.seed, recipe.draw) if recipe.draw else recipe.seed
-        self.threat = None if recipe.epsilon is None else Threat(recipe.epsilon, str(recipe.norm))
+        self._seed = derive_seed("draw", config.seed, config.draw) if config.draw else config.seed
+        self.threat = None if config.epsilon is None else Threat(config.epsilon, str(config.norm))
         self.noise = (
-            None if recipe.sigma is None else make_noise(str(recipe.smoothing), recipe.sigma)
+            None if config.sigma is None else make_noise(str(config.smoothing), config.sigma)
         )
         self.steps = Steps(
-            material.training, recipe.batch_size, recipe.steps, self._seed, recipe.augment
+            data.training, config.batch_size, config.steps, self._seed, config.augment
         )
-        self.network = initial_network(recipe, material.classes, self._seed).to(device)
-        mode = autotune.ComputeMode(BFLOAT16 if recipe.precision == BFLOAT16 else FLOAT32)
+        self.network = initial_network(config, data.classes, self._seed).to(device)
+        mode = autotune.ComputeMode(BFLOAT16 if config.precision == BFLOAT16 else FLOAT32)
         self.runner = autotune.ModeRunner(self.network.featurizer, mode)
 
     @contextmanager
@@ -62,20 +60,20 @@ class TrainingStep:
                 stack.enter_context(fused_convolutions(self.network, probe))
             stack.enter_context(recycled())
             # Not on a CPU, where a choice by the clock would cost the same bits from the same seed.
-            long_enough = self._recipe.steps >= _STEPS_PER_TRIAL_STEP * autotune.TRIAL_STEPS
-            if self._device.type == "cuda" and long_enough and self._recipe.precision != BFLOAT16:
-                self.choose_gear(self.precisions())
+            long_enough = self._config.steps >= _STEPS_PER_TRIAL_STEP * autotune.TRIAL_STEPS
+            if self._device.type == "cuda" and long_enough and self._config.precision != BFLOAT16:
+                self.choose_mode(self.precisions())
                 stack.callback(autotune.forget_compiled)
             yield
 
-    def choose_gear(self, precisions: list[str]) -> None:
-        featurizer, steps = self.network.featurizer, self._recipe.steps
-        self.runner = autotune.fastest(featurizer, self._rehearse, precisions, steps)
+    def choose_mode(self, precisions: list[str]) -> None:
+        featurizer, steps = self.network.featurizer, self._config.steps
+        self.runner = autotune.fastest(featurizer, self._trial_steps, precisions, steps)
 
     def new_algorithm(self) -> Algorithm:
-        kind: type[Algorithm] = resolve_name(ALGORITHMS[self._recipe.algorithm].implementation)
+        kind: type[Algorithm] = resolve_name(ALGORITHMS[self._config.algorithm].implementation)
         with seeded(derive_seed("initial state", self._seed), self._device):
-            return kind(self.network, self._recipe.hparams, self.threat, len(self.steps.sources))
+            return kind(self.network, self._config.hparams, self.threat, len(self.steps.sources))
 
     def step(self, algorithm: Algorithm, number: int, images: Tensor, labels: Tensor) -> Tensor:
         """Its loss, which a GPU may still be computing."""
@@ -88,12 +86,12 @@ class TrainingStep:
             noisy = draw_or_none(self.noise, images)
             return algorithm.update(Batch(images, labels, noisy, algorithm.domains, number))
 
-    def _rehearse(self) -> Generator[Tensor, None, None]:
+    def _trial_steps(self) -> Generator[Tensor, None, None]:
         weights, algorithm = copy.deepcopy(self.network.state_dict()), self.new_algorithm()
         images, labels = self.steps.finished(0, self.steps[0], self._device)
         try:
             # Where there is a discriminator, these are the classifier's turn and one of its own.
-            turn = int(self._recipe.hparams.get("d_steps_per_g_step", 1))
+            turn = int(self._config.hparams.get("d_steps_per_g_step", 1))
             for number in (turn - 1, turn) * (autotune.TRIAL_STEPS // 2):
                 yield self._update(algorithm, number, images, labels)
         finally:
@@ -101,30 +99,30 @@ class TrainingStep:
             self.network.zero_grad()
 
     def precisions(self) -> list[str]:
-        if self._recipe.precision == FLOAT32:
+        if self._config.precision == FLOAT32:
             return []
         offered = autotune.precisions(self._device)
         return [each for each in offered if each != BFLOAT16 or not self._perturbs_finely]
 
     def warnings(self) -> list[str]:
-        return [_COARSE] * (self._recipe.precision == BFLOAT16 and self._perturbs_finely)
+        return [_COARSE] * (self._config.precision == BFLOAT16 and self._perturbs_finely)
 
     @property
     def _perturbs_finely(self) -> bool:
-        entry, threat = ALGORITHMS[self._recipe.algorithm], self.threat
+        entry, threat = ALGORITHMS[self._config.algorithm], self.threat
         if entry.adversarial and threat:
             return threat.norm != "linf" or threat.epsilon < _FINEST_IN_BFLOAT16
         return entry.perturbs_in_l2
 
 
-def initial_network(recipe: TrainingConfig, classes: int, seed: int) -> Classifier:
+def initial_network(config: TrainingConfig, classes: int, seed: int) -> Classifier:
     blueprint = Blueprint(
-        recipe.backbone,
-        DATASETS[recipe.dataset].channels,
-        recipe.image_size,
+        config.backbone,
+        DATASETS[config.dataset].channels,
+        config.image_size,
         classes,
-        recipe.weights,
-        recipe.hparams["dropout"],
+        config.weights,
+        config.hparams["dropout"],
     )
     with seeded(derive_seed("initial weights", seed), torch.device("cpu")):
         return Classifier(blueprint)

@@ -14,7 +14,7 @@ from shiftproof.benchmarks.methods.trainings import Setup
 from shiftproof.cli.main import app
 from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.errors import ShiftproofError
-from shiftproof.core.training import learner
+from shiftproof.core.training import step
 from support.samples import boundary_distance, linear_problem
 
 
@@ -81,9 +81,9 @@ def test_the_plain_loop_and_ours_take_the_same_steps(tmp_path, algorithm, monkey
     setup = Setup(
         replace(plain, image_size=8, batch_size=2), tmp_path, tmp_path, torch.device("cpu")
     )
-    dataset, first = setup.open(), learner.initial_network(setup.recipe, 10, 0)
+    dataset, first = setup.open(), step.initial_network(setup.recipe, 10, 0)
     splits = {name: [each.sample(1) for each in dataset.splits(name)] for name in ("0", "15", "30")}
-    for module in (learner, baseline):
+    for module in (step, baseline):
         monkeypatch.setattr(module, "initial_network", lambda *_: copy.deepcopy(first))
     monkeypatch.setattr(Threat, "random_start", lambda _, images: images)
     monkeypatch.setattr(torch.Tensor, "uniform_", lambda change, *_: change.zero_())

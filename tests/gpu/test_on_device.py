@@ -59,7 +59,7 @@ class OnDevice(unittest.TestCase):
     def trained(self, recipe, **options):
         return train(recipe, TrainingSplits.of(recipe, self.digits), DEVICE, **options)
 
-    def learner(self, recipe):
+    def trainer(self, recipe):
         return TrainingStep(recipe, TrainingSplits.of(recipe, self.digits), DEVICE)
 
     def test_every_algorithm_learns(self):
@@ -86,40 +86,40 @@ class OnDevice(unittest.TestCase):
         whole, resumed = (self.trained(recipe, checkpointer=kept).curve[-1].loss for _ in range(2))
         assert abs(whole - resumed) < 0.01 * whole
 
-    def test_each_gear_takes_the_steps_of_float32(self):
+    def test_each_mode_takes_the_steps_of_float32(self):
         halved = [
             autotune.ComputeMode(autotune.BFLOAT16, compiler)
             for compiler in (None, *autotune.COMPILED)
         ]
         losses = []
         for mode in (autotune.ComputeMode(), autotune.ComputeMode(autotune.TF32), *halved):
-            learner = self.learner(self.recipe("at"))
+            trainer = self.trainer(self.recipe("at"))
             torch.manual_seed(0)
             # Its BatchNorm is folded for the attack, and live for the step.
             layers = [nn.Conv2d(1, 16, 4, 4), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten()]
-            learner.network.featurizer = nn.Sequential(*layers).to(DEVICE)
-            with self.subTest(str(mode)), learner.tuned():
-                learner.runner = autotune.ModeRunner(learner.network.featurizer, mode)
-                algorithm = learner.new_algorithm()
-                examples = learner.steps.finished(0, learner.steps[0], DEVICE)
-                losses.append([float(learner.step(algorithm, n, *examples)) for n in range(6)])
-                assert learner.runner.mode == mode
+            trainer.network.featurizer = nn.Sequential(*layers).to(DEVICE)
+            with self.subTest(str(mode)), trainer.tuned():
+                trainer.runner = autotune.ModeRunner(trainer.network.featurizer, mode)
+                algorithm = trainer.new_algorithm()
+                examples = trainer.steps.finished(0, trainer.steps[0], DEVICE)
+                losses.append([float(trainer.step(algorithm, n, *examples)) for n in range(6)])
+                assert trainer.runner.mode == mode
                 torch.testing.assert_close(losses[-1], losses[0], rtol=0.1, atol=0)
 
     @unittest.skipUnless(DEVICE.type == "cuda", "needs a CUDA device")
     def test_no_step_waits_for_the_device(self):
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
         for name in ALGORITHMS.names:
-            learner = self.learner(self.recipe(name, 4))
-            with self.subTest(name), learner.tuned():
-                algorithm = learner.new_algorithm()
-                examples = learner.steps.finished(0, learner.steps[0], DEVICE)
+            trainer = self.trainer(self.recipe(name, 4))
+            with self.subTest(name), trainer.tuned():
+                algorithm = trainer.new_algorithm()
+                examples = trainer.steps.finished(0, trainer.steps[0], DEVICE)
                 for number in range(2):
-                    learner.step(algorithm, number, *examples)
+                    trainer.step(algorithm, number, *examples)
                 with warnings.catch_warnings(record=True, action="always") as caught:
                     torch.cuda.set_sync_debug_mode("warn")
                     for number in range(2, 4):
-                        learner.step(algorithm, number, *examples)
+                        trainer.step(algorithm, number, *examples)
                     torch.cuda.set_sync_debug_mode("default")
                 assert not [
                     each for each in caught if "called a synchronizing" in str(each.message)

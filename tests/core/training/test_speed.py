@@ -136,7 +136,7 @@ def test_a_network_that_would_change_is_left_alone(kind):
 
 
 @pytest.fixture(scope="module")
-def learner_of(tmp_path_factory):
+def trainer_of(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unused")
     digits = open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=8)
 
@@ -166,13 +166,13 @@ class Waits(TorchDispatchMode):
 
 # On a CPU alone, torch checks one_hot's labels and quantile's shares by reading them.
 @pytest.mark.parametrize("name", sorted(set(ALGORITHMS.names) - {"mixup", "rsc"}))
-def test_no_step_reads_a_value_back(learner_of, name):
-    learner = learner_of(algorithm=name)
-    with learner.tuned():
-        algorithm, examples = learner.new_algorithm(), learner.steps[0]
+def test_no_step_reads_a_value_back(trainer_of, name):
+    trainer = trainer_of(algorithm=name)
+    with trainer.tuned():
+        algorithm, examples = trainer.new_algorithm(), trainer.steps[0]
         with Waits() as waits:
             for number in range(2):
-                learner.step(algorithm, number, *examples)
+                trainer.step(algorithm, number, *examples)
     assert waits.found == set()
 
 
@@ -188,36 +188,36 @@ class Convolved(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", sorted(ALGORITHMS.names))
-def test_bfloat16_is_used_when_asked_for_and_only_in_steps(learner_of, name):
+def test_bfloat16_is_used_when_asked_for_and_only_in_steps(trainer_of, name):
     losses = {}
     for precision in ("float32", "bfloat16"):
-        learner = learner_of(algorithm=name, train={"precision": precision})
-        with learner.tuned():
-            algorithm, examples = learner.new_algorithm(), learner.steps[0]
+        trainer = trainer_of(algorithm=name, train={"precision": precision})
+        with trainer.tuned():
+            algorithm, examples = trainer.new_algorithm(), trainer.steps[0]
             with Convolved() as stepping:
-                losses[precision] = [learner.step(algorithm, at, *examples) for at in range(2)]
+                losses[precision] = [trainer.step(algorithm, at, *examples) for at in range(2)]
             with Convolved() as scoring:
-                learner.network(examples[0])
+                trainer.network(examples[0])
         assert stepping.types == {getattr(torch, precision)}
-        assert scoring.types == {each.dtype for each in learner.network.parameters()}
+        assert scoring.types == {each.dtype for each in trainer.network.parameters()}
         assert scoring.types == {torch.float32}
     assert_close(*losses.values(), rtol=0.1, atol=0.05)
 
 
-def test_trying_gears_leaves_the_training_as_it_was(learner_of, monkeypatch):
+def test_trying_modes_leaves_the_training_as_it_was(trainer_of, monkeypatch):
     monkeypatch.setattr(autotune, "_LEAST_GAIN", float("inf"))
     weights = []
     for tried in (False, True):
-        learner = learner_of(algorithm="rdann", train={"hparams": {"attack_steps": 1}})
+        trainer = trainer_of(algorithm="rdann", train={"hparams": {"attack_steps": 1}})
         if tried:
-            learner.choose_gear([autotune.BFLOAT16])
-        learner.step(learner.new_algorithm(), 0, *learner.steps[0])
-        weights.append(learner.network.to_bytes())
+            trainer.choose_mode([autotune.BFLOAT16])
+        trainer.step(trainer.new_algorithm(), 0, *trainer.steps[0])
+        weights.append(trainer.network.to_bytes())
     assert weights[0] == weights[1]
 
 
 class Paced(nn.Linear):
-    """Moves a clock by what each gear is said to cost."""
+    """Moves a clock by what each mode is said to cost."""
 
     def __init__(self, monkeypatch, costs, fault=None):
         super().__init__(4, 4)
@@ -271,7 +271,7 @@ class Paced(nn.Linear):
         "graphs",
     ],
 )
-def test_the_fastest_gear_that_works_is_chosen(monkeypatch, costs, fault, steps, expected):
+def test_the_fastest_mode_that_works_is_chosen(monkeypatch, costs, fault, steps, expected):
     torch.manual_seed(0)
     layer = Paced(monkeypatch, {"full": 2} | costs, fault)
     assert (
@@ -298,9 +298,9 @@ def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
         ({"train": {"precision": "float32"}}, []),
     ],
 )
-def test_rounding_may_not_drown_the_attack(learner_of, monkeypatch, changes, expected):
+def test_rounding_may_not_drown_the_attack(trainer_of, monkeypatch, changes, expected):
     monkeypatch.setattr(autotune, "precisions", lambda _: [autotune.TF32, autotune.BFLOAT16])
-    assert learner_of(**changes).precisions() == expected
-    assert learner_of(**changes).warnings() == []
-    insisted = learner_of(**changes | {"train": {"precision": "bfloat16"}})
+    assert trainer_of(**changes).precisions() == expected
+    assert trainer_of(**changes).warnings() == []
+    insisted = trainer_of(**changes | {"train": {"precision": "bfloat16"}})
     assert bool(insisted.warnings()) == (expected == ["tf32"])

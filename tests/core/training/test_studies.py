@@ -22,9 +22,9 @@ def target_accuracy(root, spec, examples, attacks):
     dataset = opened(
         recipe.dataset, recipe.held_out, root=root, cache=root, seed=0, image_size=recipe.image_size
     )
-    material = TrainingSplits.of(recipe, dataset)
-    material = replace(material, validation=[split.sample(20) for split in material.validation])
-    network = train(recipe, material, torch.device("cpu")).network
+    data = TrainingSplits.of(recipe, dataset)
+    data = replace(data, validation=[split.sample(20) for split in data.validation])
+    network = train(recipe, data, torch.device("cpu")).network
     target = dataset.scored(recipe.held_out).sample(examples)
     images = target[torch.arange(examples)]
     return evaluate(network, images, target.labels, epsilon=0.1, attacks=attacks).accuracy

@@ -178,9 +178,9 @@ def test_training_under_noise_earns_certificates_against_it(digits, plain, noise
 
 def test_checkpoints_are_scored_on_the_sample_that_is_asked_for(digits):
     recipe = planned(quick_spec(search={"max_examples": 7, "selection": "oracle"})).runs[0].model
-    material = TrainingSplits.of(recipe, digits)
-    assert [len(split) for split in (*material.validation, *material.watched)] == [7] * 6
-    assert min(map(len, material.training)) > 200
+    train_splits = TrainingSplits.of(recipe, digits)
+    assert [len(split) for split in (*train_splits.validation, *train_splits.watched)] == [7] * 6
+    assert min(map(len, train_splits.training)) > 200
 
 
 def test_fooled_examples_leave_validation_and_the_score_is_the_closed_forms():
