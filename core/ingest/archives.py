@@ -21,7 +21,6 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.ingest.limits import LIMITS, Budget, Limits, TooLargeError, too_many
 from shiftproof.core.ingest.tables import WORKBOOK_SUFFIXES
 from shiftproof.core.ingest.walk import MAX_DEPTH
-from shiftproof.core.ingest.zip_index import open_zip
 from shiftproof.core.text.names import quoted, storable
 
 __all__ = ["LIMITS", "DamagedArchiveError", "Limits", "TooLargeError", "is_archive", "unpack"]
@@ -138,15 +137,14 @@ def _inside(archive: str, name: str, plain: bool) -> PurePosixPath:
 
 
 def _zip_members(archive: str, file: IO[bytes], budget: Budget) -> Iterator[Member]:
-    def check(member: zipfile.ZipInfo) -> None:  # all of them, before anything is written
-        budget.spend(member.file_size, member.compress_size)
-        # With the others, zipfile may inflate far past the size that a member declares.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise NotImplementedError
-        _zip_path(archive, member)
-
-    with open_zip(budget.zip_reader(file), check) as (opened, members):
-        for member in members:
+    with zipfile.ZipFile(budget.zip_reader(file)) as opened:
+        for member in opened.infolist():  # all of them, before anything is written
+            budget.spend(member.file_size, member.compress_size)
+            # With the others, zipfile may inflate far past the size that a member declares.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise NotImplementedError
+            _zip_path(archive, member)
+        for member in opened.infolist():
             if path := _zip_path(archive, member):
                 yield Member(path, member.file_size, partial(opened.open, member))
 
@@ -165,7 +163,6 @@ def _tar_members(archive: str, file: IO[bytes], budget: Budget) -> Iterator[Memb
     file = budget.tar_reader(file)
     with tarfile.TarFile(fileobj=file) as opened:
         while member := opened.next():
-            vars(opened)["members"].clear()  # it would keep every header that it has read
             budget.spend(max(member.size, 0))
             if not member.isdir():
                 path = _inside(archive, member.name, member.isfile())

@@ -13,6 +13,7 @@ _SMALL = 100 * _MEGABYTE
 # No reading of a file's content asks for more. A zip's list of names comes on top.
 _LARGEST_READ = _MEGABYTE
 _BYTES_PER_NAME, _TAR_BYTES_PER_MEMBER = 256, 4096
+_ENTRY = b"PK\x01\x02"  # starts each entry of a zip's list of names
 
 
 class TooLargeError(InputError):
@@ -58,27 +59,29 @@ class Budget:
             raise self._too_large()
 
     def zip_reader(self, file: IO[bytes]) -> IO[bytes]:
-        """`zipfile` reads the whole list of names before it can be asked how many there are."""
+        """Guard a zip file, whose whole list of names `zipfile` parses before it can be counted."""
         largest = _LARGEST_READ + _BYTES_PER_NAME * self._limits.members
 
-        def check(size: int) -> None:
-            if size > largest:
+        def read(size: int) -> bytes:
+            if size > largest or (piece := file.read(size)).count(_ENTRY) > self._limits.members:
                 raise too_many(self._name, self._limits)
+            return piece
 
-        return _Checked(file, check)
+        return _Checked(file, read)
 
     def tar_reader(self, file: IO[bytes]) -> IO[bytes]:
-        """`tarfile` reads headers of any length, and they are no member's size."""
+        """Guard a tar file, whose headers `tarfile` reads at any length."""
 
-        def check(size: int) -> None:
+        def read(size: int) -> bytes:
             headers = _LARGEST_READ + _TAR_BYTES_PER_MEMBER * self._members
             if size > _LARGEST_READ or file.tell() > self._size + headers:
                 raise TooLargeError(
                     f"{self._name} unpacks to over {_LARGEST_READ:,} bytes that are in no file. "
                     "Pack the images again."
                 )
+            return file.read(size)
 
-        return _Checked(file, check)
+        return _Checked(file, read)
 
     def _too_large(self) -> TooLargeError:
         ratio = f" for its size, at {self._limits.ratio} to 1"
@@ -90,15 +93,13 @@ class Budget:
 
 
 class _Checked(io.BytesIO):
-    """Another file, whose reads are checked before they are made."""
+    """A file whose reads go through a function that may refuse them."""
 
-    def __init__(self, file: IO[bytes], check: Callable[[int], None]) -> None:
-        self._file, self._check = file, check
+    def __init__(self, file: IO[bytes], read: Callable[[int], bytes]) -> None:
+        self._file, self._read = file, read
 
     def read(self, size: int | None = -1, /) -> bytes:
-        size = -1 if size is None else size
-        self._check(size)
-        return self._file.read(size)
+        return self._read(-1 if size is None else size)
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
         return self._file.seek(offset, whence)

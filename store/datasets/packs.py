@@ -89,7 +89,6 @@ def _add(tar: tarfile.TarFile, path: Path, name: str) -> int:
             tar.addfile(member, file)
     else:  # a dangling link or a pipe, which is then reported as empty
         tar.addfile(member)
-    _forget_members(tar)
     return member.size
 
 
@@ -100,13 +99,7 @@ def unpack(archive: Path, folder: Path, pulse: Callable[[], None]) -> None:
             (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 shutil.copyfileobj(content, file)
-            _forget_members(tar)
             pulse()
-
-
-def _forget_members(tar: tarfile.TarFile) -> None:
-    """It would otherwise keep half a kilobyte for each."""
-    vars(tar)["members"].clear()
 
 
 def scan(entry: DatasetEntry, root: Path) -> Contents:

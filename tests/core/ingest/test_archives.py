@@ -2,7 +2,6 @@ import gzip
 import io
 import stat
 import tarfile
-import tracemalloc
 import zipfile
 from contextlib import suppress
 
@@ -15,7 +14,6 @@ from shiftproof.core.ingest.archives import (
     Limits,
     TooLargeError,
     is_archive,
-    members_in,
     unpack,
 )
 from shiftproof.core.ingest.inventory import take_inventory
@@ -124,18 +122,11 @@ def test_members_that_share_their_bytes_are_refused(unpacked):
         unpacked(content.getvalue())
 
 
-def test_a_zips_members_are_not_kept_in_memory(tmp_path):
-    (path := tmp_path / "many.zip").write_bytes(zipped({f"{n}": b"" for n in range(2000)}, 0))
-    tracemalloc.start()
-    try:
-        with path.open("rb") as file, members_in(path, file) as members:
-            next(members)
-            held, _ = tracemalloc.get_traced_memory()
-            tracemalloc.stop()
-            assert sum(1 for _ in members) == 1999
-    finally:
-        tracemalloc.stop()
-    assert held < 150 * 2000
+def test_a_zip_with_too_many_members_is_refused_before_they_are_parsed(unpacked, monkeypatch):
+    content = zipped({f"{n}": b"" for n in range(2000)}, 0)
+    monkeypatch.delattr(zipfile, "ZipInfo")
+    with pytest.raises(TooLargeError, match="over 1,999 files"):
+        unpacked(content, members=1999)
 
 
 def declaring(size):
