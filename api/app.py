@@ -42,6 +42,10 @@ _ROUTES = (
     *(tables, figures, distances),
     *(workers, metrics, health, pages),
 )
+_STATIC_FOLDERS: list[str | tuple[str, str]] = [
+    ("shiftproof.api", "static"),
+    ("fastapi_offline", "static"),
+]
 
 
 class _Application(FastAPI):
@@ -90,5 +94,5 @@ def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> Fas
     error_handlers.install(app)
     for module in _ROUTES:
         app.include_router(module.router)
-    app.mount(STATIC, StaticFiles(packages=[("shiftproof.api", "static")]))
+    app.mount(STATIC, StaticFiles(packages=_STATIC_FOLDERS))
     return app

@@ -1,18 +1,19 @@
 """The web pages. They are for people, so the OpenAPI document leaves them out."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 
-from shiftproof.api.pages import (
-    experiments,
-    explorer,
-    findings,
-    form,
-    reference,
-    runs,
-    session,
-    workers,
-)
+from shiftproof.api.pages import experiments, explorer, findings, form, runs, session, workers
+from shiftproof.api.pages.rendering import page
 
 router = APIRouter(include_in_schema=False)
-for module in (experiments, findings, runs, form, explorer, workers, reference, session):
+for module in (experiments, findings, runs, form, explorer, workers, session):
     router.include_router(module.router)
+
+
+@router.get("/docs")
+def show_reference(request: Request) -> Response:
+    """Show the OpenAPI document in Swagger UI, whose icons are data URLs."""
+    answer = page(request, "reference.html")
+    policy = answer.headers["Content-Security-Policy"]
+    answer.headers["Content-Security-Policy"] = policy.replace("img-src", "img-src data:")
+    return answer

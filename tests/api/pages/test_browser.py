@@ -261,11 +261,23 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, seen, site, complete, ap
     expect(page.get_by_label("Name", exact=True)).to_have_value(HOSTILE)
     page.get_by_label("Seeds").fill("<b>" + "W" * 50)
     expect(page.locator("#seed-fault")).to_contain_text("'<b>WWW")
-    for path in (None, "/ui/workers", "/docs#schema-Spec"):
+    for path in (None, "/ui/workers", "/docs"):
         if path:
             page.goto(site.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
     assert seen.faults(422) == []
+
+
+def test_a_session_reads_every_route_in_the_reference(page, seen, site, api, database):
+    paths = api.get("/openapi.json").json()["paths"]
+    assert not any(path == "/" or path.startswith("/ui") for path in paths)
+    token = tokens.create(database, "ada", may_write=False)
+    page.goto(f"{site.url}/docs")
+    sign_in(page, token)
+    expect(page.locator(".opblock")).to_have_count(sum(map(len, paths.values())))
+    page.locator('.opblock-get [data-path="/results"]').click()
+    expect(page.locator('[data-param-name="held_out"]')).to_be_visible()
+    assert seen.faults(401) == []
 
 
 @pytest.mark.long

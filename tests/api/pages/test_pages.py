@@ -65,21 +65,9 @@ def test_empty_pages_say_what_to_do_and_load_nothing_foreign(api):
         assert advice in answer.text
         policy = answer.headers["Content-Security-Policy"].split("; ")
         assert "default-src 'none'" in policy
-        assert {each.partition(" ")[2] for each in policy} == {"'none'", "'self'"}
+        icons = {"data: 'self'"} if path == "/docs" else set()
+        assert {each.partition(" ")[2] for each in policy} == {"'none'", "'self'", *icons}
         assert not re.findall(r'(?:src|href)="(?!/\w|/"|#)', answer.text)
-
-
-@one_database
-def test_the_reference_has_every_route_parameter_and_linked_schema(api):
-    page, document = shown(api, "/docs"), api.get("/openapi.json").json()
-    assert not any(path == "/" or path.startswith("/ui") for path in document["paths"])
-    for path, operations in document["paths"].items():
-        for method, operation in operations.items():
-            assert f"{method.upper()} {path} " in words(page)
-            part = page.partition(f'id="{operation["operationId"]}"')[2].partition("</details>")[0]
-            for each in operation.get("parameters", []):
-                assert each["in"] == "path" or f"<code>{each['name']}</code>" in part
-    assert set(re.findall(r'href="#(\S+?)"', page)) <= set(re.findall(r'id="(\S+?)"', page))
 
 
 @one_database
