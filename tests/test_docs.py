@@ -1,9 +1,9 @@
 """The manual's examples run as they are written."""
 
-import json
 import re
 
 import pytest
+import yaml
 
 from shiftproof.cli.spec_files import read_spec
 from support.processes import ROOT
@@ -33,9 +33,12 @@ def test_the_client_example(commands, capsys):
     assert capsys.readouterr().out == "queued\n"
 
 
-def test_the_readmes_spec_is_valid():
-    (spec,) = re.findall(r"-d '(.+?)'", PAGES[0].read_text(), re.DOTALL)
-    assert planned(json.loads(spec)).runs
+def test_the_tutorials_specs_plan_the_runs_that_it_describes():
+    text = (ROOT / "docs/tutorial.md").read_text()
+    (first,), (posted,) = re.findall(r"(?s)```yaml\n(.+?)```", text), re.findall(r"-d '(.+)'", text)
+    more = "\n".join([first, *re.findall(r"`((?:sigma|certify): .+?)`", text)])
+    sizes = [len(planned(yaml.safe_load(spec)).runs) for spec in (first, more, posted)]
+    assert sizes == [2, 4, 1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
