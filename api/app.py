@@ -55,7 +55,7 @@ class _Application(FastAPI):
 
 
 class _WithDatasets:
-    """Each request sees the datasets that are registered in this application's database."""
+    """Middleware that shows each request the datasets registered in this database."""
 
     def __init__(self, app: ASGIApp, database: Database) -> None:
         self._app = app

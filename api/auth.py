@@ -68,7 +68,7 @@ class Guard:
         return None
 
     def _signed_in(self, request: Request) -> tokens.Holder | None:
-        """The cookie counts only with the session's key, or with a signature of this address."""
+        """Return the cookie's holder, if the session's key or a signature comes with it."""
         session = sessions.find(self._database, request.cookies[cookie_name(request)])
         if session is None:
             request.state.session_ended = True
@@ -85,7 +85,7 @@ class Guard:
         return session.holder
 
     def _foreign_host(self, request: Request) -> Response | None:
-        """A page can point its own name at this address, but an address is nobody's name."""
+        """Refuse an unknown host name, which a foreign page could point at this address."""
         name = _host_name(request.headers.get("host", ""))
         if _address(name or "") or name in self._hosts:
             return None
@@ -96,7 +96,7 @@ class Guard:
         )
 
     def _proxied(self, request: Request) -> Response | None:
-        """Loopback keeps other machines out, unless a proxy passes their requests on."""
+        """Refuse a request that a proxy has passed on to a loopback address."""
         address = _address((request.scope.get("server") or [""])[0])
         if (
             (address is None or address.is_loopback)
@@ -133,7 +133,7 @@ def bearer_token(request: Request) -> str | None:
 
 
 def cookie_name(request: Request) -> str:
-    """Ports share their cookies, and two services on one host must not sign each other out."""
+    """Return a cookie name with the port in it, so that two services on a host keep apart."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"shiftproof_{port}" if port.isascii() and port.isdecimal() else "shiftproof"
 
@@ -150,7 +150,7 @@ def document(openapi: dict[str, Any]) -> None:
 
 
 def _is_public(scope: Scope) -> bool:
-    """A browser can send no header for a page's styles and scripts, which hold nobody's data."""
+    """Return whether the path is a health check or a static file, which needs no token."""
     static = scope["method"] in ("GET", "HEAD") and scope["path"].startswith(f"{STATIC}/")
     return static or scope["path"] in HEALTH
 

@@ -37,7 +37,7 @@ class Registration(BaseModel):
 
 
 class Defaults(BaseModel):
-    """On a registered dataset, a pretrained backbone brings the benchmarks' instead."""
+    """A dataset's training defaults. A pretrained backbone brings the benchmarks' instead."""
 
     backbone: str
     image_size: int

@@ -28,7 +28,7 @@ class Services:
 
     @cached_property
     def artifacts(self) -> Artifacts:
-        """On first use: few routes need them."""
+        """The artifact store, opened on first use because few routes need it."""
         return open_store(self.settings, self.database)
 
 

@@ -18,7 +18,7 @@ BINARY = ("application/octet-stream",)
 
 
 def documented(media_types: Sequence[str] = BINARY) -> dict[str, Any]:
-    """A route's `openapi_extra`."""
+    """Return a route's `openapi_extra`."""
     schema = {"schema": {"type": "string", "format": "binary"}}
     return {"requestBody": {"required": True, "content": dict.fromkeys(media_types, schema)}}
 
@@ -30,7 +30,7 @@ async def uploaded(
     media_types: Sequence[str] = BINARY,
     limit: int | None = None,
 ) -> AsyncIterator[Path]:
-    """The file, alone in a folder that goes when the block ends. `limit` lowers the settings'."""
+    """Save the body to a file that goes when the block ends. `limit` lowers the settings'."""
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in media_types:
         raise HTTPException(
             415, f"Send the file itself as the body, with `Content-Type: {media_types[0]}`."

@@ -106,7 +106,7 @@ class Overall(BaseModel):
     def fields_of(
         experiment_id: str, found: ExperimentProgress, served: Mapping[str, int]
     ) -> Fields:
-        """`served` are the datasets that some running worker has."""
+        """Return an experiment's progress. `served` are the datasets that some worker has."""
         lacking = [
             f"all {size:,} images of {name}" if name in served else name
             for name, size in found.waiting_for.items()
@@ -185,7 +185,7 @@ def state_of(row: Row, children: Sequence[Row] = ()) -> Fields:
 
 
 def _with_children(row: Row, children: Sequence[Row]) -> Fields:
-    """A parent waits in the queue while its children train, but to a user it has begun."""
+    """Return a parent's status and progress. To a user it has begun once a child has."""
     waiting = [child for child in children if child["status"] in UNFINISHED]
     ended = len(children) - len(waiting)
     done = sum(

@@ -67,7 +67,7 @@ def _upload_packed(
 
 
 def described(dataset: Document) -> Iterator[str]:
-    """Its lines hold users' names as they are."""
+    """Yield lines that describe a dataset. They hold users' names unescaped."""
     domains, classes, registered = dataset["domains"], dataset["classes"], dataset["registered"]
     yield (
         f"{dataset['name']} has {sum(domains.values()):,} images: {len(classes):,} classes in "
@@ -86,7 +86,7 @@ def described(dataset: Document) -> Iterator[str]:
 
 
 def _relations(registered: Document) -> Iterator[str]:
-    """Its scale, groups, splits and copies."""
+    """Yield lines on a dataset's scale, groups, splits and copies."""
     if white := registered["white_level"]:
         yield f"In its 16-bit files, the level {white:,} is white."
     if groups := registered["groups"]:

@@ -42,7 +42,7 @@ class Requirement:
     column: str = "value"
 
     def require_measured_by(self, runs: Sequence[Document]) -> None:
-        """Raises `InputError` unless some run would give a figure to judge."""
+        """Raise `InputError` unless some run would give a figure to judge."""
         if any(map(self._radii_owed, runs)):
             return
         offers = [_offered(run) for run in runs]
@@ -62,7 +62,7 @@ class Requirement:
     def judge(
         self, runs: Sequence[Document], rows: Sequence[Document], accepted: Collection[str] = ()
     ) -> Finding:
-        """Met only if every run that owes the figure has given it, and every such row passes.
+        """Judge the rows. Every run that owes the figure must give it, and every row pass.
 
         A row that is in doubt meets no lower bound, unless its doubts are among those `accepted`.
         """
@@ -96,7 +96,7 @@ class Requirement:
         return Finding(True, lines)
 
     def _objection(self, row: Document, accepted: Collection[str]) -> str | None:
-        """Why a figure that is high enough does not count."""
+        """Return why a figure that is high enough does not count."""
         if self.sign.startswith("<") or not metric(self.metric).score:
             return None
         if has_one_answer(row["warnings"]):
@@ -128,7 +128,7 @@ class Requirement:
         return bool(_OPERATORS[self.sign](value, self.threshold))
 
     def _covers(self, radius: float | None) -> bool:
-        """As far as six digits, which is how radii are printed."""
+        """Return whether the radius is the one asked for, to the six digits that are printed."""
         return self.at is None or (radius is not None and isclose(radius, self.at, rel_tol=5e-6))
 
     def _radii_owed(self, run: Document) -> list[float | None]:

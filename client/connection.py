@@ -75,7 +75,7 @@ class Connection:
                 ) from error
 
     def _upload(self, path: str, file: IO[bytes], params: Mapping[str, Any]) -> Document:
-        """Streamed. The service may then take as long as it needs to read the file."""
+        """Stream a file to the service, and wait as long as it needs to read it."""
         options = {"params": params, "headers": _BINARY, "timeout": PATIENT}
         return self._call("POST", path, content=file, **options)
 
@@ -85,7 +85,7 @@ class Connection:
 
     @contextmanager
     def _answer(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """A successful one, whose body is yet to be read."""
+        """Make a request, and yield its successful response with the body unread."""
         try:
             with self._http.stream(method, path, **options) as response:
                 if not response.is_success:
@@ -113,7 +113,7 @@ class Connection:
 
 
 def query(filters: Mapping[str, Any], **own: Any) -> dict[str, Any]:
-    """None is no filter. An empty list would vanish from the URL, and so match everything."""
+    """Turn filters into parameters. An empty list is refused, as it would match everything."""
     params = {}
     for name, value in filters.items():
         if name in ("format", "limit", "cursor"):

@@ -34,7 +34,7 @@ class DatasetCalls(Connection):
             return self._upload("/datasets", file, {"name": name, **columns})
 
     def verify_dataset(self, name: str) -> Document:
-        """A registered dataset, which is `available` if the service's copy has its checksum."""
+        """Check a registered dataset's checksum. It is `available` if the stored copy is whole."""
         return self._call("POST", f"{_path(name)}/verify", timeout=PATIENT)
 
     def remove_dataset(self, name: str) -> None:

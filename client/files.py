@@ -12,7 +12,7 @@ File = str | os.PathLike[str] | IO[bytes]
 
 
 def path_of(file: File) -> Path | None:
-    """None for an open file that has no name."""
+    """Return the file's path, or None for an open file that has no name."""
     name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
     return Path(name) if isinstance(name, str | os.PathLike) else None
 

@@ -26,21 +26,21 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
         return self._call("POST", "/experiments", json=spec)
 
     def dry_run(self, spec: Mapping[str, Any]) -> Document:
-        """The runs that a spec would make, and what they would reuse. Nothing is queued."""
+        """Return the runs that a spec would make, and what they would reuse. Nothing is queued."""
         return self._call("POST", "/experiments", json=spec, params={"dry_run": True})
 
     def experiment(self, experiment_id: str, *, runs: bool = True) -> Document:
-        """Without its `runs`, the answer is quick for any grid."""
+        """Return one experiment. Without its `runs`, the answer is quick for any grid."""
         return self._call("GET", _path(experiment_id), params={"runs": runs})
 
     def experiments(self) -> list[Document]:
-        """Newest first, without their runs."""
+        """Return the experiments, newest first and without their runs."""
         return self._all("/experiments", {"runs": False})
 
     def wait(
         self, experiment_id: str, *, timeout: float | None = None, progress: bool = True
     ) -> Document:
-        """The experiment, once it has ended in any way. The bar goes to standard error.
+        """Wait until the experiment has ended, and return it. The bar goes to standard error.
 
         Raises `TimeoutError` after `timeout` seconds, and leaves the experiment running.
         """
@@ -61,7 +61,7 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
             pass
 
     def results(self, **filters: Any) -> list[Document]:
-        """Every row that matches. A filter takes one value or a list."""
+        """Return every row that matches. A filter takes one value or a list."""
         return self._all("/results", filters)
 
     def export(self, file: File, format: str | None = None, **filters: Any) -> None:
@@ -74,7 +74,7 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
         self._download("/results", query(filters, format=format), file)
 
     def dataframe(self, **filters: Any) -> "pandas.DataFrame":
-        """`results` for pandas. Its columns are there even when no row matches."""
+        """Return `results` as a DataFrame, which has its columns even when no row matches."""
         try:
             import pandas
         except ImportError as error:
@@ -89,11 +89,11 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
         return frame
 
     def tables(self, **filters: Any) -> list[Document]:
-        """Algorithm by held-out domain, for each thing measured in the rows that match."""
+        """Return a table of algorithm by held-out domain for each thing measured."""
         return self._all("/tables", filters)
 
     def table(self, format: str = "markdown", *, spread: str = "std", **filters: Any) -> str:
-        """The same as `markdown`, `latex` or `csv`. ± is `std`, `sem` or `population_sem`."""
+        """Return the tables as text. ± is `std`, `sem` or `population_sem`."""
         if format.lower() == "json":
             raise ValueError("table gives markdown, latex or csv. For JSON, call tables.")
         return self._content("/tables", query(filters, format=format, spread=spread)).decode()
@@ -101,35 +101,35 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
     def compare(
         self, first: str, second: str, *, by: str = "algorithm", **filters: Any
     ) -> list[Document]:
-        """First minus second: two algorithms, or by `model_id` two uploaded models."""
+        """Compare two algorithms or, by `model_id`, two uploads, as first minus second."""
         return self._all("/comparisons", filters | {by: [first, second]})
 
     def certificates(self, experiment_id: str) -> list[Document]:
-        """Its certified-accuracy curves, with their envelopes over σ."""
+        """Return the certified-accuracy curves, with their envelopes over σ."""
         return self._all(_path(experiment_id, "certificates"), {})
 
     def distances(self, experiment_id: str) -> list[Document]:
-        """Each distance between domains, beside the gap in robustness."""
+        """Return each distance between domains, beside the gap in robustness."""
         return self._all(_path(experiment_id, "distances"), {})
 
     def figures(self, experiment_id: str, **filters: Any) -> list[Document]:
-        """Those that it has the data for, in the runs that match."""
+        """List the figures that the matching runs have data for."""
         found = self._call("GET", _path(experiment_id, "figures"), params=query(filters))
         return list(found["items"])
 
     def figure(self, experiment_id: str, name: str, format: str = "svg", **filters: Any) -> bytes:
-        """One of `figures`, as `svg`, `png` or `pdf`."""
+        """Return one of `figures`, as `svg`, `png` or `pdf`."""
         return self._content(_path(experiment_id, "figures", name), query(filters, format=format))
 
     def report(self, experiment_id: str) -> str:
-        """One self-contained HTML page."""
+        """Return the report, as one self-contained HTML page."""
         return self._content(_path(experiment_id, "report"), {}).decode()
 
     def workers(self) -> list[Document]:
         return self._all("/workers", {})
 
     def require_ready(self) -> None:
-        """Raises `ServiceError`, with the cause, unless the database and the broker answer."""
+        """Raise `ServiceError`, with the cause, unless the database and the broker answer."""
         self._call("GET", "/readyz")
 
 

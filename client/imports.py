@@ -37,7 +37,7 @@ class ImportCalls(Connection):
 
 
 def _records_under(folder: Path) -> Iterator[Path]:
-    """Sweeps are often gathered by links, so those are followed, to each folder once."""
+    """Yield the results files under a folder, following links to each folder once."""
 
     def refuse(error: OSError) -> None:
         raise error  # or the runs in a folder that cannot be read would be silently missing

@@ -16,11 +16,11 @@ _POLL_SECONDS = 0.5
 
 class ModelCalls(Connection):
     def models(self) -> list[Document]:
-        """Those that were trained here and those that were uploaded, oldest first."""
+        """Return the trained and uploaded models, oldest first."""
         return self._all("/models", {})
 
     def model(self, model: str) -> Document:
-        """By its id, or by an upload's name."""
+        """Return a model by its id, or by an upload's name."""
         return self._call("GET", _path(model))
 
     def add_model(self, path: File, *, wait: bool = True, **description: Any) -> Document:
@@ -40,7 +40,7 @@ class ModelCalls(Connection):
         return self.wait_for_model(added["id"]) if wait else added
 
     def wait_for_model(self, model_id: str, *, timeout: float = math.inf) -> Document:
-        """Raises `ServiceError` with the cause if it is refused, or else `TimeoutError`."""
+        """Wait for an upload's check. Raises `ServiceError` if refused, or `TimeoutError`."""
         deadline = time.monotonic() + timeout
         while (found := self.model(model_id))["status"] == "checking":
             if time.monotonic() >= deadline:
@@ -55,7 +55,7 @@ class ModelCalls(Connection):
         self._download(f"{_path(model)}/weights", {}, file)
 
     def remove_model(self, model: str) -> None:
-        """With its evaluations. It is refused while an experiment uses the model."""
+        """Remove a model with its evaluations, unless an experiment uses it."""
         with self._answer("DELETE", _path(model)):
             pass
 

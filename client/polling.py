@@ -20,7 +20,7 @@ _UNFINISHED = ("queued", "running")
 def wait(
     look: Callable[[bool], dict[str, Any]], timeout: float | None, progress: bool
 ) -> dict[str, Any]:
-    """`look` fetches the experiment, with its runs or without."""
+    """Poll until the experiment ends. `look` fetches it, with its runs or without."""
     answered = time.monotonic()
     deadline = math.inf if timeout is None else answered + timeout
     display = _Display()
@@ -50,7 +50,7 @@ def wait(
 
 
 def time_left(state: dict[str, Any]) -> str:
-    """Of an experiment or a run. Empty where it is not known."""
+    """Format an experiment's or a run's time left. It is empty where that is not known."""
     seconds = state["seconds_left"]
     return "" if seconds is None else str(timedelta(seconds=int(min(seconds, 1e10))))
 

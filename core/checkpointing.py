@@ -16,7 +16,7 @@ class Checkpointer:
     """A checkpointer that saves nothing. A worker's saves to the artifact store."""
 
     def recall(self) -> State | None:
-        """Where an earlier attempt left off."""
+        """Return where an earlier attempt left off."""
         return None
 
     def reached(self, state: Callable[[], State], *, milestone: bool = False) -> None:
@@ -30,7 +30,7 @@ NO_CHECKPOINTS = Checkpointer()
 
 
 def pack(state: State) -> bytes:
-    """A safetensors file. The nesting is JSON in one more tensor, so nothing is pickled."""
+    """Serialise a state as safetensors, with its nesting as JSON, so nothing is pickled."""
     tensors: dict[str, Tensor] = {}
 
     def outline(value: Any) -> Any:

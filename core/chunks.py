@@ -32,7 +32,7 @@ class Chunker:
 
     @classmethod
     def fitting(cls, images: Images, device: torch.device) -> Self:
-        """By the device's whole memory, not what is free: random draws and figures depend on it."""
+        """Size chunks by the device's whole memory, not what is free: figures depend on it."""
         most, values = _CPU_IMAGES, _CPU_VALUES
         if device.type == "cuda":
             memory = torch.cuda.get_device_properties(device).total_memory
@@ -41,7 +41,7 @@ class Chunker:
         return cls(max(1, min(most * max(1, min(_DIGIT // each, _MOST_GROWTH)), values // each)))
 
     def map(self, work: Callable[[Tensor], Result], positions: Tensor) -> Iterator[Result]:
-        """`work` on each chunk. One that runs out of memory is halved and tried again."""
+        """Call `work` on each chunk. One that runs out of memory is halved and tried again."""
         while len(positions):
             chunk = positions[: self.size]
             try:
@@ -55,7 +55,7 @@ class Chunker:
                 yield result
 
     def apply(self, work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> list[Tensor]:
-        """As `work(*batches)`, but in chunks."""
+        """Return `work(*batches)`, computed in chunks."""
 
         def on(chunk: Tensor) -> tuple[Tensor, ...]:
             first = int(chunk[0])

@@ -23,7 +23,7 @@ DOUBTS += (COPIES, UNSAMPLED_CLASSES)
 
 
 def doubts(warnings: Iterable[str], role: str, metric: str) -> list[str]:
-    """Those of a row's warnings that put its own figure in doubt."""
+    """Return those of a row's warnings that put its own figure in doubt."""
     codes = {*_OF_ANY_FIGURE, *_BY_ROLE[role], *(_OF_ATTACKS if metric in ATTACKS.names else ())}
     return [warning for warning in warnings if code_of(warning) in codes]
 
@@ -34,5 +34,5 @@ def has_one_answer(warnings: Iterable[str]) -> bool:
 
 
 def may_have_one_answer(warnings: Iterable[str]) -> bool:
-    """Whether it does, or was scored on a single class, where that cannot be told."""
+    """Return whether a model gives one answer, or was scored on one class so that it may."""
     return not {ONE_CLASS, SINGLE_CLASS}.isdisjoint(map(code_of, warnings))

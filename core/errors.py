@@ -50,5 +50,5 @@ def described(error: Exception) -> str:
 
 
 def code_of(warning: str) -> str:
-    """A warning reads `code: what it means`."""
+    """Return the code of a warning, which reads `code: what it means`."""
     return warning.partition(":")[0]

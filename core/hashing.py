@@ -9,7 +9,7 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=F
 
 
 def digest(value: object) -> str:
-    """The identity of a JSON value, whatever the order of its keys."""
+    """Return the identity of a JSON value, whatever the order of its keys."""
     return digest_bytes(_CANONICAL.encode(value).encode())
 
 

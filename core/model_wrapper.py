@@ -77,7 +77,7 @@ class ModelWrapper:
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
-        """For any number of images."""
+        """Return the logits for any number of images, in chunks."""
         return self.chunker.apply(lambda chunk: (self(chunk),), images)[0]
 
     def right(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ def generator_states(device: torch.device) -> bytes:
 
 @contextmanager
 def float32_arithmetic(*, tf32: bool) -> Iterator[None]:
-    """Whether a GPU may round to TF32, as cuDNN's convolutions do by default."""
+    """Set whether a GPU may round to TF32, as cuDNN's convolutions do by default."""
     flags: Any = torch.backends
     backends = (flags.cuda.matmul, flags.cudnn.conv, flags.cudnn.rnn, flags.mkldnn.matmul)
     with ExitStack() as stack:

@@ -8,11 +8,11 @@ Progress = Callable[[float], None]
 
 
 def no_progress(share: float) -> None:
-    """The `Progress` of a caller who is not watching."""
+    """Ignore progress, for a caller who is not watching."""
 
 
 def divide(progress: Progress, costs: Sequence[float]) -> list[Progress]:
-    """One `Progress` for each part of a job, taking a stretch in proportion to its cost."""
+    """Split a `Progress` into one for each part of a job, in proportion to their costs."""
     total = sum(costs) or 1.0
 
     def part(start: float, cost: float) -> Progress:

@@ -58,7 +58,7 @@ def clean_pass(subject: ModelWrapper, images: Images, labels: Tensor) -> CleanPa
 
 
 def in_range(images: Tensor) -> Tensor:
-    """An error, not a warning: an attack would clip such images, and ε would be in other units."""
+    """Refuse images outside [0, 1]: an attack would clip them, and ε would be in other units."""
     low, high = float(images.min()), float(images.max())
     if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
         raise InputError(

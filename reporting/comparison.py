@@ -82,7 +82,7 @@ class _NotComparableError(Exception):
 def compare(
     store: Store, filters: Filters, limit: int = 100, start: int = 0
 ) -> tuple[list[Comparison], int | None]:
-    """Raises `InputError` unless `filters.algorithm`, or else `model_id`, names the two."""
+    """Return a page of comparisons of the two that `filters.algorithm` or `model_id` names."""
     rivals = filters.algorithm or filters.model_id
     if len(rivals) != 2 or len(set(rivals)) != 2:
         raise InputError(
@@ -109,7 +109,7 @@ def compare(
 
 
 def _across_backbones(found: Mapping[TableKey, list[Series]]) -> dict[TableKey, list[Series]]:
-    """Two uploaded models are rivals whatever their networks."""
+    """Merge the tables of uploaded models, which are rivals whatever their backbones."""
     merged: dict[TableKey, list[Series]] = defaultdict(list)
     for subject, members in found.items():
         if subject.origin != UPLOADED:
@@ -126,7 +126,7 @@ def _rival(series: Series) -> str:
 
 
 def _matches(found: Mapping[TableKey, list[Series]], rivals: list[str]) -> Iterator[_Match]:
-    """Each setting of the first with each of the second."""
+    """Pair each setting of the first with each of the second."""
     pairings = 0
     for subject, members in found.items():
         lines, what = named(subject, members), about(subject, members)
@@ -151,7 +151,7 @@ def _matches(found: Mapping[TableKey, list[Series]], rivals: list[str]) -> Itera
 def _common(
     one: Series, other: Series, domains: Sequence[str]
 ) -> Iterator[tuple[str, str, list[tuple[Measured, Measured]]]]:
-    """For each held-out domain, its own rows and then those of each source."""
+    """Yield the rows that both have: each held-out domain's own, and then each source's."""
     for held_out in domains:
         ours, theirs = one.trials.get(held_out, {}), other.trials.get(held_out, {})
         trials = [(ours[seed], theirs[seed]) for seed in sorted(ours.keys() & theirs.keys())]
@@ -196,7 +196,7 @@ def _paired(
     pair: tuple[Measured, Measured],
     data: Mapping[str, str | None],
 ) -> tuple[Paired, tuple[float, float]]:
-    """One seed's comparison, and its interval at that seed's share of α."""
+    """Return one seed's comparison, and its interval at that seed's share of α."""
     one, other = pair
     if match.subject.origin == IMPORTED or one.n is None or other.n is None:
         raise _NotComparableError(

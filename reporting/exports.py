@@ -27,7 +27,7 @@ def _flat(row: RowMapping) -> dict[str, Any]:
 
 
 def _inert(value: object) -> object:
-    """Text that a spreadsheet would compute gets an apostrophe, as does text that has one."""
+    """Put an apostrophe before text that a spreadsheet would compute, or that has one."""
     return f"'{value}" if isinstance(value, str) and _COMPUTED.match(value) else value
 
 

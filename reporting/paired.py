@@ -10,7 +10,7 @@ from statistics import NormalDist
 
 
 def paired_interval(wins: int, losses: int, n: int, alpha: float = 0.05) -> tuple[float, float]:
-    """Of `n` examples, only the first model is right on `wins`, and only the second on `losses`."""
+    """Return the interval for first minus second, who alone are right on `wins` and `losses`."""
     z = NormalDist().inv_cdf(1 - alpha / 2)
     return _lower(wins, losses, n, z), -_lower(losses, wins, n, z)
 
@@ -28,7 +28,7 @@ def _lower(wins: int, losses: int, n: int, z: float) -> float:
 
 
 def _variance(wins: int, losses: int, n: int, difference: float) -> float:
-    """Of wins minus losses, at the likeliest rate of losses that has this true difference."""
+    """Return the variance of wins minus losses, at the likeliest rate with this difference."""
     linear = (2 * n - wins + losses) * difference - wins - losses
     constant = -losses * difference * (1 - difference)
     rate = (sqrt(max(0, linear**2 - 8 * n * constant)) - linear) / (4 * n)

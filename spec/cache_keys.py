@@ -26,7 +26,7 @@ def training_key(recipe: TrainingConfig) -> str:
 
 
 def model_key(run: RunSettings) -> str:
-    """`training_key`, or its like for an uploaded model, which no recipe names."""
+    """Return `training_key`, or its like for an uploaded model."""
     if run.given is None or not run.given.uploaded:
         return training_key(run.model)
     # Runs that have sources share their evaluations. Others have only their target's.
@@ -35,7 +35,7 @@ def model_key(run: RunSettings) -> str:
 
 
 def measuring_key(training: str, question: EvaluationConfig) -> str:
-    """Equal for runs that may turn out to ask the same of the same model."""
+    """Return a key that is equal for runs that may ask the same of the same model."""
     return digest_bytes(f"{training} {_question_key(question)}".encode())
 
 

@@ -56,7 +56,7 @@ def distance_runs(
 
 
 def filled_features(asked: Distances, grids: Collection[Grid]) -> dict[str, str]:
-    """Each metric's network. A default that differs between the datasets stays unset."""
+    """Return each metric's network. A default that differs between the datasets stays unset."""
     chosen = {
         metric: {_features(asked, metric, grid) for grid in grids}
         for metric in asked.metrics
@@ -114,7 +114,7 @@ def _own_network(
 
 
 def _robust_twin(recipe: TrainingConfig, grid: Grid) -> TrainingConfig:
-    """On the recipe's schedule and not `at`'s own, since the stored spec fills that one in."""
+    """Return an `at` twin on the same schedule, which the stored spec fills in."""
     if not (epsilon := next(filter(None, grid.epsilons), None)):
         raise InputError(
             "rfid and discrepancy need a robust network, and none can be trained at epsilon 0. "

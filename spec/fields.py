@@ -27,7 +27,7 @@ MAX_VALUES = 50_000
 
 
 class Section(BaseModel):
-    """Refuses a field that it does not know, and offers the nearest one."""
+    """A pydantic model that refuses an unknown field, and offers the nearest one."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -54,7 +54,7 @@ class Section(BaseModel):
 
 
 class SpecSection(Section):
-    """People write specs by hand, so a field's name matches whatever its case and separators."""
+    """A section whose fields' names match whatever their case and separators."""
 
     @model_validator(mode="before")
     @classmethod
@@ -76,7 +76,7 @@ class SpecSection(Section):
 
 
 def as_name(value: object) -> str:
-    """A name as text. A number stands for its digits, since some domains are named so."""
+    """Return a name as text. A number stands for its digits, since some domains are named so."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return value if isinstance(value, str) else quoted(value)
@@ -90,7 +90,7 @@ def as_flag(value: object) -> bool:
 
 
 def choice(kind: str, choices: Sequence[str] | Registry[Any]) -> BeforeValidator:
-    """A registry is asked at each use, since it may have grown."""
+    """Validate a name against `choices`. A registry is asked at each use, as it may grow."""
 
     def chosen(value: object) -> str:
         if isinstance(choices, Registry):

@@ -22,7 +22,7 @@ _NORMALISING = {"normalisation", "mean", "std"}
 
 
 def _parted(given: object) -> list[Any]:
-    """A lone text holds the list, with commas, and perhaps as Python prints it."""
+    """Split a lone text that holds a list, with commas and perhaps as Python prints it."""
     values = as_list(given)
     if len(values) != 1 or not isinstance(values[0], str):
         return values
@@ -76,7 +76,7 @@ class Description(Section):
 
 
 def card_of(given: Description, metadata: Mapping[str, str]) -> ModelCard:
-    """`metadata` is the file's. What the user says outranks it."""
+    """Build a card from the file's `metadata` and the user's description, which outranks it."""
     own = BLUEPRINT in metadata
     said = _recorded(metadata) if own else {}
     asked = given.model_dump(exclude_none=True, exclude_unset=True)
@@ -121,7 +121,7 @@ def _check_geometry(backbone: str, size: int, resize: int | None) -> None:
 
 
 def _normalisation(given: Description) -> dict[str, tuple[float, ...]]:
-    """There is no default: a wrong one gives figures that merely look poor."""
+    """Return the mean and std. There is no default: a wrong one merely looks like a poor model."""
     if bool(given.normalisation) == bool(given.mean or given.std):
         raise InputError(
             "say how the model's images were normalised: imagenet, none, or in its place both "

@@ -39,12 +39,12 @@ def parse_yaml(content: bytes) -> Any:
 
 
 def _text(content: bytes) -> str:
-    """With plain spaces for the no-break ones that copying from a web page brings."""
+    """Decode a spec, replacing the no-break spaces that copying from a web page brings."""
     return decode_text(content).replace("\xa0", " ")
 
 
 def _spaced(text: str) -> str:
-    """PyYAML takes no tab. One means the same at any width, unless spaces indent too."""
+    """Replace tabs, which PyYAML refuses. Indents that mix them with spaces are an error."""
     lines = re.split(r"\r\n?|\n", text)
     indents = {
         number: found[1]
@@ -83,7 +83,7 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _bounded(document: Any) -> Any:
-    """YAML's aliases can make a short text unfold without end."""
+    """Refuse a document that is too deep or large, as YAML's aliases can make a short one."""
     level = [document]
     for _ in range(_MAX_DEPTH):
         deeper: list[Any] = []

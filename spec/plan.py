@@ -31,7 +31,7 @@ class Plan:
 
 
 def plan(spec: Spec, model: StoredModel | None = None) -> Plan:
-    """Raises `InputError`, with its field, if the spec's parts do not fit together.
+    """Expand a spec into runs. Raises `InputError`, with its field, if its parts do not fit.
 
     `model` is the one that the spec names.
     """
@@ -109,7 +109,7 @@ def _filled(
     weights: Mapping[str, str | None],
     runs: Sequence[RunSettings],
 ) -> dict[str, Any]:
-    """A default that differs between the runs or their draws stays unset; each has its own."""
+    """Fill in the spec's defaults, but for those that differ between its runs or draws."""
     epsilons = _shared(tuple(grid.epsilons) for grid in grids)
     backbones = _shared(tuple(grid.backbones) for grid in grids)
     update = {"epsilon": epsilons and list(epsilons), "backbone": backbones and list(backbones)}

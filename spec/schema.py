@@ -246,7 +246,7 @@ class Spec(SpecSection):
 
 
 def _domains(name: str, datasets: list[DatasetEntry]) -> list[str]:
-    """What the name means in each dataset that has it."""
+    """Return what the name means in each dataset that has it."""
     found = [ALL] if normalise_name(name) == ALL else []
     for dataset in datasets:
         with suppress(InputError):

@@ -19,7 +19,7 @@ _AS_AN_UPLOAD = "To score it on whole domains of any dataset, download it and ad
 
 
 def with_own_roles(spec: Spec, model: StoredModel) -> Spec:
-    """A model that was trained here keeps them, or it would be scored on its training images."""
+    """Give a stored model its own dataset, seed and target, so no training image is scored."""
     if model["name"] is not None:
         return spec
     for field in ("dataset", "held_out", "seed"):

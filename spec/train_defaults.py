@@ -16,7 +16,7 @@ _SCHEDULE = ("image_size", "steps", "batch_size", "checkpoint_every")
 
 
 def weights(asked: str | None, backbones: Sequence[str]) -> dict[str, str | None]:
-    """Each backbone's tag. One with no pretrained weights starts at random."""
+    """Return each backbone's tag. One with no pretrained weights starts at random."""
     if asked is None:
         return dict.fromkeys(backbones)
     entries = [find_backbone(name) for name in backbones]
@@ -37,7 +37,7 @@ def weights(asked: str | None, backbones: Sequence[str]) -> dict[str, str | None
 
 
 def given_hparams(spec: Spec) -> dict[str, float]:
-    """By their canonical names. Each goes to the algorithms that have it."""
+    """Return the spec's hyperparameters by their canonical names."""
     known = {each.name: each for name in spec.algorithm for each in ALGORITHMS[name].hparams(False)}
     given: dict[str, float] = {}
     for spelling, value in spec.train.hparams.items():
@@ -57,7 +57,7 @@ def given_hparams(spec: Spec) -> dict[str, float]:
 
 
 def defaults(dataset: DatasetEntry, backbone: str) -> DatasetEntry:
-    """A registered dataset's own suit a small network. A large one gets the benchmarks'."""
+    """Return the dataset's defaults. A pretrained backbone on own data gets the benchmarks'."""
     if not (dataset.registered and find_backbone(backbone).weights):
         return dataset
     return replace(dataset, **{name: getattr(DatasetEntry, name) for name in _SCHEDULE})
@@ -77,7 +77,7 @@ def image_size(asked: int | None, dataset: DatasetEntry, backbone: str) -> int:
 
 
 def augment(asked: str | list[str] | None, dataset: DatasetEntry) -> tuple[str, ...] | None:
-    """A recipe's `augment`. Any change can erase some label, so a user's images get none."""
+    """Resolve `train.augment`. Any change can erase some label, so a user's images get none."""
     if not isinstance(asked, list):
         return () if asked is None and dataset.registered else None
     if dataset.channels != 3 and (unfit := [name for name in asked if name in NEEDING_COLOUR]):

@@ -50,7 +50,7 @@ class Cleaner:
         return [file for file in files if file.name not in needed]
 
     def remove(self) -> list[StoredFile]:
-        """Rows go first: a file without its row does no harm."""
+        """Delete the spare rows, and then their files: a file without its row does no harm."""
         found = self.find()
         with self.database.write() as connection:
             for table, condition in self._spare_rows():
@@ -70,7 +70,7 @@ class Cleaner:
         return modified is not None and modified < self._began - self.older_than
 
     def _spare_rows(self) -> list[tuple[Table, ColumnElement[bool]]]:
-        """In the order in which they can be deleted."""
+        """Return each table's condition for spare rows, in the order of deletion."""
         return [
             (checkpoints, self._spare_checkpoint()),
             (evaluations, self._spare_evaluation()),
@@ -78,7 +78,7 @@ class Cleaner:
         ]
 
     def _spare_checkpoint(self) -> ColumnElement[bool]:
-        """It stays while a run that may yet go on, by a retry too, is about the same model."""
+        """Match checkpoints whose model no run can go on with, even by a retry."""
         alive = select(runs.c.training_key).where(runs.c.status.in_([*UNFINISHED, Status.FAILED]))
         owner = runs.alias("owner")
         resumable = select(owner.c.id).where(
@@ -88,7 +88,7 @@ class Cleaner:
         return old & checkpoints.c.run_id.not_in(resumable)
 
     def _spare_model(self) -> ColumnElement[bool]:
-        """An upload that was accepted cannot be made again, so only its removal ends it."""
+        """Match unused models. An accepted upload cannot be made again, so it never matches."""
         wanted = models.c.name.is_(None) if self.unused_models else false()
         used = select(runs.c.model_id).where(runs.c.model_id.is_not(None))
         unused = models.c.id.not_in(used) & models.c.id.not_in(

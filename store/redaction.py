@@ -20,7 +20,7 @@ _TOKEN = re.compile(rf"({TOKEN_PREFIX})([\w-]{{20,}})()")
 
 
 def redact(text: str) -> str:
-    """The text without this process's secrets, or anything that has the form of one."""
+    """Return the text without this process's secrets, or anything that has the form of one."""
     for secret in sorted(_secrets(), key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)
     for pattern in (_URL_PASSWORD, _QUERY_PASSWORD, _TOKEN):

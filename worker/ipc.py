@@ -24,7 +24,7 @@ def tell(kind: Kind, content: Any = None) -> None:
 
 
 def read(line: bytes) -> tuple[str, Kind | None, Any]:
-    """Whatever else was printed on the line, and the message if there is one."""
+    """Split a line into what was printed on it, and the message if there is one."""
     printed, _, message = line.partition(_MARK)
     with suppress(ValueError, TypeError):
         kind, content = json.loads(message)

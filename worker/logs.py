@@ -11,7 +11,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 
 
 def entry(record: logging.LogRecord) -> dict[str, Any]:
-    """What was logged, with whatever was passed as `extra`, and no secret."""
+    """Return what was logged, with whatever was passed as `extra`, and no secret."""
     message = record.getMessage()
     if record.exc_info:
         message += "\n" + logging.Formatter().formatException(record.exc_info)

@@ -31,7 +31,7 @@ def spawn(
 def when_orphaned(
     act: Callable[[], None], on_line: Callable[[bytes], None] = lambda _: None
 ) -> None:
-    """In a spawned process: call `act` once the parent's end of the pipe has closed."""
+    """Call `act` in a spawned process, once the parent's end of the pipe has closed."""
 
     def watch() -> None:
         # Not sys.stdin, whose lock would hang forked loaders.

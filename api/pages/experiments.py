@@ -18,7 +18,7 @@ _PAGE_SIZE = 20
 
 
 def standing(services: Services, experiment_id: str) -> dict[str, Any]:
-    """What standing.html shows. No run is read but those that a worker has."""
+    """Return what standing.html shows, reading only the runs that a worker has."""
     stored = experiments.get(services.database, experiment_id, with_runs=False)
     experiment = Experiment.of(stored, workers.served_datasets(services.database))
     return {"experiment": experiment, "running": stored.standing.running}

@@ -105,7 +105,7 @@ def _label(name: str, value: Any) -> str:
 
 
 def _options(name: str, labels: Mapping[Any, str], typed: Sequence[str]) -> list[Option]:
-    """What was typed ticks the stored values that it means, or else stands for itself."""
+    """Return a filter's options, with the typed values ticked, even unknown ones."""
     chosen, unmatched = set(), []
     for text in dict.fromkeys(typed):
         meant = labels.keys() & getattr(Filters.model_validate({name: [text]}), name)

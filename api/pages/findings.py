@@ -29,7 +29,7 @@ _TABLES_A_PAGE = 4
 
 
 def tables(request: Request, services: Services, filters: Filters, number: int) -> dict[str, Any]:
-    """What tables.html shows."""
+    """Return what tables.html shows."""
     try:
         found, refusal = build_tables(services.database, filters), None
     except InputError as error:
@@ -69,7 +69,7 @@ def show_findings(
 
 
 def _by_distance(found: list[DistanceAndGap], metric: str) -> list[list[DistanceAndGap]]:
-    """Each beside the gaps of the metric that the tables show, if it has any."""
+    """Group by distance, keeping the gaps of the tables' metric where there are any."""
     groups = defaultdict(list)
     for each in found:
         groups[each.dataset, each.distance.setting_id].append(each)
@@ -82,5 +82,5 @@ def _by_distance(found: list[DistanceAndGap], metric: str) -> list[list[Distance
 
 @router.get("/ui/experiments/{experiment_id}/figures/{name}")
 def show_figure(experiment_id: str, name: str, services: Shared) -> Response:
-    """Unlike the API's, it ignores its query, by which a page makes the browser ask again."""
+    """Draw a figure, ignoring the query by which a page makes the browser ask again."""
     return draw_figure(experiment_id, name, FigureQuery(), services)

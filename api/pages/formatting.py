@@ -39,7 +39,7 @@ def ago(moment: datetime) -> Markup:
 
 
 def prose(text: str) -> Markup:
-    """The API's messages put commands between backticks."""
+    """Escape a message, and show what it has between backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 

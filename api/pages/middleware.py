@@ -13,7 +13,7 @@ _RETRY_SECONDS = 5
 
 
 class ForBrowsers:
-    """Shows a person a page where a program gets a problem document, with the same status."""
+    """Middleware that adds browser headers, and shows a person an error as a page."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -43,7 +43,7 @@ def page(request: Request, template: str, **context: Any) -> HTMLResponse:
 
 
 def lone_page(template: str, status: int, **context: Any) -> HTMLResponse:
-    """One that asks for no other file, so that it shows at once, and while the service fails."""
+    """Render a page that needs no other file, so that it shows while the service fails."""
     style, script = _static("theme.css") + _static("lone.css"), _static("sign-in.js")
     inline = {"style": Markup(style), "script": Markup(script)}
     policy = f"{_NOTHING_ELSE}; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:"

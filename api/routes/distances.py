@@ -52,7 +52,7 @@ class DomainPoint(BaseModel):
 
 
 class Correlation(BaseModel):
-    """Of distance and gap. Null under three domains, or if either never varies."""
+    """The correlation of distance and gap. Null under three domains, or if either is constant."""
 
     n: int = Field(description="The held-out domains that have both")
     pearson: float | None
@@ -102,6 +102,6 @@ class DistanceAndGap(BaseModel):
 def list_distances(
     experiment_id: str, paging: Annotated[Paging, Query()], services: Shared
 ) -> Page[DistanceAndGap]:
-    """Each distance beside the robustness gap of each held-out domain, with their correlation."""
+    """List each distance beside the held-out domains' robustness gaps, with the correlation."""
     page, position = pairings(services.database, experiment_id, paging.cursor or 0, paging.limit)
     return Page[DistanceAndGap].of(list(map(DistanceAndGap.of, page)), position)

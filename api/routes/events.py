@@ -54,7 +54,7 @@ _EVENT = {
     responses={200: {"content": {EventStream.media_type: {"schema": _EVENT}}}},
 )
 def follow(experiment_id: str, request: Request, services: Shared) -> EventStream:
-    """A `progress` event at each change, and at last `end`, or `deleted`."""
+    """Stream a `progress` event at each change, and at last `end`, or `deleted`."""
     first = _look(services, experiment_id)  # while a failure can still be an error status
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return EventStream(_events(first, request, services), headers=headers)

@@ -73,13 +73,13 @@ def _accepted(experiment: Experiment) -> Response:
 
 
 def _json(answer: BaseModel, status: int, **headers: str) -> Response:
-    """With two kinds of answer, FastAPI would use an encoder that takes seconds over a grid."""
+    """Encode with pydantic, since FastAPI's own encoder takes seconds over a large grid."""
     return Response(answer.model_dump_json(), status, headers, "application/json")
 
 
 @router.get("")
 def list_experiments(query: Annotated[Listing, Query()], services: Shared) -> Page[Experiment]:
-    """Newest first. A page ends early if its runs would pass a grid's limit."""
+    """List experiments, newest first. A page ends early if its runs would pass a grid's limit."""
     database = services.database
     stored, position = experiments.newest(database, query.limit, query.cursor, with_runs=query.runs)
     served = workers.served_datasets(database)
@@ -88,7 +88,7 @@ def list_experiments(query: Annotated[Listing, Query()], services: Shared) -> Pa
 
 @router.get("/{experiment_id}")
 def show(experiment_id: str, query: Annotated[Detail, Query()], services: Shared) -> Experiment:
-    """Its status, progress and runs."""
+    """Return an experiment's status, progress and runs."""
     return _shown(experiment_id, services, with_runs=query.runs)
 
 

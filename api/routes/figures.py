@@ -32,7 +32,7 @@ class FigureQuery(Scope):
 def list_figures(
     experiment_id: str, scope: Annotated[Scope, Query()], services: Shared
 ) -> Page[Figure]:
-    """Those that it has data for."""
+    """List the figures that the experiment has data for."""
     experiment = gather(services, experiment_id, scope)
     found = [Figure.model_validate(vars(kind)) for kind in FIGURES if kind.has_data(experiment)]
     return Page[Figure].of(found, None)
@@ -49,7 +49,7 @@ def draw_figure(
     query: Annotated[FigureQuery, Query()],
     services: Shared,
 ) -> Response:
-    """With no data to draw, the figure says what it needs."""
+    """Draw one figure. With no data to draw, it says what it needs."""
     try:
         kind = FIGURES[name]
     except InputError as error:

@@ -18,13 +18,13 @@ class Health(BaseModel):
 
 @router.get("/healthz")
 async def live() -> Health:
-    """The process answers. Nothing else is consulted."""
+    """Answer while the process runs. Nothing else is consulted."""
     return Health()
 
 
 @router.get("/readyz")
 def ready(services: Shared) -> Health:
-    """The database answers and has this release's schema, and the broker answers."""
+    """Check that the database has this release's schema, and that the broker answers."""
     try:
         require_current(services.database)
     except ShiftproofError as error:

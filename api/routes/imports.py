@@ -33,7 +33,7 @@ class Import(BaseModel):
 async def import_sweep(
     query: Annotated[ImportQuery, Query()], request: Request, response: Response, services: Shared
 ) -> Import:
-    """The body is a sweep's results.jsonl files, joined. They become one experiment."""
+    """Import a sweep's results.jsonl files, joined in the body, as one experiment."""
     async with uploads.uploaded(request, services.settings, _MEDIA_TYPES, MAX_BYTES) as path:
         done = await to_thread.run_sync(import_records, services.database, path, query.name)
     response.headers["Location"] = f"/experiments/{done.experiment_id}"

@@ -47,6 +47,6 @@ def _labelled(name: str, meaning: str, label: str, values: Mapping[str, int]) ->
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(services: Shared) -> Response:
-    """In Prometheus's text format."""
+    """Return the service's metrics in Prometheus's text format."""
     text = generate_latest(_Gauges(services)) + generate_latest(services.registry)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

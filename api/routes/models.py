@@ -117,7 +117,7 @@ class Training(BaseModel):
 
 @router.get("/models")
 def list_models(paging: Annotated[Paging, Query()], services: Shared) -> Page[Model]:
-    """Oldest first."""
+    """List the trained and uploaded models, oldest first."""
     rows, position = models.oldest(services.database, paging.limit, paging.cursor or 0)
     return Page[Model].of(list(map(Model.of, rows)), position)
 
@@ -143,7 +143,7 @@ async def add_model(
 
 @router.get("/models/{model_id}")
 def show_model(model_id: str, services: Shared) -> ModelWithCurve:
-    """An upload's name may stand for its id, here and below."""
+    """Return a model. An upload's name may stand for its id, here and below."""
     return ModelWithCurve.of(models.get(services.database, model_id))
 
 
@@ -153,7 +153,7 @@ def show_model(model_id: str, services: Shared) -> ModelWithCurve:
     responses={200: {"content": {_BINARY: {}}}},
 )
 def download_model(model_id: str, services: Shared) -> StreamingResponse:
-    """As safetensors, with its backbone, classes and framing in the metadata."""
+    """Download the weights as safetensors, with the model's description in the metadata."""
     row = models.get(services.database, model_id)
     if row["status"] != Readiness.READY:
         raise HTTPException(409, f"Model {row['id']} is {row['status']}, so it has no weights.")
@@ -181,7 +181,7 @@ def remove_model(model_id: str, services: Shared) -> None:
 def list_curves(
     experiment_id: str, paging: Annotated[Paging, Query()], services: Shared
 ) -> Page[Training]:
-    """One for each training that has ended."""
+    """List the curve of each training that has ended."""
     rows, position = experiments.training_curves(
         services.database, experiment_id, paging.limit, paging.cursor
     )

@@ -31,7 +31,7 @@ class ResultsQuery(Filters):
 def list_results(
     query: Annotated[ResultsQuery, Query()], services: Shared
 ) -> Page[Result] | Response:
-    """Oldest first. Repeat a filter to allow several values."""
+    """List result rows, oldest first. Repeat a filter to allow several values."""
     if query.format == "json":
         page = results.page(services.database, query, query.limit or DEFAULT_LIMIT, query.cursor)
         return Page[Result].of([Result.model_validate(dict(row)) for row in page.rows], page.next)

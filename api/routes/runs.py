@@ -35,7 +35,7 @@ class RunHistory(State):
 
 @router.get("/{run_id}")
 def show_run(run_id: str, services: Shared) -> RunHistory:
-    """A run or a draw, with each attempt and its provenance."""
+    """Return a run or a draw, with each attempt and its provenance."""
     row, children, attempts = experiments.history(services.database, run_id)
     return RunHistory(
         **state_of(row, children),
@@ -47,7 +47,7 @@ def show_run(run_id: str, services: Shared) -> RunHistory:
 
 @router.get("/{run_id}/log", response_class=PlainTextResponse)
 def show_log(run_id: str, services: Shared) -> PlainTextResponse:
-    """What each attempt printed, the oldest first."""
+    """Return what each attempt printed, the oldest first."""
     _, _, attempts = experiments.history(services.database, run_id)
     parts = (
         f"--- attempt {each['number']}: {each['outcome'] or 'running'}"

@@ -49,7 +49,7 @@ class TablesQuery(Filters):
     responses={200: {"content": {file.media_type: {} for file in _FILES.values()}}},
 )
 def list_tables(query: Annotated[TablesQuery, Query()], services: Shared) -> Page[Table] | Response:
-    """One for each dataset, origin, backbone, selection, protocol and thing measured."""
+    """List a table for each dataset, origin, backbone, selection, protocol and thing measured."""
     tables = build_tables(services.database, query)
     limit = query.limit or (DEFAULT_LIMIT if query.format == "json" else len(tables))
     page = Page[Table].cut_from(tables, Paging.model_construct(limit=limit, cursor=query.cursor))

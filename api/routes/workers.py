@@ -14,5 +14,5 @@ router = APIRouter(tags=["operations"])
 
 @router.get("/workers")
 def list_workers(paging: Annotated[Paging, Query()], services: Shared) -> Page[Worker]:
-    """One for each place that can hold a run. A worker that was stopped is not listed."""
+    """List each place that can hold a run. A worker that was stopped is not listed."""
     return Page[Worker].cut_from(workers.listed(services.database), paging)

@@ -98,7 +98,7 @@ def _contest(specimen: Specimen, device: torch.device) -> Entry:
 def reference_autoattack(
     model: nn.Module, images: Tensor, labels: Tensor, epsilon: float, device: torch.device
 ) -> Tensor:
-    """Whether each example survives the package's standard suite."""
+    """Return whether each example survives the package's standard suite."""
     # The peer, too, is spared the weights' gradients.
     suite = AutoAttack(model.requires_grad_(False), eps=epsilon, norm="Linf", seed=0, device=device)
     targets = min(MAX_TARGETS, model(images[:1].to(device)).shape[1] - 1)

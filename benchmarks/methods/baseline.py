@@ -57,7 +57,7 @@ def train(
     *,
     scoring: bool = True,
 ) -> tuple[Classifier, list[Checkpoint]]:
-    """`erm` or `at`. It keeps only the last weights, so a chosen step is trained up to again."""
+    """Train `erm` or `at` as the published code does, keeping only the last weights."""
     torch.manual_seed(seed := derive_seed("baseline", recipe.seed, recipe.draw))
     network = initial_network(recipe, classes, seed).to(device)
     rate, decay = recipe.hparams["lr"], recipe.hparams["weight_decay"]
@@ -142,7 +142,7 @@ def _examples(split: Split, steps: list[Any]) -> Dataset[Any]:
 
 
 def _workers(split: Split, sharing: int) -> int:
-    """The published eight for each loader would crowd a small machine."""
+    """Return a number of loader processes. The published eight would crowd a small machine."""
     cores = os.cpu_count() or 1
     # A GPU would wait even for digits that are held in memory. A CPU would only lose cores.
     helpful = split.domain.decodes_files or torch.cuda.is_available()

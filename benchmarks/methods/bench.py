@@ -60,7 +60,7 @@ def warm_up(device: torch.device) -> None:
 
 @contextmanager
 def metered(model: nn.Module) -> Iterator[Cost]:
-    """The wall time, and the images that go forward and backward through the model."""
+    """Measure the wall time, and the images that go forward and backward through the model."""
     cost = Cost()
 
     def count_backward(gradient: Tensor) -> None:

@@ -114,7 +114,7 @@ class _Study:
         self._record("certified", report.radius >= _SIGMA)
 
     def _examples(self, each: int) -> tuple[Tensor, Tensor]:
-        """As many from the sources, and then from the target."""
+        """Return examples from the sources, and then as many from the target."""
         dataset, each = self._dataset, each * min(self._scale, 2)
         parts = [dataset.scored(name).sample(each // 5) for name in dataset.sources]
         parts.append(dataset.scored(_HELD_OUT).sample(sum(map(len, parts))))

@@ -122,7 +122,7 @@ def _about(setup: Setup, bench: Bench) -> str:
 
 
 def _peak(device: torch.device) -> float:
-    """Operations a second in a large matrix product, in the fastest type that `auto` may use."""
+    """Measure operations a second in a large matrix product, in `auto`'s fastest type."""
     on_gpu, best = device.type == "cuda", inf
     side = 8192 if on_gpu else 2048
     matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16 if on_gpu else None)

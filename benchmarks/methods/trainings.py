@@ -62,7 +62,7 @@ class Side(NamedTuple):
 
 
 class _Stopwatch(Checkpointer):
-    """From the first checkpoint to the end of the last step."""
+    """A checkpointer that times from the first checkpoint to the end of the last step."""
 
     def __init__(self, steps: int) -> None:
         self._steps_left = steps
@@ -104,7 +104,7 @@ def trained(
 
 
 def timed(setup: Setup, plain: bool) -> Side:
-    """Call it in a new process."""
+    """Time one training. Call it in a new process."""
     multiprocessing.set_start_method("fork", force=True)  # for loaders, as in a script
     with tempfile.TemporaryDirectory() as cache:  # so that ours pays for decoding, too
         setup = replace(setup, cache=Path(cache))
@@ -123,7 +123,7 @@ def timed(setup: Setup, plain: bool) -> Side:
 
 
 def accuracy(setup: Setup, plain: bool) -> float:
-    """On the target, under PGD for `at`. It is that of the last step, on either side."""
+    """Train, and return the last step's target accuracy, under PGD for `at`."""
     recipe, dataset = setup.recipe, setup.open()
     splits = {name: dataset.splits(name) for name in dataset.sources}
     classes = len(dataset.contents.classes)
@@ -139,7 +139,7 @@ def accuracy(setup: Setup, plain: bool) -> float:
 
 
 def _in_proportion(recipe: TrainingConfig, dataset: Dataset) -> Splits:
-    """So little of the data that checkpoints take the share of a run that they do at full size.
+    """Cut the data down, so that checkpoints take the share of a run that they do at full size.
 
     Every image gets one label. A network that has had a few steps is otherwise wrong on most,
     which would spare our validation the attack that a trained one must go through.
@@ -156,7 +156,7 @@ def _in_proportion(recipe: TrainingConfig, dataset: Dataset) -> Splits:
 
 
 def _flops(recipe: TrainingConfig, classes: int) -> float:
-    """For one image of a step, by direct convolution."""
+    """Count the operations for one image of a step, by direct convolution."""
     network = initial_network(recipe, classes, 0).eval()
     image = torch.zeros(1, network.blueprint.channels, recipe.image_size, recipe.image_size)
     with FlopCounterMode(display=False) as counter, torch.no_grad():

@@ -63,7 +63,7 @@ def photos(bench: Bench) -> Path:
 
 
 def weights(bench: Bench) -> str | None:
-    """A tag for ResNet-18, if its weights can be had."""
+    """Return a tag for ResNet-18, if its weights can be had."""
     try:
         Classifier(Blueprint("resnet18", 3, 32, 2, _TAG))
     except ShiftproofError:
@@ -89,7 +89,7 @@ def on_digits(bench: Bench, algorithm: str, examples: int, sigma: float | None =
 
 
 def on_pacs(bench: Bench, examples: int) -> Specimen:
-    """Undefended, at a radius so small that some examples survive."""
+    """Return an undefended model, at a radius so small that some examples survive."""
     plain = default_recipe("pacs", "photo", "erm", 150, 0)
     recipe = replace(
         plain,
@@ -128,7 +128,7 @@ def default_recipe(
 
 
 def _trained(bench: Bench, recipe: TrainingConfig, examples: int) -> Specimen:
-    """With a sample of the held-out domain. The weights are kept for the next time."""
+    """Train or reload a model, and return it with a sample of the held-out domain."""
     dataset = open_dataset(
         *(recipe.dataset, recipe.held_out),
         root=bench.data,
@@ -153,7 +153,7 @@ def _trained(bench: Bench, recipe: TrainingConfig, examples: int) -> Specimen:
 
 
 def published(bench: Bench, name: str, examples: int) -> Specimen:
-    """With the first of MNIST's test digits. The file's name ends in its ε."""
+    """Load a published model, with MNIST's first test digits. Its name ends in its ε."""
     path = bench.data / "models" / f"{name}.safetensors"
     if not path.is_file():
         raise InputError(f"models/{path.name} is not under SHIFTPROOF_DATA")

@@ -1,1 +1,1 @@
-"""Benchmarks of the service. Those of the methods are in `core`."""
+"""Benchmarks of the service. Those of the methods are in `methods`."""

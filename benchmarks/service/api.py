@@ -61,7 +61,7 @@ def _entry(case: str, figures: Entry) -> Entry:
 
 
 def _pages(scratch: Scratch, filler: Filler) -> Entry:
-    """The 95th percentile, beside the same service with no index to use."""
+    """Time filtered pages at the 95th percentile, with and without indexes."""
     draw = Random(1)
     queries = [_query(draw, filler) for _ in range(PAGES)]
 
@@ -76,7 +76,7 @@ def _pages(scratch: Scratch, filler: Filler) -> Entry:
 
 
 def _query(draw: Random, filler: Filler) -> Row:
-    """One to five of any filters. Some mix two rows and may match none; some start far in."""
+    """Draw one to five filters. Some mix two rows and may match none; some start far in."""
     row, other = draw.choice(filler.samples), draw.choice(filler.samples)
     if draw.random() < 0.1:
         row = {name: draw.choice([row, other]).get(name) for name in row}
@@ -86,7 +86,7 @@ def _query(draw: Random, filler: Filler) -> Row:
 
 
 def _export(scratch: Scratch, filler: Filler) -> Entry:
-    """With the API's largest resident memory, beside Postgres's own COPY."""
+    """Time a CSV export and watch the API's memory, beside Postgres's own COPY."""
     with scratch.api() as (http, process_id):
         start, lines, memory, next_look = time.perf_counter(), 0, 0.0, 0.0
         with http.stream("GET", "/results?format=csv") as response:
@@ -110,7 +110,7 @@ def _export(scratch: Scratch, filler: Filler) -> Entry:
 
 
 def _submit(scratch: Scratch) -> Entry:
-    """The slowest of three, to the answer's last byte, beside one transaction for each run."""
+    """Time the slowest of three large submissions, beside one transaction for each run."""
     spec = {"dataset": "rotated_digits", "held_out": ["0", "15", "30", "45", "60"]}
     grid = spec | {"algorithm": ["erm", "at"], "seed": list(range(GRID_SEEDS))}
     with scratch.api() as (http, _):
@@ -126,7 +126,7 @@ def _submit(scratch: Scratch) -> Entry:
 
 
 def _between_runs(scratch: Scratch) -> Entry:
-    """The longest from a run's end to the end of the next one's first step, with a full queue.
+    """Time the longest wait from a run's end to the next one's first step, with a full queue.
 
     The peer starts a process for each run, and so adds that start.
     """

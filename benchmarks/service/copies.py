@@ -39,7 +39,7 @@ def run(root: Path, only: Sequence[str], say: Callable[[str], None]) -> Iterator
 
 
 def _planted(root: Path, folder: Path) -> Entry:
-    """Copies of PACS's images at 0.3 to 1.5 times their size, as JPEG of quality 50 to 95."""
+    """Search PACS with planted copies, at 0.3 to 1.5 times the size and JPEG quality 50 to 95."""
     paths = [path for files in scan(DATASETS["pacs"], root).files.values() for path, _ in files]
     generator = np.random.default_rng(0)
     originals, planted = generator.choice(len(paths), _PLANTED, replace=False), []
@@ -65,7 +65,7 @@ def _digits(root: Path, folder: Path) -> Entry:
 
 
 def _growth(root: Path, folder: Path) -> Entry:
-    """Digits, which have more look-alikes than photographs, and then some of them transposed."""
+    """Time the search on digits, which have more look-alikes than photographs, at two sizes."""
     digits = _mnist(root)
     paths = _saved(np.concatenate([digits, digits.transpose(0, 2, 1)])[:_MANY], folder)
     (_, few), (_, many) = _searched(paths[::_FACTOR]), _searched(paths)
@@ -87,13 +87,13 @@ def _saved(images: Iterable[NDArray[np.uint8]], folder: Path) -> list[str]:
 
 
 def _searched(paths: Sequence[str]) -> tuple[NDArray[np.int64], float]:
-    """Each file's picture, and the CPU time of decoding, hashing and comparing them."""
+    """Return each file's picture, and the CPU time of decoding, hashing and comparing them."""
     files, start = Listing((path, 0) for path in paths), process_time()
     copies = Copies([Examples("all", files, examine_files(files, None))])
     return copies.pictures["all"], process_time() - start
 
 
 def _called_copies(pictures: NDArray[np.int64]) -> int:
-    """The images that are said to have a copy, counting both of a pair."""
+    """Count the images that are said to have a copy, including both of a pair."""
     uses = np.unique(pictures, return_counts=True)[1]
     return int(uses[uses > 1].sum())

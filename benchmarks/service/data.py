@@ -42,7 +42,7 @@ class Cost(NamedTuple):
 def run(
     only: Sequence[str], say: Callable[[str], None], images: int = IMAGES
 ) -> Iterator[dict[str, Any]]:
-    """The peer is the same command on a tenth of the images, ten times over."""
+    """Measure each case. The peer is the same command on a tenth of the images, ten times over."""
     chosen = [name for name in CASES if not only or name in {match("case", n, CASES) for n in only}]
     if "train" in chosen:
         require_numeric_stack()
@@ -79,7 +79,7 @@ def _costs(cases: Sequence[str], count: int, say: Callable[[str], None]) -> dict
 
 
 def _spec(dataset: str, count: int) -> dict[str, Any]:
-    """One pass over the training images, and an attack on every image that is scored."""
+    """Return a spec for one pass over the training images, and an attack on all scored ones."""
     steps = max(1, count // _DOMAINS * 4 // 5 // _BATCH)
     schedule = {"steps": steps, "checkpoint_every": steps, "batch_size": _BATCH}
     return {
@@ -92,7 +92,7 @@ def _spec(dataset: str, count: int) -> dict[str, Any]:
 
 
 def _write_images(folder: Path, count: int) -> None:
-    """As a tree, a manifest and a zip. A class is a bright row, and no two images are alike."""
+    """Write distinct images as a tree, a manifest and a zip. A class is a bright row."""
     generator = np.random.default_rng(0)
     with (
         (folder / "list.csv").open("w") as manifest,

@@ -48,7 +48,7 @@ class Server:
             time.sleep(0.1)
 
     def stop(self, *, abruptly: bool = False) -> None:
-        """After an abrupt stop, it recovers from its log as it would after a crash."""
+        """Stop the server. After an abrupt stop, it recovers as it would after a crash."""
         self._process.send_signal(signal.SIGQUIT if abruptly else signal.SIGINT)
         self._process.wait()
 

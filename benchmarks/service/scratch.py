@@ -29,7 +29,7 @@ class Scratch:
 
     @contextmanager
     def process(self, *arguments: str, options: str = "") -> Iterator[subprocess.Popen[bytes]]:
-        """`options` are further settings of Postgres, for its connections."""
+        """Start a shiftproof command. `options` are further settings for Postgres."""
         kept = {
             name: each for name, each in os.environ.items() if not name.startswith("SHIFTPROOF_")
         }
@@ -48,7 +48,7 @@ class Scratch:
 
     @contextmanager
     def api(self, options: str = "") -> Iterator[tuple[httpx.Client, int]]:
-        """A client of a new API process, and that process's id."""
+        """Start an API process, and yield a client and the process's id."""
         port = postgres.free_port()
         with (
             self.process("api", "--port", str(port), options=options) as process,
@@ -73,7 +73,7 @@ class Scratch:
 
 @contextmanager
 def scratch_service(settings: Settings) -> Iterator[Scratch]:
-    """In a new schema of the configured Postgres, or else on a server of its own."""
+    """Make a service in a new schema of the configured Postgres, or on a server of its own."""
     with ExitStack() as stack:
         url = settings.database_url
         if url.startswith("sqlite"):

@@ -26,7 +26,7 @@ Output = Annotated[Path | None, typer.Option(help="A file, in place of standard 
 
 
 def _with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives it an option for each filter of the API, in place of its `**filters`."""
+    """Give a command an option for each filter of the API, in place of its `**filters`."""
     option = typer.Option(metavar="VALUE", rich_help_panel="Filters (repeat one for several)")
     kind = Annotated[list[str] | None, option]
     *own, _ = inspect.signature(command).parameters.values()
@@ -97,7 +97,7 @@ def _service(
 
 @contextmanager
 def _written(output: Path | None) -> Iterator[IO[bytes]]:
-    """Nothing is printed, and no file is replaced, until the whole answer has come."""
+    """Yield a buffer, which is printed or saved only once the whole answer has come."""
     with TemporaryFile() as whole:
         yield whole
         whole.seek(0)

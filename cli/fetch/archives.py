@@ -35,7 +35,7 @@ def members_of(source: Path) -> Iterator[Iterator[Member]]:
 def _folder_members(
     folder: Path, inside: PurePosixPath, above: tuple[Path, ...]
 ) -> Iterator[Member]:
-    """The user's own links are followed, unless they go round in a circle."""
+    """Yield a folder's files, following links unless they go round in a circle."""
     above = (*above, folder.resolve())
     for path in visible(folder):
         if path.is_file():

@@ -26,7 +26,7 @@ def assemble(entry: DatasetEntry, given: Sequence[Path], staged: Path) -> None:
 
 
 def _narrowed(entry: DatasetEntry, path: Path) -> list[Path]:
-    """Of a folder, which may hold much else, the dataset's own folder or its downloads."""
+    """Narrow a folder, which may hold much else, to the dataset or its downloads."""
     if not path.is_dir():
         return [path]
     errors = []
@@ -44,7 +44,7 @@ def _narrowed(entry: DatasetEntry, path: Path) -> list[Path]:
 
 
 def cause(entry: DatasetEntry, error: InputError) -> str:
-    """A survey's complaint, without its advice to fetch."""
+    """Return a scan's complaint, without its advice to fetch."""
     return f"{entry.name} {error.problem}." if isinstance(error, UnavailableError) else str(error)
 
 

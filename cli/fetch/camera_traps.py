@@ -54,7 +54,7 @@ def _place(member: Member, targets: Sequence[Path]) -> None:
 
 
 def _read_annotations(entry: DatasetEntry, sources: Sequence[Path]) -> dict[str, Any] | None:
-    """The five files by name, or None for a copy whose folders have been built already."""
+    """Return the five files by name, or None for a copy whose folders have been built already."""
     documents, domains = {}, set(map(normalise_name, entry.domains))
     for source in sources:
         with members_of(source) as members:
@@ -79,7 +79,7 @@ def _parsed(name: str, content: bytes) -> Any:
 
 
 def _folders_by_file(entry: DatasetEntry, documents: Mapping[str, Any]) -> dict[str, set[str]]:
-    """The <domain>/<class> folders in which each wanted image belongs."""
+    """Return the <domain>/<class> folders in which each wanted image belongs."""
     categories: dict[str, str] = {}
     for source, (identity, name) in _records(documents, "categories", "id", "name"):
         if categories.setdefault(identity, name) != name:
@@ -101,7 +101,7 @@ def _folders_by_file(entry: DatasetEntry, documents: Mapping[str, Any]) -> dict[
 
 
 def _bursts(documents: Mapping[str, Any], wanted: Container[str]) -> dict[str, str]:
-    """The sequence that each wanted image is a frame of."""
+    """Return the sequence that each wanted image is a frame of."""
     return {
         image["file_name"]: str(image["seq_id"])
         for document in documents.values()
@@ -113,7 +113,7 @@ def _bursts(documents: Mapping[str, Any], wanted: Container[str]) -> dict[str, s
 def _records(
     documents: Mapping[str, Any], section: str, *fields: str
 ) -> Iterator[tuple[str, list[str]]]:
-    """Each record's file and values. They are text, as 38 and "38" are one location."""
+    """Return each record's file and values. They are text, as 38 and "38" are one location."""
     for source, document in documents.items():
         records = document.get(section) if isinstance(document, dict) else None
         if not isinstance(records, list):

@@ -18,7 +18,7 @@ from shiftproof.core.ingest.archives import DamagedArchiveError
 
 
 def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Contents:
-    """From `sources`, which are files or folders, and without them by downloading."""
+    """Install a dataset from `sources`, which are files or folders, or else by downloading."""
     if present := _present(entry, root):
         return present
     # Hidden, so that nothing in it is taken for a dataset. Partial downloads wait here.

@@ -20,7 +20,7 @@ class DownloadError(ShiftproofError):
 
 
 def check_answer(response: httpx.Response, head: bytes) -> None:
-    """Raises `DownloadError` unless the body, which starts with `head`, is (part of) the file."""
+    """Raise `DownloadError` unless the body, which starts with `head`, is (part of) the file."""
     status = response.status_code
     if status in (httpx.codes.NOT_FOUND, httpx.codes.GONE):
         raise DownloadError(f"the link is dead (status {status})")
@@ -44,7 +44,7 @@ def check_answer(response: httpx.Response, head: bytes) -> None:
 
 
 def span(response: httpx.Response) -> tuple[int | None, int | None]:
-    """Where in the file the body starts, and the file's size, as far as the host says."""
+    """Return where in the file the body starts, and the file's size, as far as the host says."""
     if response.status_code == httpx.codes.OK:
         length = response.headers.get("Content-Length")
         return 0, int(length) if length else None
@@ -56,7 +56,7 @@ def span(response: httpx.Response) -> tuple[int | None, int | None]:
 
 
 def version(response: httpx.Response) -> str | None:
-    """What names this version of the file in an If-Range header, where a weak tag cannot."""
+    """Return what names this version of the file in an If-Range header, where a weak tag cannot."""
     tag: str = response.headers.get("ETag", "")
     name: str = tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
     return name if name and name.isascii() else None

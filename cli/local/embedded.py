@@ -18,7 +18,7 @@ from shiftproof.store.settings import Settings
 
 
 def lock(settings: Settings, name: str) -> FileLock:
-    """Shared by every command that uses this home, and freed if its holder dies."""
+    """Return a lock that all commands on this home share, and that is freed if its holder dies."""
     return FileLock(settings.home / "locks" / f"{name}.lock", thread_local=False)
 
 
@@ -48,7 +48,7 @@ def _is_embedded(settings: Settings) -> bool:
 
 @contextmanager
 def own_database(settings: Settings, command: str) -> Iterator[Database]:
-    """For the commands that no token is enough for."""
+    """Open the database directly, for the commands that no token is enough for."""
     require_direct(settings, command)
     if _is_embedded(settings):
         prepare(settings)
@@ -86,7 +86,7 @@ class _Streamed(httpx.AsyncByteStream):
 
 
 class _InProcess(httpx.BaseTransport):
-    """Calls the application directly, so that no port is opened. httpx's own is async only."""
+    """A transport that calls the application with no port. httpx's own is async only."""
 
     def __init__(self, app: ASGIApp, portal: BlockingPortal) -> None:
         self._transport = httpx.ASGITransport(app)

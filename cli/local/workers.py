@@ -87,7 +87,7 @@ class _Slot:
         self._holders_settings = Path(self._lock.lock_file).with_suffix(".json")
 
     def refuse_other_settings(self) -> None:
-        """Another command's worker would take our runs to its own data, or never see them."""
+        """Refuse to share another command's worker if it has other data or another queue."""
         with suppress(Timeout), self._lock.acquire(timeout=0.2):
             return
         try:

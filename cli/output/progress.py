@@ -34,7 +34,7 @@ def label(run: Document) -> str:
 
 
 def watch(client: Client, experiment: Document) -> Iterator[Document]:
-    """Yields the experiment at each look. The last has ended."""
+    """Show progress, and yield the experiment at each look. The last has ended."""
     with _Display(len(experiment["runs"])) as display:
         while True:
             display.show(experiment)
@@ -46,7 +46,7 @@ def watch(client: Client, experiment: Document) -> Iterator[Document]:
 
 
 def _look(client: Client, experiment_id: str) -> Document:
-    """A restart of the service does not end the wait."""
+    """Fetch the experiment, waiting out a restart of the service."""
     deadline = time.monotonic() + _OUTAGE_SECONDS
     while True:
         try:

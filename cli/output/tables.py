@@ -54,7 +54,7 @@ def _print_distances(rows: list[Document]) -> None:
 
 
 def _by_radius(run: list[Document]) -> list[list[Document]]:
-    """The run's rows for each ε, each with those that have none."""
+    """Return the run's rows for each ε, each with those that have none."""
     radii = sorted({row["epsilon"] for row in run} - {None})
     return [[row for row in run if row["epsilon"] in (None, radius)] for radius in radii] or [run]
 

@@ -12,7 +12,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """A file's name may hold characters that a terminal would obey."""
+    """Replace the characters that a terminal would obey, as a file's name may hold them."""
     return _CONTROL.sub("?", text)
 
 

@@ -15,7 +15,7 @@ def whereabouts(entry: DatasetEntry, contents: Contents) -> str:
 
 
 def report(entry: DatasetEntry, contents: Contents, findings: Sequence[Finding]) -> Iterator[str]:
-    """A table of the findings, the survey's warnings, and the verdict."""
+    """Yield a table of the findings, the scan's warnings, and the verdict."""
     if findings:
         yield from _table(findings)
     yield from map(one_line, (*contents.warnings, *remarks(entry, contents)))
@@ -26,12 +26,12 @@ def report(entry: DatasetEntry, contents: Contents, findings: Sequence[Finding])
 
 
 def one_line(text: str) -> str:
-    """A name from disk must not pass for a line of the report."""
+    """Keep text to one printable line, so that a name cannot pass for a line of the report."""
     return printable(storable(text)).replace("\n", "?")
 
 
 def _table(findings: Sequence[Finding]) -> Iterator[str]:
-    """Padded by hand, since a Rich table would crop a checksum to fit the terminal."""
+    """Yield the findings in columns. A Rich table would crop a checksum to fit the terminal."""
     rows = [("", "found", "published", "")] + [
         (*map(_cell, finding), "differs" if finding.differs else "") for finding in findings
     ]

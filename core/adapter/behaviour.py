@@ -27,7 +27,7 @@ _MOST_COPIES = 8
 
 
 class BehaviourChecks:
-    """Runs a model on a small batch of the images and of dimmed copies, and on variations of it."""
+    """Checks of a model's state and batch dependence, on a small batch and variations of it."""
 
     def __init__(self, adapter: Adapter, state: ModelState, images: Tensor, size: int) -> None:
         self._adapter, self._state = adapter, state

@@ -42,7 +42,7 @@ class _Agreement(NamedTuple):
 
 
 class FiniteDifferences:
-    """Differentiates a random mix of the logits near a few images, by autograd and by steps."""
+    """A comparison of autograd with finite differences, on a random mix of the logits."""
 
     def __init__(self, adapter: Adapter, images: Tensor, size: int) -> None:
         self._adapter = adapter

@@ -75,14 +75,14 @@ def _permissive() -> Iterator[None]:
 
 @contextmanager
 def _saving_copies() -> Iterator[None]:
-    """For a write in place before the first weight, which training never differentiates."""
+    """Save copies for the backward pass, to allow a write in place before the first weight."""
     with _permissive(), torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
         yield
 
 
 @contextmanager
 def _trainable(state: ModelState) -> Iterator[None]:
-    """For a custom backward pass that asks for its weights' gradients too."""
+    """Unfreeze the weights, for a custom backward pass that asks for their gradients too."""
     frozen = state.frozen
     state.freeze(False)
     try:

@@ -37,11 +37,11 @@ class Batch:
         return self.noisy(self.images)
 
     def by_domain(self, rows: Tensor) -> Tensor:
-        """From one row for each example to domains × examples × the rest."""
+        """Reshape one row for each example to domains × examples × the rest."""
         return rows.reshape(self.domains, -1, *rows.shape[1:])
 
     def risks(self, logits: Tensor) -> Tensor:
-        """Each domain's mean cross-entropy."""
+        """Return each domain's mean cross-entropy."""
         return self.by_domain(cross_entropy(logits, self.labels, reduction="none")).mean(dim=1)
 
 
@@ -74,7 +74,7 @@ class Algorithm(ABC):
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
-        """What this step minimises. It is called once a step, with the global generator seeded."""
+        """Return what this step minimises. The global generator is seeded for each step."""
 
     def update(self, batch: Batch) -> Tensor:
         """Take one step, and return its loss."""
@@ -84,7 +84,7 @@ class Algorithm(ABC):
         return loss.detach()
 
     def state_dict(self) -> State:
-        """Every attribute, so that an algorithm resumes with no code of its own."""
+        """Return every attribute, so that an algorithm resumes with no code of its own."""
         return {
             name: value.state_dict() if hasattr(value, "state_dict") else value
             for name, value in vars(self).items()
@@ -103,7 +103,7 @@ class Algorithm(ABC):
 
 
 def _lay_out_as_parameters(optimiser: torch.optim.Optimizer) -> None:
-    """A fused step pairs numbers by their place in memory, and a file keeps no layout."""
+    """Give loaded optimiser state its parameters' memory layout, which a fused step needs."""
     for parameter, state in optimiser.state.items():
         for name, value in state.items():
             if isinstance(value, Tensor) and value.ndim > 1 and value.shape == parameter.shape:

@@ -10,7 +10,7 @@ _DIGITS = 12
 
 
 def pearson(first: Sequence[float], second: Sequence[float]) -> float | None:
-    """None for too few points, or if either side never varies."""
+    """Return Pearson's correlation, or None for too few points or a constant side."""
     if len(first) < MIN_POINTS or any(len(set(_rounded(side))) < 2 for side in (first, second)):
         return None
     return max(-1.0, min(correlation(first, second), 1.0))
@@ -25,6 +25,6 @@ def _rounded(values: Sequence[float]) -> list[float]:
 
 
 def _ranks(values: list[float]) -> list[float]:
-    """Ties share the mean of their ranks."""
+    """Rank the values. Ties share the mean of their ranks."""
     ordered = sorted(values)
     return [ordered.index(value) + (ordered.count(value) - 1) / 2 for value in values]

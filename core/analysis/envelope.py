@@ -21,14 +21,14 @@ class Certificates(NamedTuple):
 
 
 def curve(environments: Sequence[Certificates], radii: Sequence[float]) -> list[float]:
-    """The unweighted mean over the environments, at each radius."""
+    """Return the unweighted mean over the environments, at each radius."""
     return [fmean(each.accuracy(radius) for each in environments) for radius in radii]
 
 
 def envelope(
     curves: Mapping[float, Sequence[float]], useless: Collection[float] = ()
 ) -> tuple[list[float], list[float]]:
-    """At each radius, the best accuracy of any σ, and the smallest σ that has it.
+    """Return, at each radius, the best accuracy of any σ and the smallest σ that has it.
 
     A `useless` σ gives one answer to every image, and counts only if there is no other.
     """

@@ -11,7 +11,7 @@ from shiftproof.core.catalogue.search import rounds
 
 
 class HalvingResult(NamedTuple):
-    """Each is best first. Only a finalist had the whole schedule, and can be chosen."""
+    """The draws after halving, best first. Only a finalist had the whole schedule."""
 
     finalists: list[Candidate]
     dropped: list[Candidate]
@@ -20,7 +20,7 @@ class HalvingResult(NamedTuple):
 def successive_halving(
     run: RunSettings, first: list[Candidate], curve_of: Callable[[TrainingConfig], Curve | None]
 ) -> HalvingResult:
-    """The rounds after the first. `curve_of` trains, and gives None for a draw that diverges."""
+    """Run the rounds after the first. `curve_of` trains, and gives None on divergence."""
     standing, dropped = first, list[Candidate]()
     for steps, places in rounds(run)[1:]:
         waiting = iter(standing)

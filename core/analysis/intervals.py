@@ -9,14 +9,14 @@ ALPHA = 0.05
 
 
 def lower_bound(successes: float, trials: float, alpha: float) -> float:
-    """The true proportion is below this with probability at most `alpha`."""
+    """Return the Clopper-Pearson bound, which is too high with probability at most `alpha`."""
     from scipy.special import betaincinv  # slow to import, and the API seldom needs it
 
     return float(betaincinv(successes, trials - successes + 1, alpha)) if successes > 0 else 0.0
 
 
 def interval(successes: float, trials: int) -> tuple[float, float]:
-    """The two-sided 95 % interval."""
+    """Return the two-sided 95 % interval."""
     tail = ALPHA / 2
     return lower_bound(successes, trials, tail), 1 - lower_bound(trials - successes, trials, tail)
 
@@ -41,13 +41,13 @@ def mean_interval(
 
 
 def class_weights(labels: ArrayLike) -> NDArray[Any]:
-    """Weights under which every class that occurs counts alike."""
+    """Return weights under which every class that occurs counts alike."""
     _, numbers, counts = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
     return np.asarray(1 / counts[numbers])
 
 
 def _lower(values: NDArray[Any], weights: NDArray[Any], alpha: float) -> float:
-    """Gaffke's bound, by the beta distribution that has its mean and variance.
+    """Return Gaffke's bound, by the beta distribution that has its mean and variance.
 
     It is a quantile of the Bayesian bootstrap of the values and one more, which is 0. That one
     stands for a bad group that a small sample has missed, which a jackknife knows nothing of.

@@ -52,7 +52,7 @@ def kept(selection: str, curve: Curve) -> Checkpoint:
 
 
 def ranked(trainings: Iterable[tuple[TrainingConfig, Curve | None]]) -> list[Candidate]:
-    """Best first, and the lowest draw on a tie. A draw with a failed training is left out."""
+    """Rank the draws, with the lowest first on a tie. One with a failed training is left out."""
     draws: dict[int, list[tuple[TrainingConfig, Curve]]] = defaultdict(list)
     for recipe, curve in trainings:
         draws[recipe.draw].append((recipe, curve or []))

@@ -115,7 +115,7 @@ class Pool:
         return self.subject.chunker.apply(of, points, labels, targets)
 
     def _keep(self, examples: Tensor, points: Tensor) -> None:
-        """One point for each example: writing several at once could mix their pixels."""
+        """Store one point for each example: writing several at once could mix their pixels."""
         distinct, groups = examples.unique(return_inverse=True)
         places = torch.arange(len(examples), device=examples.device)
         last = torch.zeros_like(distinct).scatter_reduce(0, groups, places, "amax")

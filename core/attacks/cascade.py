@@ -50,7 +50,7 @@ def attack_examples(
     with_gallery: bool = False,
     black_box: bool = False,
 ) -> AttackOutcome:
-    """Each fooling image is written to its place in `adversarial`, if that is given.
+    """Run the attacks in turn, writing each fooling image into `adversarial` if given.
 
     `earlier` is `robust` at a smaller radius. What fell there lies in this ball too.
     `black_box` adds a black-box search to the first attack, which all the others include.
@@ -103,7 +103,7 @@ def attack_examples(
 
 
 def attack_cost(settings: AttackSettings, classes: int) -> float:
-    """Roughly, in forward passes, for an image that survives."""
+    """Estimate the forward passes for an image that survives."""
     return 1 + sum(stage.cost for _, _, stages in _plan(settings, classes) for stage in stages)
 
 

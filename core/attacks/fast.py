@@ -76,7 +76,7 @@ def fast(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) 
 
 
 def _likely_pairs(margins: Margins, examples: Tensor) -> tuple[Tensor, Tensor]:
-    """AutoAttack's targets, the likeliest first, so that an example that falls costs least."""
+    """Pair each example with AutoAttack's targets, the likeliest first."""
     count = min(autoattack.MAX_TARGETS, margins.leads.shape[1] - 1)
     targets = margins.leads[examples].topk(count, largest=False).indices
     return examples.repeat(count), targets.T.flatten()
@@ -107,7 +107,7 @@ def _spend(margins: Margins, round_: _Round) -> Tensor:
 
 
 def _finish_close_calls(margins: Margins) -> None:
-    """A pair this near turns on which local peak a climb finds, so it gets many starts."""
+    """Give many restarts to the pairs so near that the verdict turns on the local peak."""
     examples, targets = (margins.standing() >= 1 - _CLOSE_CALL).nonzero().T
     for schedule, starts in _LAST_STARTS:
         margins.climb(examples.repeat(starts), targets.repeat(starts), schedule)

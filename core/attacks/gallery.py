@@ -18,7 +18,7 @@ Exhibits = dict[int, tuple[str, Tensor]]
 def with_fooled(
     exhibits: Exhibits, attack: str, positions: Tensor, adversarial: Tensor
 ) -> Exhibits:
-    """The lowest positions win, so neither the chunks nor an interruption changes the choice."""
+    """Add fooled examples. The lowest positions win, whatever the chunks or interruptions."""
     if not len(positions):
         return exhibits
     room = max(1, min(_MOST_IMAGES, _MOST_VALUES // _thinned(adversarial)[0].numel()))
@@ -33,7 +33,7 @@ def with_fooled(
 def arrays(
     exhibits: Exhibits, subject: ModelWrapper, images: Images, labels: Tensor, predictions: Tensor
 ) -> dict[str, Tensor]:
-    """An adversarial image is `original / 255 + perturbation * step`, to the nearest level."""
+    """Return the gallery's arrays. An image is `original / 255 + perturbation * step`."""
     if not exhibits:
         return {}
     positions = torch.tensor(list(exhibits))
@@ -58,6 +58,6 @@ def arrays(
 
 
 def _thinned(images: Tensor) -> Tensor:
-    """Every nth pixel of a large image. Averaging would hide the perturbation."""
+    """Keep every nth pixel of a large image. Averaging would hide the perturbation."""
     stride = ceil(max(images.shape[2:]) / _LONGEST_SIDE)
     return images[:, :, ::stride, ::stride]

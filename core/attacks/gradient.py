@@ -14,7 +14,7 @@ ANY_CLASS = -1
 def logits_and_gradient(
     forward: Forward, images: Tensor, labels: Tensor, targets: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The gradient is that of the log-odds against the label, of the target or of any class.
+    """Return the logits, and the input gradient of the log-odds against the label.
 
     For any class it is the cross-entropy gradient times a positive number for each image, so an
     attack takes the same steps. Unlike that one, it does not round to zero on a very sure model.

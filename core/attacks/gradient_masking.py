@@ -56,7 +56,7 @@ def leads_mislead(margins: Margins) -> bool:
 
 
 def hidden_gain(margins: Margins, late_gains: Tensor) -> float:
-    """The most of a lead that the gradients were seen to miss, if that is unusual; else 0.
+    """Return the most of a lead that the gradients were seen to miss, if that is unusual; else 0.
 
     `late_gains` is what long climbs added to short ones. A black-box search is tried here, on the
     examples that look nearest to falling and on those that look furthest.

@@ -33,7 +33,7 @@ class Margins(Pool):
         self.closed.scatter_reduce_(0, examples[:, None].expand_as(closed), closed, "amax")
 
     def standing(self) -> Tensor:
-        """`closed`, but minus infinity for the examples that have fallen."""
+        """Return `closed`, but minus infinity for the examples that have fallen."""
         return self.closed.masked_fill(self.fallen[:, None], -torch.inf)
 
 

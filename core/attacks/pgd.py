@@ -21,7 +21,7 @@ def ascend(
     steps: int,
     step_share: float = STEP_SHARE,
 ) -> Tensor:
-    """The last iterate. Training wants the highest loss, so a fooled image is attacked further."""
+    """Return PGD's last iterate. Training wants the highest loss, so it never stops early."""
     current = threat.random_start(images)
     for _ in range(steps):
         _, gradient = logits_and_gradient(forward, current, labels)
@@ -30,7 +30,7 @@ def ascend(
 
 
 def pgd(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
-    """The first iterate that fools the model, or else the last."""
+    """Return the first iterate that fools the model, or else the last."""
     pool = Pool(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)
     pool.climb(everyone, None, Schedule(STEPS, STEP_SHARE, STEP_SHARE))

@@ -61,7 +61,7 @@ def search_patches(margins: Margins, examples: Tensor, queries: int, *, ties: bo
 
 
 def _square(like: Tensor, side: float) -> Tensor:
-    """For each image, a random sign for each channel on a random square, and zero elsewhere."""
+    """Draw a random square for each image, with a sign for each channel and zero elsewhere."""
     count, device = len(like), like.device
     spatial = like.shape[2:] if like.ndim > 2 else like.shape[1:]
     lone = [1] * len(spatial)

@@ -21,12 +21,12 @@ class Threat:
         return torch.where(length > self.epsilon, shortened, candidates).clamp(0, 1)
 
     def step(self, gradient: Tensor, share: float | Tensor) -> Tensor:
-        """The steepest move of length `share` × ε."""
+        """Return the steepest move of length `share` × ε."""
         gradient = gradient.nan_to_num()
         return share * self.epsilon * (gradient.sign() if self.norm == "linf" else _unit(gradient))
 
     def random_start(self, originals: Tensor) -> Tensor:
-        """A uniform draw from the ball, by the global generator."""
+        """Return a uniform draw from the ball, by the global generator."""
         if self.norm == "linf":
             change = 2 * torch.rand_like(originals) - 1
         else:

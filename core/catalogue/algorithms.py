@@ -47,7 +47,7 @@ class AlgorithmEntry:
     min_batch_size: int = 1
 
     def hparams(self, digits: bool, from_scratch: bool = False) -> list[Hyperparameter]:
-        """All of them, with the defaults and searches for this kind of dataset.
+        """Return its hyperparameters, with the defaults and searches for this kind of dataset.
 
         The photographs' learning rates are for fine-tuning, so `from_scratch` takes the digits'.
         """

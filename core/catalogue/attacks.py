@@ -31,13 +31,13 @@ ATTACKS = Registry(
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The canonical names, each once, weakest first."""
+    """Return the canonical names, each once, weakest first."""
     wanted = {ATTACKS[name].name for name in names}
     return tuple(name for name in ATTACKS.names if name in wanted)
 
 
 def with_included(names: Iterable[str]) -> list[AttackEntry]:
-    """These attacks and those that they include, in the order in which they run."""
+    """Return these attacks and those that they include, in the order in which they run."""
     needed = set(names)
     for entry in reversed(list(ATTACKS)):
         if entry.name in needed:

@@ -61,7 +61,7 @@ BACKBONES = Registry(
 
 
 def find_backbone(name: str) -> BackboneEntry:
-    """One of `BACKBONES`, or timm:NAME, or timm:NAME.TAG."""
+    """Look up one of `BACKBONES`, or timm:NAME, or timm:NAME.TAG."""
     typed = name.strip().lower()
     if not typed.startswith(TIMM_PREFIX):
         try:

@@ -60,7 +60,7 @@ class TrainingConfig:
     def reading(
         cls, dataset: str, held_out: str, seed: int, image_size: int, backbone: str
     ) -> "TrainingConfig":
-        """Where nothing is trained, it only says which images to read, and at what size."""
+        """Return a config that trains nothing, and says only which images to read and how."""
         return cls(
             dataset=dataset,
             held_out=held_out,
@@ -87,7 +87,7 @@ class TrainingConfig:
         return self.protocol if self.selection else ""
 
     def identifying(self) -> dict[str, Any]:
-        """A field at its default is left out, so that adding one changes no stored identity."""
+        """Return the fields to hash. Defaults are left out, so a new field changes no identity."""
         values = dict(vars(self))
         if self.left_out is not None:
             # Holding out A and leaving out B is the same training as the reverse.
@@ -131,16 +131,16 @@ class CertificateSettings:
     method: str
 
     def identifying(self) -> dict[str, Any]:
-        """A fixed number of samples gives each image's radius, whichever radii are read off."""
+        """Return the fields to hash. `fixed` gives each image's radius, so `radii` is not one."""
         return vars(self) | ({"radii": None} if self.method == FIXED else {})
 
     def family(self, model: TrainingConfig) -> str:
-        """Shared by the certified runs that differ only in σ."""
+        """Return a key that the certified runs share if they differ only in σ."""
         # A model that is certified as it is may have been trained with another noise.
         return digest(replace(model, sigma=None, smoothing=self.smoothing).identifying())
 
     def settles(self, radius: float) -> bool:
-        """Whether sampling goes on until the answer at this radius is known."""
+        """Return whether sampling goes on until the answer at this radius is known."""
         return self.method == FIXED or radius in self.radii
 
 
@@ -157,7 +157,7 @@ class DistanceSettings:
     norm: str | None = None
 
     def identifying(self) -> dict[str, Any]:
-        """Of one target's distance. On the same network, `fid` and `rfid` are the same work."""
+        """Return the fields to hash. On one network, `fid` and `rfid` are the same work."""
         return {"features": self.features, "epsilon": self.epsilon, "norm": self.norm}
 
 
@@ -212,7 +212,7 @@ class RunSettings:
 
     @property
     def shortcuts(self) -> dict[str, Any]:
-        """Those in use. Rows that differ in one are never averaged."""
+        """Return the shortcuts in use. Rows that differ in one are never averaged."""
         asked = {"halving": self.halving, "max_source_examples": self.max_source_examples}
         return {name: value for name, value in asked.items() if value}
 

@@ -58,10 +58,10 @@ class DatasetEntry:
 
 
 def dealt(total: int, domains: tuple[str, ...]) -> dict[str, int]:
-    """The domains' sizes when `total` images are dealt to them in turn."""
+    """Return the domains' sizes when `total` images are dealt to them in turn."""
     return {name: len(range(first, total, len(domains))) for first, name in enumerate(domains)}
 
 
 def smaller_split(size: int) -> int:
-    """How many of a domain's images are its 20 %."""
+    """Return how many of a domain's images are its 20 %."""
     return size // 5

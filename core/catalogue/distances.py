@@ -25,7 +25,7 @@ def is_model_id(features: str) -> bool:
 
 
 def find_features(name: str) -> str:
-    """The canonical name of a feature network. None of its forms can be a path or a URL."""
+    """Return the canonical name of a feature network. None of its forms can be a path or a URL."""
     if is_model_id(typed := name.strip().lower()):
         return typed
     if normalise_name(name) in (INCEPTION, TRAINED):

@@ -64,7 +64,7 @@ class Hyperparameter:
         return numbers.real_between(value, self.low, self.high)
 
     def drawn(self, share: float) -> float:
-        """The value for a uniform number from [0, 1)."""
+        """Return the value for a uniform number from [0, 1)."""
         if self.search is None:
             return self.default
         value = self.search.quantile(share)

@@ -52,7 +52,7 @@ class Contents:
         return sum(self.domains.values())
 
     def summary(self) -> dict[str, Any]:
-        """As JSON, all that a host without the files needs to accept and forecast a spec."""
+        """Return, as JSON, all that a host without the files needs to accept a spec."""
         return {
             "domains": dict(self.domains),
             "classes": list(self.classes),
@@ -74,14 +74,14 @@ class Contents:
         )
 
     def outline(self, domain: str) -> str:
-        """A cheap stand-in for a domain's fingerprint, alike on every host: names and sizes."""
+        """Hash a domain's file names and sizes, as a cheap stand-in for its fingerprint."""
         if self.outlines:
             return self.outlines[domain]
         paths = self.shared_files or (Path(path) for path, _ in self.files.get(domain, ()))
         return digest(sorted((path.parent.name, path.name, size_of(path)) for path in paths))
 
     def holding_out(self, target: str) -> "Contents":
-        """With the sources' classes alone, so that the target cannot shape the network.
+        """Keep only the sources' classes, so that the target cannot shape the network.
 
         A class that only the target has gets a label past theirs, and always counts as an error.
         """
@@ -127,7 +127,7 @@ def size_of(path: str | Path) -> int:
 
 
 def scan(entry: DatasetEntry, root: Path) -> Contents:
-    """What `root` holds of this dataset. Raises `InputError` if it cannot be used."""
+    """Return what `root` holds of this dataset. Raises `InputError` if it cannot be used."""
     try:
         contents: Contents = resolve_name(entry.survey)(entry, root)
     except OSError as error:

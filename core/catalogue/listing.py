@@ -17,7 +17,7 @@ class Role(IntEnum):
 
 
 class Listing:
-    """Held in flat blocks, which loader processes share; they would each copy a list of objects."""
+    """A list of files and labels, held in flat blocks that loader processes share."""
 
     def __init__(self, files: Iterable[tuple[str, int]] = ()) -> None:
         self.labels = array("i")
@@ -54,7 +54,7 @@ class Listing:
         return self.folders[self.folder_of[at]] + os.fsdecode(name)
 
     def relabelled(self, labels: Sequence[int]) -> "Listing":
-        """The same files, where each label is replaced by its entry in `labels`."""
+        """Return the same files, where each label is replaced by its entry in `labels`."""
         other = copy(self)
         other.labels = array("i", (labels[label] for label in self.labels))
         return other

@@ -80,7 +80,7 @@ class Installation:
                 )
 
     def _unambiguous(self, plugins: list[Plugin]) -> dict[str, Plugin]:
-        """Neither of two namesakes wins, or two hosts might run different code under one name."""
+        """Drop all plug-ins that share a name, or two hosts might run different code under it."""
         uses = Counter(name for each in plugins for name in _names(each.entry))
         found = {}
         for each in plugins:
@@ -112,12 +112,12 @@ def problems() -> list[str]:
 
 
 def fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Of the plug-ins that these settings name, by kind."""
+    """Return the fingerprints of the plug-ins that these settings name, by kind."""
     return {kind: plugin.fingerprint for kind, plugin in _named_in(settings)}
 
 
 def require_unchanged(settings: Mapping[str, Any]) -> None:
-    """Python keeps the code that it has imported, so a process cannot take up a change."""
+    """Refuse a plug-in that has changed on disk since this process imported it."""
     for _, plugin in _named_in(settings):
         try:
             unchanged = _fingerprint(plugin.entry, plugin.point) == plugin.fingerprint
@@ -147,7 +147,7 @@ def _described(point: EntryPoint) -> str:
 
 
 def _checked(entry: Any, expected: type, taken: Mapping[str, str]) -> Any:
-    """A dataclass checks no types, and one wrong field would break every listing."""
+    """Check an entry's types, since one wrong field would break every listing."""
     if not isinstance(entry, expected):
         raise ShiftproofError(f"it gives {quoted(entry)}, which is no {expected.__name__}.")
     given = vars(entry)
@@ -177,7 +177,7 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _fingerprint(entry: Any, point: EntryPoint) -> str:
-    """The version alone would miss an edit to an editable install."""
+    """Hash a plug-in's version and source, so that an edit to an editable install counts."""
     modules = (point.module, entry.implementation)
     sources = {
         f"{package}/{path.relative_to(root).as_posix()}": digest_bytes(path.read_bytes())
@@ -190,7 +190,7 @@ def _fingerprint(entry: Any, point: EntryPoint) -> str:
 
 
 def _places(package: str) -> list[Path]:
-    """Found without importing it."""
+    """Return a package's paths, without importing it."""
     if (spec := find_spec(package)) is None:
         raise ShiftproofError(
             f"its implementation is in {quoted(package)}, which is not installed."

@@ -30,7 +30,7 @@ class Registry(Generic[Entry]):
 
     @property
     def built_in(self) -> list[str]:
-        """Unlike `names`, it loads no plug-in and asks no database."""
+        """The built-in names. Unlike `names`, it loads no plug-in and asks no database."""
         return list(self._entries)
 
     @property
@@ -49,7 +49,7 @@ class Registry(Generic[Entry]):
 
     @contextmanager
     def including(self, load: Callable[[], Iterable[Entry]]) -> Iterator[None]:
-        """Within the block, this thread or task also sees what `load` gives on first use."""
+        """Add what `load` gives on first use, for this thread or task and within the block."""
         token = self._added.set(cache(lambda: {entry.name: entry for entry in load()}))
         try:
             yield
@@ -69,5 +69,5 @@ class Registry(Generic[Entry]):
             raise unknown(self.kind, str(name), self.offered) from None
 
     def _all(self) -> dict[str, Entry]:
-        """An added entry keeps its name if a later installation brings one like it."""
+        """Return all entries. An added one keeps its name against a later installation."""
         return self.installed | dict(self._added.get()())

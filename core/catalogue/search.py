@@ -40,7 +40,7 @@ def batch_size(dataset: DatasetEntry) -> Hyperparameter:
 
 
 def hyperparameters(algorithm: str, dataset: DatasetEntry, backbone: str) -> list[Hyperparameter]:
-    """A published dataset keeps its published values on any backbone."""
+    """Return the hyperparameters. A published dataset keeps its values on any backbone."""
     from_scratch = dataset.registered and not find_backbone(backbone).weights
     return ALGORITHMS[algorithm].hparams(dataset.digits, from_scratch)
 
@@ -58,7 +58,7 @@ def is_sweep(run: RunSettings) -> bool:
 
 
 def rounds(run: RunSettings) -> list[Round]:
-    """The last has the whole schedule. Without halving, it is the only one."""
+    """Return the rounds of halving. The last, or only one, has the whole schedule."""
     cuts = sum(run.draws >= HALVING_RATIO**cut for cut in range(1, _MOST_CUTS + 1)) * run.halving
     return [
         Round(
@@ -70,7 +70,7 @@ def rounds(run: RunSettings) -> list[Round]:
 
 
 def trainings(run: RunSettings) -> list[TrainingConfig]:
-    """Each draw for its first round, or under `leave_one_out` each draw's folds."""
+    """Return each draw's first round, or under `leave_one_out` each draw's folds."""
     draws = [drawn(run, draw) for draw in range(run.draws if run.trains else 0)]
     if run.halving:
         return [replace(recipe, steps=rounds(run)[0].steps) for recipe in draws]
@@ -81,7 +81,7 @@ def trainings(run: RunSettings) -> list[TrainingConfig]:
 
 
 def drawn(run: RunSettings, draw: int) -> TrainingConfig:
-    """Each name has a stream of its own, so that draws agree across algorithms and domains."""
+    """Sample a draw. Each name has its own stream, so draws agree across algorithms and domains."""
     base = run.model
     if draw == 0:
         return base

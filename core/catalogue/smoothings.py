@@ -45,7 +45,7 @@ class SmoothingEntry:
         return sigma
 
     def ceiling(self, sigma: float, samples: int, alpha: float) -> float:
-        """The largest radius that can be certified: the one for a unanimous vote."""
+        """Return the largest radius that can be certified: the one for a unanimous vote."""
         bound = alpha ** (1 / samples)
         if bound < 0.5:
             raise InputError(

@@ -100,7 +100,7 @@ def _method(settings: CertificateSettings) -> Callable[[Callable[[int], Tensor],
 
 
 def certificate_cost(settings: CertificateSettings) -> float:
-    """Roughly, in forward passes, for one image."""
+    """Estimate the forward passes for one image."""
     if settings.method == FIXED:
         return SELECTION_SAMPLES + settings.samples
     return min(settings.samples, 30 * math.sqrt(settings.samples))

@@ -16,11 +16,11 @@ class Deformation(Noise):
 
     @abstractmethod
     def parameters(self, count: int, device: torch.device) -> Tensor:
-        """One draw for each image. Zero stands for no change."""
+        """Draw one deformation for each image. Zero stands for no change."""
 
     @abstractmethod
     def matrices(self, parameters: Tensor, aspect: float) -> Tensor:
-        """T for each image, as N×2×3. `aspect` is the height over the width."""
+        """Return T for each image, as N×2×3. `aspect` is the height over the width."""
 
     def draw(self, images: Tensor) -> Perturb:
         if images.ndim != 4:

@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
 
 
 def certify_fixed(votes: Callable[[int], Tensor], samples: int, alpha: float) -> Verdict:
-    """`votes(n)` counts each class's votes in n fresh draws."""
+    """Run Cohen et al.'s CERTIFY. `votes(n)` counts each class's votes in n fresh draws."""
     guess = int(votes(SELECTION_SAMPLES).argmax())
     # The bound holds only on draws that had no part in the guess.
     bound = lower_bound(int(votes(samples)[guess]), samples, alpha)

@@ -42,7 +42,7 @@ class Sequential:
         self.looks = self._planned()
 
     def __call__(self, votes: Callable[[int], Tensor], label: int) -> Verdict:
-        """`votes(n)` counts each class's votes in n fresh draws.
+        """Sample until the radii are settled. `votes(n)` counts the votes in n fresh draws.
 
         The label is known beforehand, so no samples are spent on guessing a class.
         """
@@ -56,14 +56,14 @@ class Sequential:
         return Verdict(label if bound >= 0.5 else ABSTAIN, bound, drawn, int(tally.argmax()))
 
     def _hope(self, hits: int, drawn: int) -> float:
-        """The bound at the last look, if the remaining draws go as well as is plausible."""
+        """Return the bound at the last look, if the remaining draws go as well as is plausible."""
         last = self.looks[-1]
         chance = _GIVING_UP * drawn / last.samples
         rate = 1 - lower_bound(drawn - hits, drawn, chance)
         return lower_bound(hits + rate * (last.samples - drawn), last.samples, last.alpha)
 
     def _passed(self, bound: float) -> int:
-        """How many of the radii this bound certifies."""
+        """Return how many of the radii this bound certifies."""
         if bound < 0.5:
             return 0
         return bisect_right(self._settings.radii, self._settings.sigma * self._reach(bound))

@@ -93,7 +93,7 @@ def _saturated(images: Tensor, amounts: Tensor) -> Tensor:
 
 
 def _hue_turned(images: Tensor, turns: Tensor) -> Tensor:
-    """Hue is in sixths of a turn here. Each channel is full within one sixth of its own hue."""
+    """Shift the hue. It is in sixths of a turn here, as each channel is full within one sixth."""
     red, green, blue = images.split(1, dim=1)
     high = red.maximum(green).maximum(blue)
     chroma = high - red.minimum(green).minimum(blue)

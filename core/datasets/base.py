@@ -45,14 +45,14 @@ class Domain(ABC):
 
     @abstractmethod
     def read(self, indices: Tensor) -> Tensor:
-        """The images as they are scored: float32, N×C×H×W."""
+        """Return the images as they are scored: float32, N×C×H×W."""
 
     def fetch(self, indices: Tensor) -> Tensor:
-        """The images as they travel to the device to be trained on."""
+        """Return the images as they travel to the device to be trained on."""
         return self.read(indices)
 
     def augmented(self, fetched: Tensor, seed: int) -> Tensor:
-        """Those images as they are trained on. The same arguments give the same pixels."""
+        """Augment fetched images for training. The same arguments give the same pixels."""
         return fetched
 
 
@@ -104,7 +104,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """The identity of the whole dataset, the same under every seed."""
+        """Return the identity of the whole dataset, the same under every seed."""
 
     def partition(self, name: str, protocol: str) -> Partition:
         domain = self.domain(name)
@@ -119,7 +119,7 @@ class Dataset(ABC):
         return Split(self.domain(name), torch.from_numpy(indices))
 
     def splits(self, name: str) -> tuple[Split, Split]:
-        """DomainBed's 80 % and 20 % of the domain."""
+        """Return DomainBed's 80 % and 20 % of the domain."""
         parts = self.partition(name, PUBLISHED)
         return self.split(name, parts.training), self.split(name, parts.test)
 
@@ -128,29 +128,29 @@ class Dataset(ABC):
         return [name for name in self.entry.domains if name != self.held_out]
 
     def scored(self, name: str) -> Split:
-        """What the published protocol scores: the target's 80 %, and a source's 20 %."""
+        """Return what the published protocol scores: the target's 80 %, and a source's 20 %."""
         larger, smaller = self.splits(name)
         return larger if name == self.held_out else smaller
 
     def share_a_group(
         self, name: str, indices: Indices, others: Mapping[str, Indices]
     ) -> NDArray[np.bool_]:
-        """For each of these examples, whether one of the `others`, by domain, is in its group."""
+        """Flag each of these examples whose group also has one of the `others`, by domain."""
         if (own := self.split(name, indices).groups) is None:
             return np.zeros(len(indices), bool)
         theirs = (self.split(*each).groups for each in others.items())
         return np.isin(own, np.concatenate([own[:0], *(g for g in theirs if g is not None)]))
 
     def copies(self) -> "Copies | None":
-        """Which images are copies of each other, where that is looked for."""
+        """Return which images are copies of each other, where that is looked for."""
         return None
 
     def white_level(self) -> int | None:
-        """The level that is white in its 16-bit files, if it has any."""
+        """Return the level that is white in its 16-bit files, if it has any."""
         return None
 
     def warnings(self) -> list[str]:
-        """What a reader of the figures should know about the data."""
+        """Return what a reader of the figures should know about the data."""
         return [
             *self._departures(),
             *self.contents.warnings,
@@ -158,7 +158,7 @@ class Dataset(ABC):
         ]
 
     def _departures(self) -> Iterator[str]:
-        """How the data differs from its entry."""
+        """Yield warnings on how the data differs from its entry."""
         if sizes := self._other_sizes():
             yield f"other_counts: not the published number of images: {sizes}"
 

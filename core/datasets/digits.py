@@ -47,7 +47,7 @@ class Digits(Dataset):
     """The digits are MNIST's, unless a subclass reads others."""
 
     def _read_digits(self) -> tuple[Bytes, Bytes]:
-        """Every digit, as N×28×28 pixels, and the labels."""
+        """Return every digit, as N×28×28 pixels, and the labels."""
         files = self.contents.shared_files
         parts = [np.frombuffer(read_items(self.entry, path), np.uint8) for path in files]
         return np.concatenate(parts[0::2]).reshape(-1, SIDE, SIDE), np.concatenate(parts[1::2])

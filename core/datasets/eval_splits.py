@@ -56,7 +56,7 @@ def for_trained_model(dataset: Dataset, protocol: str, sample_size: SampleSize) 
 def for_uploaded_model(
     dataset: Dataset, sources: Sequence[str], sample_size: SampleSize
 ) -> EvalSplits:
-    """Each domain's `test` or else `val` examples, or the whole of one that has no split."""
+    """Return each domain's `test` or else `val` examples, or the whole of one that has no split."""
     scorer, scored, seen = _Scorer(dataset, sample_size, by_group=True), {}, {}
     whole: dict[str, Indices] = {}
     for name in dataset.entry.domains:
@@ -117,7 +117,7 @@ class _Scorer:
         ] * bool(why)
 
     def _copies(self, name: str, indices: Indices, seen: Mapping[str, Indices]) -> Flags:
-        """Those of an image that was seen, or of an earlier one of these.
+        """Flag the copies of an image that was seen, or of an earlier one of these.
 
         A target's copy of any other domain's image is no image of an unseen domain either.
         """

@@ -58,7 +58,7 @@ class FolderDataset(Dataset):
 
     @cached_property
     def _examples(self) -> dict[str, Examples]:
-        """Of every domain, since they share one scale and may share copies."""
+        """Every domain's examples, read together as they share a scale and may share copies."""
         found = {}
         for name in self.entry.domains:
             files = self._files(name)

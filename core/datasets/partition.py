@@ -20,7 +20,7 @@ _MANY_GROUPS = 8
 
 
 class Partition(NamedTuple):
-    """Each part is in shuffled order, and may be empty."""
+    """A domain's examples by their use. Each part is in shuffled order, and may be empty."""
 
     # As a source.
     training: Indices
@@ -32,7 +32,7 @@ class Partition(NamedTuple):
 
 
 def published_partition(order: Indices) -> Partition:
-    """DomainBed's 80 % and 20 % of the shuffled examples."""
+    """Split the shuffled examples into DomainBed's 80 % and 20 %."""
     cut = smaller_split(len(order))
     return Partition(order[cut:], order[:cut], order[:cut], order[cut:], order[:cut])
 
@@ -40,7 +40,7 @@ def published_partition(order: Indices) -> Partition:
 def separate_partition(
     order: Indices, groups: Groups | None, roles: NDArray[np.uint8] | None, seed: int
 ) -> Partition:
-    """Parts that share no example and no group, unless the user's own `roles` do."""
+    """Split into parts that share no example and no group, unless the user's `roles` do."""
     if roles is not None and roles.max() > Role.TRAIN:
         return _assigned(order, groups, roles, seed)
     if groups is None:
@@ -59,7 +59,7 @@ def separate_partition(
 def _assigned(
     order: Indices, groups: Groups | None, roles: NDArray[np.uint8], seed: int
 ) -> Partition:
-    """`test` is scored, or else `val`. With only one of them, a tenth of `train` validates."""
+    """Split by the user's roles. Without both `test` and `val`, a tenth of `train` validates."""
     scored = roles.max()
     training, test = order[roles[order] <= Role.TRAIN], order[roles[order] == scored]
     validation = order[(roles[order] == Role.VAL) & (scored == Role.TEST)]
@@ -72,7 +72,7 @@ def _assigned(
 
 
 def _ranks(groups: Groups, seed: int) -> tuple[Indices, int]:
-    """The place of each example's group in a random order, and the number of groups.
+    """Return the place of each example's group in a random order, and the number of groups.
 
     The order is by a hash of the group, so that one which is in several domains tends to fall in
     the same part of each.

@@ -23,19 +23,19 @@ from shiftproof.core.images.decoding import decode
 def open_for_upload(
     name: str, held_out: str, *, root: Path, cache: Path, seed: int, **_: int
 ) -> Dataset:
-    """`open_dataset` with every class, as nothing is trained, and at the images' own size."""
+    """Open a dataset with every class, as nothing is trained, and at the images' own size."""
     entry = DATASETS[name]
     kind: type[Dataset] = resolve_name(entry.implementation)
     return kind(entry, scan(entry, root), held_out, seed, entry.image_size, cache)
 
 
 def framed(split: Split, card: ModelCard, outputs: Sequence[int]) -> Split:
-    """The same examples, as the card says that its model reads them."""
+    """Return the same examples, as the card says that its model reads them."""
     return Split(_FramedDomain(split.domain, card, outputs), split.indices)
 
 
 class _FramedDomain(Domain):
-    """Sized and coloured as the card says, with each label the model's output for its class."""
+    """A domain sized and coloured as the card says, and labelled by the model's outputs."""
 
     def __init__(self, domain: Domain, card: ModelCard, outputs: Sequence[int]) -> None:
         self.name = domain.name

@@ -45,7 +45,7 @@ def discrepancy(
     seed: int,
     progress: Progress,
 ) -> Discrepancy:
-    """`network` gives the features. It stays frozen, but the attack passes through it."""
+    """Estimate the adversarial discrepancy on the features of a frozen `network`."""
     sides, size = (sources, target), min(len(sources), len(target))
     attacked = min(size // 2, MAX_ATTACKED)
     fitted = min(size - attacked, MAX_FITTED)

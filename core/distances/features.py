@@ -25,7 +25,7 @@ MAX_WIDTH = 4096
 
 
 class Channels(nn.Module):
-    """Grey becomes every colour, and two colours get an empty third."""
+    """A layer that gives three channels: grey is repeated, and two get an empty third."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
@@ -71,14 +71,14 @@ class Pool:
 
 
 def sample(dataset: Dataset, name: str, limit: int | None) -> Split:
-    """A seeded sample of the whole domain, the same whichever domain is held out."""
+    """Return a seeded sample of the whole domain, the same whichever domain is held out."""
     domain = dataset.domain(name)
     generator = torch.Generator().manual_seed(derive_seed(dataset.seed, "distances", name))
     return Split(domain, torch.randperm(len(domain.labels), generator=generator)[:limit])
 
 
 def features_of(network: nn.Module, images: Images, positions: Tensor, tick: Progress) -> Tensor:
-    """One row for each position, on the network's device."""
+    """Return a row of features for each position, on the network's device."""
     parts: list[Tensor] = []
     with frozen_model(network, seed=0) as subject, torch.no_grad():
         chunker = Chunker(_GPU_CHUNK if subject.device.type == "cuda" else _CPU_CHUNK)
@@ -89,7 +89,7 @@ def features_of(network: nn.Module, images: Images, positions: Tensor, tick: Pro
 
 
 def moments_of(network: nn.Module, images: Images, progress: Progress) -> Moments:
-    """No more than a few hundred features are held at once."""
+    """Accumulate the features' moments, holding no more than a few hundred at once."""
 
     def parts() -> Iterator[Moments]:
         for at in torch.arange(len(images)).split(_FEATURES_PER_UPDATE):

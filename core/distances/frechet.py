@@ -11,7 +11,7 @@ from shiftproof.core.progress import Progress, no_progress
 
 @dataclass(frozen=True)
 class Moments:
-    """Of a set of features, in float64. Adding two gives those of the pooled set."""
+    """The mean and scatter of features, in float64. Adding two gives the pooled set's."""
 
     count: int
     mean: Tensor
@@ -36,7 +36,7 @@ class Moments:
 
 
 def frechet_distance(first: Moments, second: Moments, progress: Progress = no_progress) -> float:
-    """‖μ₁−μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), the square that FID is by custom."""
+    """Return ‖μ₁−μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), the square that FID is by custom."""
     one, other = first.covariance, second.covariance
     # Σ₁Σ₂ has the eigenvalues of the symmetric Σ₁^½Σ₂Σ₁^½, which stay real when Σ is singular.
     values, vectors = torch.linalg.eigh(one)

@@ -51,7 +51,7 @@ def read_weights(data_root: Path) -> bytes:
 
 
 def build(weights: bytes) -> nn.Module:
-    """From colour images in [0, 1], of any size, to 2,048 features."""
+    """Build the network from colour images in [0, 1], of any size, to 2,048 features."""
     from torchvision.models import Inception3  # slow to import
 
     body = Inception3(num_classes=1008, aux_logits=False, init_weights=False)
@@ -64,7 +64,7 @@ def build(weights: bytes) -> nn.Module:
 
 
 def _pool_with(block: nn.Module, pooling: Callable[[Tensor], Tensor]) -> None:
-    """torchvision pools inside `forward`, so its result is replaced on the way to the branch."""
+    """Replace a block's pooling by hooks, since torchvision pools inside `forward`."""
     pooled: dict[str, Tensor] = {}
     block.register_forward_pre_hook(lambda _, inputs: pooled.update(last=pooling(inputs[0])))
     block.get_submodule("branch_pool").register_forward_pre_hook(lambda *_: pooled.pop("last"))

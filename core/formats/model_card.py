@@ -46,7 +46,7 @@ class ClassMatch:
 
 
 def match_classes(model: Sequence[str], dataset: Sequence[str]) -> ClassMatch:
-    """By name. One list may hold the other; names that are left over on both sides are refused."""
+    """Match classes by name. It is refused if both sides have names left over."""
     free = {name: output for output, name in enumerate(model)}
     found = {name: free.pop(name) for name in dataset if name in free}
     spellings: dict[str, list[str]] = {}
@@ -80,7 +80,7 @@ def match_classes(model: Sequence[str], dataset: Sequence[str]) -> ClassMatch:
 
 
 def require_channels(card: ModelCard, dataset: str, channels: int) -> None:
-    """Grey and colour can be turned into each other, and nothing else can."""
+    """Refuse channels that differ, other than as grey and colour do."""
     if card.channels != channels and {card.channels, channels} != {1, 3}:
         raise InputError(
             f"the images of {dataset} have {channels} colour channels, and the model takes "

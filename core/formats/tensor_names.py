@@ -44,7 +44,7 @@ _DOMAINBED_MNIST = {
 
 
 def unwrapped(name: str) -> str:
-    """Without what DataParallel and torch.compile add, at any depth."""
+    """Strip from a name what DataParallel and torch.compile add, at any depth."""
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 

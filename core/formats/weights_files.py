@@ -23,7 +23,7 @@ _AGAIN = "Copy or download it again."
 
 
 def suffix_of(path: Path) -> str:
-    """The format, by content. Raises `InputError` for all but whole files of either."""
+    """Return the format, by content. Raises `InputError` for all but whole files of either."""
     with path.open("rb") as file:
         start = file.read(512)
     if start[8:9] == b"{":
@@ -54,7 +54,7 @@ def header_of(start: bytes) -> tuple[dict[str, Any], int]:
 
 
 def with_card(pieces: Iterator[bytes], card: dict[str, Any]) -> Iterator[bytes]:
-    """A stored model's file with one more metadata entry. Offsets count from the header's end."""
+    """Yield a stored model's file, with the card added to its metadata."""
     start = next(pieces)
     while len(start) < 8 + int.from_bytes(start[:8], "little"):
         start += next(pieces)

@@ -14,7 +14,7 @@ _WHITE_IS_ZERO = 0
 
 
 def is_deep(file: ImageFile.ImageFile) -> bool:
-    """Whether a file that is not loaded yet has over 8 bits in a channel."""
+    """Return whether a file that is not loaded yet has over 8 bits in a channel."""
     if file.mode.startswith("I"):
         return True
     # Pillow shows deep colour as 8-bit. Only its instructions to the decoder tell.
@@ -31,7 +31,7 @@ def is_deep(file: ImageFile.ImageFile) -> bool:
 def to_eight_bits(
     file: ImageFile.ImageFile, path: Path, bits: int | None
 ) -> tuple[Image.Image, int]:
-    """The image, upright and scaled from `bits` bits or else from its own, and its own bits.
+    """Return the image, upright and scaled from `bits` bits or else from its own, and its own bits.
 
     A file that declares 12 bits is scaled from those, and has 0 as its own.
     """

@@ -26,7 +26,7 @@ Numbers = NDArray[np.int64]
 
 
 class Copies:
-    """Which of a dataset's images are the same picture. `cache` is a folder to remember it in."""
+    """The sets of a dataset's images that are one picture. `cache` is where to keep them."""
 
     def __init__(self, domains: Sequence[Examples], cache: Path | None = None) -> None:
         self._domains = domains
@@ -70,7 +70,7 @@ class Copies:
         return self._domains[number], int(position - self._starts[number])
 
     def sets(self) -> Iterator[list[tuple[str, str]]]:
-        """Each picture that has copies, as their domains and files. Shared ones come first."""
+        """Yield the domains and files of each picture that has copies, shared ones first."""
         order = self._numbers.argsort(kind="stable")
         ordered = self._numbers[order]
         for picture in (*self.shared, *np.setdiff1d(_repeated(self._numbers), self.shared)):

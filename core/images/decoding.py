@@ -31,7 +31,7 @@ class Picture(NamedTuple):
 
 
 def decode(path: Path, bits: int | None = None) -> Image.Image:
-    """The file as 8-bit RGB. See `read_picture` for `bits`."""
+    """Decode the file to 8-bit RGB. See `read_picture` for `bits`."""
     return read_picture(path, allow_truncated=True, bits=bits).image
 
 

@@ -58,7 +58,7 @@ class Examples:
         return len(self._kept)
 
     def column(self, name: str) -> NDArray[Any]:
-        """One field of each example's `Verdict`."""
+        """Return one field of each example's `Verdict`."""
         return np.asarray(self._verdicts[name][self._kept])
 
     def content_hash(self, at: int) -> bytes:
@@ -122,6 +122,6 @@ def fingerprint_of(domains: Iterable[Examples]) -> str:
 
 
 def split_fingerprint(groups: NDArray[np.uint64] | None, roles: NDArray[np.uint8] | None) -> str:
-    """The identity of a domain's groups and assigned splits. Empty if it has neither."""
+    """Return the identity of a domain's groups and assigned splits. Empty if it has neither."""
     parts = [None if each is None else digest_bytes(each.tobytes()) for each in (groups, roles)]
     return digest(parts) if any(parts) else ""

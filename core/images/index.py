@@ -33,7 +33,7 @@ Verdicts = NDArray[np.void]
 
 
 class State(IntEnum):
-    """Stored by number. Those before `UNREADABLE` are used."""
+    """A file's condition, stored by number. Those before `UNREADABLE` are used."""
 
     WHOLE = 0
     TRUNCATED = 1
@@ -59,7 +59,7 @@ class Verdict(NamedTuple):
 def examine_files(
     files: Listing, record: Path | None, watch: Callable[[str, Verdict], None] | None = None
 ) -> Verdicts:
-    """`record` is the file that remembers this list's verdicts. `watch` is shown each."""
+    """Decode and judge each file, reusing the verdicts in `record`. `watch` is shown each."""
     known = recall(record, _ROW)
     stamps = np.ascontiguousarray(known["stamp"])
     verdicts, learnt = np.zeros(len(files), _ROW), False
@@ -92,7 +92,7 @@ def remember(record: Path | None, rows: NDArray[Any]) -> None:
 
 
 def recall(record: Path | None, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The rows that `remember` saved, or none if they are lost or of another type."""
+    """Return the rows that `remember` saved, or none if they are lost or of another type."""
     with suppress(OSError, ValueError, EOFError):
         if record and (known := np.load(record)).dtype == dtype:
             return np.asarray(known)
@@ -100,7 +100,7 @@ def recall(record: Path | None, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def stamp(path: str) -> str:
-    """It changes when the file does."""
+    """Return a text that changes when the file does."""
     try:
         status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
     except OSError:  # a missing file, or a dangling link

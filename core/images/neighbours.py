@@ -14,7 +14,7 @@ _MAX_PROJECTIONS, _CELL, _KEPT = 6, 64, 3
 
 
 def likely_copies(hashes: NDArray[np.uint64], thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """Pairs of positions, N×2 and ascending: each image with the few that are nearest to it."""
+    """Pair each image with its few nearest, as N×2 ascending positions."""
     generator = np.random.RandomState(0)
     nearest = np.full((len(hashes), _KEPT), -1)
     distances = np.full((len(hashes), _KEPT), np.inf, np.float32)

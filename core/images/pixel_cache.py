@@ -37,11 +37,11 @@ class Files(Protocol):
     def path(self, at: int) -> str: ...
 
     def content_hash(self, at: int) -> bytes:
-        """The start of its SHA-256, when it was indexed."""
+        """Return the start of a file's SHA-256, from when it was indexed."""
 
 
 class Pixels:
-    """Without room for the file, it gives the same pixels by decoding each time."""
+    """A cache of resized images in one file. Without room for it, they are decoded each time."""
 
     def __init__(self, files: Files, size: int, folder: Path, bits: int = 0) -> None:
         self._files = files
@@ -52,7 +52,7 @@ class Pixels:
         self._reserved = False
 
     def read(self, indices: Tensor) -> Tensor:
-        """As bytes, N×3×H×W."""
+        """Return the images as bytes, N×3×H×W."""
         wanted = indices.tolist()
         slots = np.zeros((len(wanted), self._slot), np.uint8)
         if not self._reserved:
@@ -71,7 +71,7 @@ class Pixels:
         return images.reshape(-1, 3, self._size, self._size).contiguous()
 
     def _recall(self, wanted: list[int], slots: np.ndarray) -> None:
-        """Mapped for one read at a time, or the whole file would count as this process's memory."""
+        """Read cached images by a brief map: a lasting one would count as our memory."""
         with (
             self._path.open("rb") as file,
             mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as kept,
@@ -81,7 +81,7 @@ class Pixels:
                 slot[:] = np.frombuffer(kept[at * self._slot : (at + 1) * self._slot], np.uint8)
 
     def _keep(self, at: int, slot: np.ndarray) -> None:
-        """Not through the map, where a full disk would kill the process."""
+        """Write one image, not through the map, where a full disk would kill the process."""
         with self._path.open("r+b", buffering=0) as file:
             os.pwrite(file.fileno(), slot.tobytes(), at * self._slot)
 
@@ -102,7 +102,7 @@ def _checksum(at: int, slot: np.ndarray) -> bytes:
 
 
 def _reserve(path: Path, length: int) -> None:
-    """A sparse file, if there is room for all that it may come to hold."""
+    """Create a sparse file, if there is room for all that it may come to hold."""
     path.parent.mkdir(parents=True, exist_ok=True)
     promised = used = 0
     for other in path.parent.iterdir():

@@ -34,7 +34,7 @@ Planes = NDArray[np.float32]
 
 
 def signature(image: Image.Image) -> tuple[int, bytes]:
-    """An image's 64-bit perceptual hash, and its brightness at 8×8."""
+    """Return an image's 64-bit perceptual hash, and its brightness at 8×8."""
     import imagehash  # slow to import, and digits need none of it
 
     grey = image.convert("L").resize((_HASHED_SIDE,) * 2, Image.Resampling.LANCZOS)
@@ -43,7 +43,7 @@ def signature(image: Image.Image) -> tuple[int, bytes]:
 
 
 def are_copies(first: Image.Image, second: Image.Image, quantisation: float) -> bool:
-    """Whether resizing and compression explain all that differs between two RGB images.
+    """Return whether resizing and compression explain all that differs between two RGB images.
 
     `quantisation` is that of the more compressed file. The largest local difference is judged, and
     not the mean, so that a small object on a plain background tells two images apart.
@@ -63,7 +63,7 @@ def are_copies(first: Image.Image, second: Image.Image, quantisation: float) -> 
 def _are_resized_from_one_original(
     one: Image.Image, other: Image.Image, quantisation: float
 ) -> bool:
-    """Whether they differ only near edges, where two ways of resizing an image disagree."""
+    """Return whether they differ only near edges, where two ways of resizing an image disagree."""
     size = min(one.width, other.width), min(one.height, other.height)
     if min(size) < _MIN_BLURRED_SIDE:
         return False
@@ -95,7 +95,7 @@ def _are_copies_at_one_size(one: Planes, other: Planes, quantisation: float) -> 
 
 
 def _resized(image: Image.Image, like: Image.Image) -> Iterator[Image.Image]:
-    """The image at another's size, in each of the ways that Pillow and OpenCV commonly resize."""
+    """Yield the image at another's size, in each way that Pillow and OpenCV commonly resize."""
     import cv2
 
     yield from (image.resize(like.size, Image.Resampling[name]) for name in _FILTERS)
@@ -104,7 +104,7 @@ def _resized(image: Image.Image, like: Image.Image) -> Iterator[Image.Image]:
 
 
 def _planes(image: Image.Image) -> Planes:
-    """Brightness and two planes of colour, as H×W×3."""
+    """Return brightness and two planes of colour, as H×W×3."""
     reduced = image.reduce(ceil(max(image.size) / _MAX_SIDE))
     return np.asarray(reduced.convert("YCbCr"), np.float32)
 
@@ -119,7 +119,7 @@ def _agree(one: Planes, other: Planes, quantisation: float, scale: float = 1) ->
 
 
 def _have_own_noise(one: Planes, other: Planes, quantisation: float) -> bool:
-    """Whether each has fine detail that the other lacks, as two exposures of one scene have.
+    """Return whether each has fine detail that the other lacks, as two exposures of one scene have.
 
     The median block is judged, since noise is everywhere and compression's errors are near edges.
     """

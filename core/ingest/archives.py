@@ -70,7 +70,7 @@ class Member(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
-    """Whether it is meant as one, so that a damaged one is refused as such."""
+    """Return whether the file is meant as an archive, so that a damaged one is refused as such."""
     if not path.is_file() or path.name.lower().endswith(WORKBOOK_SUFFIXES):  # those are zips too
         return False
     with path.open("rb") as file:
@@ -80,7 +80,7 @@ def is_archive(path: Path) -> bool:
 
 
 def unpack(archive: Path, folder: Path, limits: Limits = LIMITS, name: str | None = None) -> None:
-    """Messages call it `name`. After one, what is in `folder` is the caller's to remove."""
+    """Unpack an archive, which messages call `name`. After an error, the caller clears `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     folders = 0  # a member's name may imply many that the archive does not list
     with archive.open("rb") as file, members_in(archive, file, limits, name) as members:
@@ -96,7 +96,7 @@ def unpack(archive: Path, folder: Path, limits: Limits = LIMITS, name: str | Non
 def members_in(
     archive: Path, file: IO[bytes], limits: Limits = LIMITS, name: str | None = None
 ) -> Iterator[Iterator[Member]]:
-    """Damage shows as they are read, and some only after the last: read them all to be sure."""
+    """Yield an archive's members. Some damage shows only after the last, so read them all."""
     name = storable(name or str(archive))
     budget = Budget(limits, name, archive.stat().st_size)
     start = file.read(8)
@@ -150,7 +150,7 @@ def _zip_members(archive: str, file: IO[bytes], budget: Budget) -> Iterator[Memb
 
 
 def _zip_path(archive: str, member: zipfile.ZipInfo) -> PurePosixPath | None:
-    """None for a folder."""
+    """Return a member's checked path, or None for a folder."""
     if (name := member.filename).endswith(("/", "\\")):
         return None
     if not member.flag_bits & _UTF8_NAME:  # macOS writes UTF-8 without saying so

@@ -41,7 +41,7 @@ class Findings:
 
 
 class InventoryBuilder:
-    """`name` is what messages call `folder`, which for an upload is not its path."""
+    """A collector of a dataset's images. `name` is what messages call its `folder`."""
 
     def __init__(self, folder: Path, name: str, manifest: Path | None = None) -> None:
         self.folder, self.name, self.manifest = folder, storable(name), manifest
@@ -73,7 +73,7 @@ class InventoryBuilder:
             )
 
     def skip(self, reason: str, what: str, *, is_loss: bool = False) -> None:
-        """A loss may have been meant as data, so that results mention it too."""
+        """Note a skipped file. A loss may have been meant as data, so results mention it too."""
         skipped = self.skipped.setdefault(reason, Skipped(reason))
         skipped.count += 1
         if len(skipped.examples) < _EXAMPLES:
@@ -172,13 +172,13 @@ class InventoryBuilder:
 
 
 def some(names: Iterable[str]) -> str:
-    """The first few, for a message."""
+    """Return the first few, for a message."""
     first = list(islice(names, _EXAMPLES + 1))
     return ", ".join(map(quoted, first[:_EXAMPLES])) + ", …" * (len(first) > _EXAMPLES)
 
 
 def _outline(listing: Listing, classes: tuple[str, ...]) -> str:
-    """A sum of hashes, since hosts list a folder in different orders."""
+    """Sum the files' hashes, since hosts list a folder in different orders."""
     total = 0
     for path, label in listing:
         facts = f"{classes[label]}/{path.rpartition(os.sep)[2]}/{size_of(path)}"

@@ -27,13 +27,13 @@ _ROLES = {
 
 
 def tidy(name: str) -> str:
-    """A name as it is shown and stored. macOS writes an accent apart from its letter."""
+    """Return a name as it is shown and stored. macOS writes an accent apart from its letter."""
     return unicodedata.normalize("NFC", storable(name)).strip()
 
 
 @lru_cache(4096)  # a manifest repeats a few names on every line
 def key(name: str) -> str:
-    """Equal for spellings of one name."""
+    """Return a key that is equal for all spellings of one name."""
     name = unicodedata.normalize("NFKC", tidy(name)).casefold()
     if _NUMBER.fullmatch(name) and (value := Decimal(name.replace(",", "."))) == int(value):
         return str(int(value))
@@ -41,7 +41,7 @@ def key(name: str) -> str:
 
 
 def role_of(name: str) -> Role:
-    """The split that a folder's name or a cell stands for, if any."""
+    """Return the split that a folder's name or a cell stands for, if any."""
     return _ROLES.get(key(name), Role.NONE)
 
 
@@ -50,7 +50,7 @@ def are_whole_numbers(keys: Iterable[str]) -> bool:
 
 
 def canonical(uses: Mapping[str, int]) -> dict[str, str]:
-    """Each key's commonest spelling, in an order that no spelling affects."""
+    """Return each key's commonest spelling, in an order that no spelling affects."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, count in uses.items():
         spellings[key(name)][tidy(name)] += count

@@ -55,7 +55,7 @@ class Header:
         return [kind for kind in needed if not self.candidates[kind]]
 
     def positions(self) -> dict[str, int]:
-        """Each column that it has. Raises `TableError` if one is lacking or in doubt."""
+        """Return each column that it has. Raises `TableError` if one is lacking or in doubt."""
         if self.lacking:
             raise TableError(self.complaint())
         for kind, found in self.candidates.items():
@@ -98,7 +98,7 @@ def _merit(header: Header) -> tuple[int, ...]:
 
 
 def _headers(table: Table, choice: ColumnChoice) -> Iterator[Header]:
-    """The lines above the first image that have every column, and in any case the last."""
+    """Yield the lines above the first image that have every column, and in any case the last."""
     rows = [(line, cells) for line, cells in enumerate(table.first_rows(), 1) if any(cells)]
     for (line, cells), (_, below) in zip(rows, [*rows[1:], (0, [])], strict=False):
         header = Header(table, line, cells, _candidates(cells, below, choice), choice)

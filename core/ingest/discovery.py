@@ -106,7 +106,7 @@ def _listed(gathering: InventoryBuilder, *, confined: bool) -> set[int]:
 
 
 def _tables_in(gathering: InventoryBuilder, columns: ColumnChoice) -> dict[str, Header]:
-    """Those that list images: at the top, within any wrapping folders, or one level down."""
+    """Find the tables that list images: at the top, in wrapping folders, or one level down."""
     found: dict[str, Header] = {}
 
     def look_in(folder: Path) -> list[Path]:

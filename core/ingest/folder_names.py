@@ -56,7 +56,7 @@ def read_folder_names(
 def _class_folders(
     classes: Sequence[str], paths: Iterable[tuple[tuple[int, int], list[str]]]
 ) -> list[str]:
-    """Each class's folder: its own name, or else the first that all its images alone are in.
+    """Return each class's folder: its own name, or else the first that all its images alone are in.
 
     A manifest may code the folder `ill` as 1.
     """

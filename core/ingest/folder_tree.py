@@ -100,7 +100,7 @@ def _note(gathering: InventoryBuilder, passed: list[str]) -> None:
 
 
 def _check_nesting(gathering: InventoryBuilder, levels: Levels) -> None:
-    """Folders in a class folder are groups, unless they might be the classes themselves."""
+    """Refuse folders in a class folder if they might be the classes themselves."""
     nested = {place: tuple(map(key, left)) for place, left in levels.items() if len(left) > 2}
     nested = {place: left for place, left in nested.items() if not _are_splits([*left[2:]])}
     if len({left[2:] for left in nested.values()}) == 1 and len(nested) == len(levels):
@@ -126,7 +126,7 @@ def _check_nesting(gathering: InventoryBuilder, levels: Levels) -> None:
 
 
 def _check_twins(gathering: InventoryBuilder, levels: Levels) -> None:
-    """`Cat` in one domain is `cat` in another, but `A` beside `a` may well be two classes."""
+    """Refuse `A` beside `a`, which may be two classes. Across domains they are one."""
     seen: dict[tuple[Place, str], str] = {}
     for place, left in levels.items():
         for depth, name in enumerate(place):

@@ -29,7 +29,7 @@ def choose_group_column(columns: Sequence[tuple[str, Sequence[str]]]) -> int:
 
 
 def _spans(outer: Sequence[str], inner: Sequence[str]) -> bool:
-    """Whether some value of `outer` goes with several of `inner`."""
+    """Return whether some value of `outer` goes with several of `inner`."""
     seen = defaultdict(set)
     for one, other in zip(outer, inner, strict=True):
         if one:

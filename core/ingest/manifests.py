@@ -169,7 +169,7 @@ def _entries(
 
 
 def _is_blank(value: str, path: str) -> bool:
-    """A domain may really be called NA, and then it has a folder."""
+    """Return whether a cell is blank. A domain that is really called NA has a folder."""
     if _BLANK.fullmatch(value):
         return value not in path.replace("\\", "/").split("/")[:-1]
     return not value

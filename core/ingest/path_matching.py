@@ -14,7 +14,7 @@ _ON_WINDOWS = re.compile(r"[A-Za-z]:/|//")
 
 
 class PathMatcher:
-    """If `confined`, no path may leave the folder that was uploaded."""
+    """A finder of a manifest's files. If `confined`, no path may leave the uploaded folder."""
 
     def __init__(self, gathering: InventoryBuilder, folder: Path, *, confined: bool) -> None:
         self._gathering, self._folder, self._confined = gathering, str(folder), confined
@@ -61,7 +61,7 @@ class PathMatcher:
         return self._names[folder]
 
     def _moved(self, path: str) -> str | None:
-        """One former folder serves every row, or a lost file might be taken for its namesake."""
+        """Find a path from another machine. One former folder serves all, against namesakes."""
         if self._former is None:
             cuts = (mark.end() for mark in re.finditer("/+", path))
             if (cut := next((at for at in cuts if self._existing(path[at:])), None)) is None:

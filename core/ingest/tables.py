@@ -36,15 +36,15 @@ class Table(ABC):
 
     @abstractmethod
     def first_rows(self) -> list[list[str]]:
-        """The cells of the first lines, read leniently, as a title may hold anything."""
+        """Return the cells of the first lines, read leniently, as a title may hold anything."""
 
     @abstractmethod
     def rows_below(self, line: int) -> Iterator[Row]:
-        """Each later row's line number and cells."""
+        """Yield each later row's line number and cells."""
 
 
 def tables_in(path: Path) -> list[Table]:
-    """Every way to read the file. Raises `TableError` if there is none."""
+    """Return every way to read the file. Raises `TableError` if there is none."""
     if path.name.lower().endswith(WORKBOOK_SUFFIXES):
         return _sheets(path)
     _require_small(path.stat().st_size)

@@ -25,7 +25,7 @@ def is_system_file(name: str) -> bool:
 
 
 def images_under(gathering: InventoryBuilder) -> Iterator[tuple[Place, str]]:
-    """Each image's folders and its path. Whatever else is there is noted as skipped."""
+    """Yield each image's folders and its path. Whatever else is there is noted as skipped."""
     return _walk(gathering, gathering.folder, (), ())
 
 

@@ -52,7 +52,7 @@ class Classifier(nn.Module):
         self.head = nn.Linear(features.width, blueprint.classes)
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head is given."""
+        """Return what the head is given."""
         features: Tensor = self.dropout(self.featurizer(images))
         return features
 
@@ -70,7 +70,7 @@ class Classifier(nn.Module):
         return self
 
     def to_bytes(self) -> bytes:
-        """A safetensors file that carries its own blueprint."""
+        """Serialise to a safetensors file that carries its own blueprint."""
         blueprint = asdict(self.blueprint)
         del blueprint["download"]
         if self.blueprint.mean is None:
@@ -93,7 +93,7 @@ class Classifier(nn.Module):
         return network.eval()
 
     def to_checked_bytes(self) -> bytes:
-        """As `to_bytes`, once the file is seen to give this network back."""
+        """Return `to_bytes`, once the file is seen to give this network back."""
         content, shape = self.to_bytes(), self.blueprint
         size = (2, shape.channels, shape.image_size, shape.image_size)
         images = torch.rand(size, generator=torch.Generator().manual_seed(0))

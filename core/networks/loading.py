@@ -19,7 +19,7 @@ from shiftproof.core.networks.classifier import Classifier
 
 
 def load_model(path: str | PathLike[str]) -> nn.Module:
-    """The model in a file from `shiftproof model download`, on the CPU and in eval mode.
+    """Load a file from `shiftproof model download`, on the CPU and in eval mode.
 
     It maps N×C×H×W images in [0, 1] to logits, and does its own normalising. Its attributes
     `classes`, `channels` and `image_size` give the outputs' names, C, and H and W.

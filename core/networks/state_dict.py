@@ -37,7 +37,7 @@ _Group = dict[str, _Saved]
 
 
 def fitted(saved: SavedWeights, card: ModelCard) -> Classifier:
-    """Raises `InputError`, which names the tensor, unless the file is this very network."""
+    """Load saved tensors into the card's network, or raise `InputError` naming the misfit."""
     _require_same_input(saved, card)
     groups = [dict(group) for group in saved.groups]
     own = [groups[0].pop(name, None) for name in _OWN_NORMALISATION if card.mean is None]
@@ -118,7 +118,7 @@ def _renamed(tensors: Mapping[str, Tensor], card: ModelCard) -> _Group:
 
 
 def _copies(groups: list[_Group], places: Mapping[str, Tensor]) -> list[tuple[_Group, str]]:
-    """Where the backbone lies: every prefix that has all of it, or else the one with the most."""
+    """Find the backbone: every prefix that has all of it, or else the one with the most."""
     counts = Counter(
         (number, name[:at])
         for number, group in enumerate(groups)
@@ -132,7 +132,7 @@ def _copies(groups: list[_Group], places: Mapping[str, Tensor]) -> list[tuple[_G
 
 
 def _heads(rest: _Group, card: ModelCard) -> list[tuple[_Saved, _Saved]]:
-    """What the backbone leaves must be one linear layer, or copies of it."""
+    """Find the head in what the backbone leaves: one linear layer, or copies of it."""
     layers = [
         name.removesuffix("weight")
         for name, held in rest.items()
@@ -203,7 +203,7 @@ def _missing(name: str, count: int, places: Mapping[str, Tensor], card: ModelCar
 
 
 def _set_constants(network: Classifier, saved: SavedWeights, card: ModelCard) -> None:
-    """Those of the normalising layers, which no state dict holds."""
+    """Set the normalising layers' eps, which no state dict holds."""
     if card.mean is None:
         network.set_eps(json.loads(saved.metadata[BLUEPRINT]).get("eps", []))
     elif any("layernorm_before" in name for group in saved.groups for name in group):

@@ -13,7 +13,7 @@ _OR_RANDOM = "or to null for random weights."
 
 
 def published_tag(backbone: str, tag: str) -> str:
-    """The tag itself, or the one that `default` stands for in this release of timm."""
+    """Return the tag itself, or the one that `default` stands for in this release of timm."""
     architecture = _architecture(backbone)
     tags = _tags(architecture)
     if not tags:

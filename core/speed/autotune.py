@@ -56,7 +56,7 @@ class ModeRunner:
 
     @contextmanager
     def engaged(self) -> Iterator[None]:
-        """For one step. Outside it, the network computes as it did before."""
+        """Apply the mode for one step. Outside it, the network computes as it did before."""
         with ExitStack() as stack:
             if next(self.featurizer.parameters(), torch.empty(0)).is_cuda:
                 cudnn: Any = torch.backends.cudnn
@@ -96,7 +96,7 @@ class Trial(NamedTuple):
 
 
 def precisions(device: torch.device) -> list[str]:
-    """Those beside float32 that it has the hardware for."""
+    """Return the precisions beside float32 that the device has hardware for."""
     modern = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return [TF32, BFLOAT16] if modern else []
 
@@ -104,7 +104,7 @@ def precisions(device: torch.device) -> list[str]:
 def fastest(
     featurizer: nn.Module, trial_run: TrialRun, allowed: Sequence[str], steps: int
 ) -> ModeRunner:
-    """One that fails, or does not take the step that float32 does, is passed over."""
+    """Time each mode, and return the fastest that takes the step that float32 does."""
     plain = _tried(ModeRunner(featurizer, ComputeMode()), trial_run)
 
     def better(best: Trial, mode: ComputeMode) -> Trial:
@@ -131,13 +131,13 @@ def fastest(
 
 
 def forget_compiled() -> None:
-    """A recorded graph holds a step's memory, and torch allows only so many variants."""
+    """Free the compiled graphs, which hold a step's memory and are limited in number."""
     torch.compiler.reset()
     torch.cuda.empty_cache()
 
 
 def _alike(trial: Trial, plain: Trial) -> bool:
-    """Loosely, since a compiler draws other dropout."""
+    """Return whether two trials took about the same step. A compiler draws other dropout."""
     mine, theirs = trial.first_gradient, plain.first_gradient
     aligned = bool(torch.cosine_similarity(mine, theirs, dim=0) > _LEAST_COSINE)
     return aligned and isclose(trial.first_loss, plain.first_loss, rel_tol=0.1, abs_tol=0.01)

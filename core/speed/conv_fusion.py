@@ -73,7 +73,7 @@ def replaced(module: nn.Module, forward: object) -> Iterator[None]:
 
 @contextmanager
 def fused_convolutions(network: nn.Module, probe: Tensor) -> Iterator[None]:
-    """A network whose answer to `probe` this would change is left as it is."""
+    """Put faster convolutions in place, unless they change the network's answer to `probe`."""
     with ExitStack() as stack:
         with frozen_weights(network), torch.no_grad(), float32_arithmetic(tf32=False):
             expected, followers = _traced(network, probe)
@@ -92,7 +92,7 @@ def fused_convolutions(network: nn.Module, probe: Tensor) -> Iterator[None]:
 
 @contextmanager
 def frozen_weights(network: nn.Module) -> Iterator[None]:
-    """In evaluation mode, with constant weights, so that only the inputs have gradients."""
+    """Set eval mode and freeze the weights, so that only the inputs have gradients."""
     modes = [(module, module.training) for module in network.modules()]
     learnt = [each for each in network.parameters() if each.requires_grad]
     own = (vars(module).get("forward") for module, _ in modes)
@@ -122,7 +122,7 @@ def _put_channels_last(layer: nn.Conv2d, stack: ExitStack) -> None:
 
 
 def _traced(network: nn.Module, probe: Tensor) -> tuple[Tensor, dict[nn.Module, nn.BatchNorm2d]]:
-    """Its answer, and the BatchNorm that is the next layer to run on each convolution's output."""
+    """Return the network's answer, and the BatchNorm that follows each convolution."""
     calls: list[tuple[nn.Module, Any, Any]] = []
     with ExitStack() as hooks:
         for module in network.modules():

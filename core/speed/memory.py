@@ -12,7 +12,7 @@ _NEVER, _MEBIBYTE = 2**31 - 1, 2**20
 
 @contextmanager
 def recycled() -> Iterator[None]:
-    """glibc hands each large tensor back to the kernel, which then zeroes it again page by page."""
+    """Stop glibc from handing large tensors back to the kernel, which would zero them again."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

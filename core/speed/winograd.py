@@ -23,7 +23,7 @@ _MIN_CHANNELS, _MIN_ROWS, _MIN_SAVING = 64, 48, 3.5
 
 
 def tile_for(images: Tensor, weight: Tensor) -> int | None:
-    """The best side for a tile, or None where the direct method is as fast."""
+    """Return the best side for a tile, or None where the direct method is as fast."""
     count, _, height, width = images.shape
 
     def tiles(side: int) -> int:
@@ -62,7 +62,7 @@ def spread(weight: Tensor, side: int) -> Tensor:
 
 
 def convolve(images: Tensor, weight: Tensor, bias: Tensor | None, kernels: Tensor) -> Tensor:
-    """As `conv2d` with padding 1. `kernels` is the weight's `spread`."""
+    """Compute `conv2d` with padding 1. `kernels` is the weight's `spread`."""
     result: Tensor = _Convolution.apply(images, weight, bias, kernels)
     return result
 
@@ -102,7 +102,7 @@ class _Tiling:
             images.copy_(whole[:, :height, :width])
 
     def to_inputs(self, points: Tensor, images: Tensor) -> None:
-        """Each patch reaches two pixels into the next, where their gradients add up."""
+        """Write the input gradients, adding them up where patches overlap by two pixels."""
         (count, height, width, channels), side = images.shape, self.side
         shape = (side + 2, side + 2, count, self.down, self.across, channels)
         patches = _both_ways(self.transforms.inputs.T, points).view(shape)
@@ -123,7 +123,7 @@ class _Tiling:
 
 
 def _both_ways(matrix: Tensor, squares: Tensor) -> Tensor:
-    """M X Mᵀ, where the rows and columns of every X lead the tensor."""
+    """Return M X Mᵀ, where the rows and columns of every X lead the tensor."""
     rows, columns = matrix.shape
     half = matrix @ squares.contiguous().view(columns, -1)
     return torch.bmm(matrix.expand(rows, rows, columns), half.view(rows, columns, -1))

@@ -18,24 +18,24 @@ def normalise_name(name: str) -> str:
 
 
 def quoted(value: object) -> str:
-    """A user's value, short enough for a message."""
+    """Return a user's value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= 60 else text[:59] + "…"
 
 
 def first_of(names: Sequence[str]) -> str:
-    """For a warning, which every result row repeats."""
+    """Join the first few names for a warning, and count the rest."""
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
     return ", ".join(names[:_NAMED]) + more
 
 
 def storable(text: str) -> str:
-    """A file's name need not be UTF-8, but JSON and the database must be, and without NUL."""
+    """Escape what JSON and the database cannot hold: NUL, and a name that is not UTF-8."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
 def nearest(name: str, choices: Sequence[str]) -> str:
-    """A sentence that offers the closest choice, if one is close."""
+    """Return a sentence that offers the closest choice, if one is close."""
     folded = {normalise_name(choice): choice for choice in choices}
     close = difflib.get_close_matches(normalise_name(name[:100]), folded, n=1)
     return f" Did you mean {folded[close[0]]!r}?" if close else ""
@@ -49,7 +49,7 @@ def unknown(kind: str, name: str, choices: Sequence[str]) -> InputError:
 
 
 def match(kind: str, name: str, choices: Iterable[str] | Mapping[str, Sequence[str]]) -> str:
-    """The choice that `name` means. A mapping gives each choice's other names."""
+    """Return the choice that `name` means. A mapping gives each choice's other names."""
     aliases = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, ())
     name = str(name)  # a library caller may pass anything
     if name in aliases:

@@ -27,7 +27,7 @@ def real(value: object) -> float:
 
 
 def as_typed(number: float) -> str:
-    """0.1, but 4/255. `real` reads it back exactly, so two radii never look the same."""
+    """Format a number as people type it, such as 0.1 or 4/255. `real` reads it back exactly."""
     short = (f"{number:g}", f"{number * 255:g}/255")
     return min((text for text in short if real(text) == number), key=len, default=repr(number))
 

@@ -18,7 +18,7 @@ Examples = tuple[Tensor, Tensor]
 
 
 class Steps(Dataset[Examples]):
-    """Draws with replacement. Having no state, it gives the same under any number of loaders."""
+    """Each step's batch, drawn with replacement. It is the same under any number of loaders."""
 
     def __init__(
         self,

@@ -97,12 +97,12 @@ def checkpoint_steps(config: TrainingConfig) -> list[int]:
 
 
 def training_cost(config: TrainingConfig, data: TrainingSplits) -> float:
-    """Roughly, in forward passes of one image."""
+    """Estimate the training's cost, in forward passes of one image."""
     return sum(_costs(config, data))
 
 
 def _costs(config: TrainingConfig, data: TrainingSplits) -> list[float]:
-    """For each checkpoint: the steps that lead to it, then each split's validation."""
+    """Return, for each checkpoint, the cost of its steps and then of each split's validation."""
     attack = config.hparams.get("attack_steps", 0)
     gradients = 2 + attack / every if (every := config.hparams.get("guard_every")) else 1 + attack
     step_cost = config.batch_size * len(data.training) * gradients * GRADIENT_COST

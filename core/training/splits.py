@@ -40,7 +40,7 @@ class TrainingSplits:
             return [split.sample(recipe.validation_examples) for split in splits]
 
         def unseen(name: str, indices: Indices) -> dict[str, Indices]:
-            """Without those of a group that is trained on."""
+            """Drop the examples whose group is trained on."""
             if recipe.protocol == PUBLISHED:
                 return {name: indices}
             return {name: indices[~dataset.share_a_group(name, indices, fitted)]}
@@ -65,7 +65,7 @@ class TrainingSplits:
         return self.watched if step >= self.first_watched_step else []
 
     def fingerprints(self, protocol: str) -> list[str]:
-        """Of every domain that is read, and of any groups and assigned splits that divide it."""
+        """Return the fingerprints of the domains that are read, and of their groups and splits."""
         domains = [split.domain for split in (*self.training, *self.watched)]
         divisions = (split_fingerprint(each.groups, each.roles) for each in domains)
         own = [each.fingerprint for each in domains]

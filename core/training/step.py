@@ -76,7 +76,7 @@ class TrainingStep:
             return kind(self.network, self._config.hparams, self.threat, len(self.steps.sources))
 
     def step(self, algorithm: Algorithm, number: int, images: Tensor, labels: Tensor) -> Tensor:
-        """Its loss, which a GPU may still be computing."""
+        """Take one step, and return its loss, which a GPU may still be computing."""
         with self.runner.engaged():
             return self._update(algorithm, number, images, labels)
 

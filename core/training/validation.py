@@ -27,7 +27,7 @@ def validate(
     seed: int,
     progress: Progress,
 ) -> float:
-    """Accuracy under the noise and under PGD-10, where given. Every call meets the same noise."""
+    """Return accuracy under any noise and PGD-10. Every call meets the same noise."""
 
     def count_right(subject: ModelWrapper, positions: Tensor) -> int:
         images = split[positions].to(subject.device)
@@ -52,7 +52,7 @@ def validate(
 
 
 def _survivors(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
-    """An example leaves the attack as soon as it is fooled."""
+    """Attack the batch, dropping each example as soon as it is fooled."""
     pool = Pool(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)
     pool.climb(everyone, None, Schedule(ATTACK_STEPS, STEP_SHARE, STEP_SHARE))

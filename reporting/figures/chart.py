@@ -19,7 +19,7 @@ MOST_PANELS = 12
 
 @dataclass(frozen=True)
 class Trace:
-    """Traces of one `series` share a colour and an entry in the legend."""
+    """A line or set of points. Those of one `series` share a colour and a legend entry."""
 
     series: str
     style: Style
@@ -75,7 +75,7 @@ class Chart:
     warnings: set[str] = field(default_factory=set)
 
     def first(self, items: Iterable[Item], most: int, kind: str) -> list[Item]:
-        """As many as stay legible. The figure says what it leaves out."""
+        """Keep as many items as stay legible, and note how many are left out."""
         found = list(items)
         if len(found) > most:
             self.left_out.append(f"{len(found) - most:,} of {len(found):,} {kind}")

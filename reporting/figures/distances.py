@@ -87,7 +87,7 @@ def against_gap(experiment: ExperimentResults) -> Chart:
 
 
 def _ticks(distances: dict[str, float]) -> dict[float, str]:
-    """Domains that lie too close for a name each share one, in their order."""
+    """Label the axis. Domains that lie too close for a name each share one."""
     room = 0.025 * max(map(len, distances)) + 0.04
     room *= max(distances.values()) - min(distances.values())
     clusters: list[list[str]] = []

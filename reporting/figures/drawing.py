@@ -59,7 +59,7 @@ def render(chart: Chart, title: str, notes: Sequence[str], file_format: str) -> 
 
 
 def _steady_ids(svg: bytes) -> bytes:
-    """matplotlib names a clip path after unrounded positions, whose last bits vary."""
+    """Rename an SVG's clip paths, whose names matplotlib takes from unstable last bits."""
     for name, shape in re.findall(rb'<clipPath id="(\w+)">(.*?)</clipPath>', svg, re.DOTALL):
         svg = svg.replace(
             name, name[:1] + digest_bytes(shape + b"%d" % svg.index(name))[:10].encode()
@@ -168,7 +168,7 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], lett
 
 
 def _draw_tags(axes: Axes, panel: Panel) -> None:
-    """Only for a point that stands clear of the others, so that no name can be misread."""
+    """Name each point that stands clear of the others, so that no name can be misread."""
     points = [each for trace in panel.traces for each in zip(trace.x, trace.y, strict=True)]
     for trace in panel.traces:
         for tag, x, y in zip(trace.tags, trace.x, trace.y, strict=False):
@@ -189,7 +189,7 @@ def _draw_strips(body: SubFigure, strips: Sequence[Strip]) -> None:
 
 
 def _padded(limits: Span | None) -> Span | None:
-    """So that a marker at 0 or 100 % is whole."""
+    """Widen the limits, so that a marker at 0 or 100 % is whole."""
     if limits is None:
         return None
     margin = 0.03 * (limits[1] - limits[0])
@@ -197,5 +197,5 @@ def _padded(limits: Span | None) -> Span | None:
 
 
 def _printable(text: str) -> str:
-    """A class is named after a folder, and XML has no place for a control character."""
+    """Replace control characters, which a class's name may have and XML may not."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 
 class Estimate(NamedTuple):
-    """Intervals are combined by adding their arms in squares (MOVER).
+    """A figure with its interval. Intervals combine by adding their arms in squares (MOVER).
 
     That holds for independent samples, and unlike a standard error it stays wide at 0 and 100 %.
     """
@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def mean(cls, parts: Sequence[Self]) -> Self:
-        """Unweighted, as the studies average their sources."""
+        """Return the unweighted mean, as the studies average their sources."""
         value = fmean(each.value for each in parts)
         below = hypot(*(each.value - each.low for each in parts)) / len(parts)
         above = hypot(*(each.high - each.value for each in parts)) / len(parts)
@@ -33,5 +33,5 @@ class Estimate(NamedTuple):
 
     @property
     def sign(self) -> int:
-        """0 where the interval includes 0."""
+        """The sign of the figure, or 0 where its interval includes 0."""
         return (self.low > 0) - (self.high < 0)

@@ -26,7 +26,7 @@ _STRIPS, _EXAMPLES_PER_STRIP = 4, 2
 
 
 def with_gallery(experiment: ExperimentResults) -> list[tuple[Reading, list[str]]]:
-    """For each model, the target's evaluation that has images, and the attack that made each.
+    """Return, for each model, the target's evaluation that has images, and their attacks.
 
     An example that fell at a smaller ε is not attacked again, so its image is kept there.
     """
@@ -79,7 +79,7 @@ def _pictures(outcomes: Outcomes, attacks: list[str], classes: list[str]) -> Ite
 
 
 def coloured(image: NDArray[np.float32]) -> NDArray[np.float32]:
-    """One channel is grey. ColoredMNIST's two are orange and blue: not all tell red from green."""
+    """Convert an image to RGB. ColoredMNIST is orange and blue: not all tell red from green."""
     if len(image) == 2:
         image = np.stack([image[0], image.mean(axis=0), image[1]])
     return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0).clip(0, 1)

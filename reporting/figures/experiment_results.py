@@ -136,7 +136,7 @@ class ExperimentResults:
 
     @cached_property
     def robust(self) -> list[Reading]:
-        """Under `attack`, at the ε asked for or else at each run's own."""
+        """The readings under `attack`, at the ε asked for or else at each run's own."""
         return [
             each
             for each in self.of(self.attack)
@@ -150,7 +150,7 @@ class ExperimentResults:
 
     @cached_property
     def certified(self) -> list[Reading]:
-        """Each run at the middle one of its radii, a choice that no result has a say in.
+        """The readings at each run's middle radius, a choice that no result has a say in.
 
         Not at radius 0, which certifies nothing.
         """
@@ -163,7 +163,7 @@ class ExperimentResults:
 
     @property
     def threatened(self) -> list[Reading]:
-        """With sources: attacked or else certified, unless a filter asks for one of the two."""
+        """The attacked or else certified readings that have sources, unless a filter chooses."""
         if self.scope.names_an_attack:
             return with_sources(self.attacked)
         if self.scope.sigma or self.scope.smoothing:
@@ -172,7 +172,7 @@ class ExperimentResults:
 
     @cached_property
     def clean(self) -> dict[tuple[str, str, int], Reading]:
-        """By `Run.key`."""
+        """The readings of clean accuracy, by `Run.key`."""
         return {run.key: each for each in self.of("clean") for run in each.asked_by}
 
 
@@ -193,7 +193,7 @@ def gather(store: Store, experiment_id: str, scope: Scope) -> ExperimentResults:
 
 
 def _choose_runs(connection: Connection, experiment: ExperimentResults) -> None:
-    """Whole runs, in the grid's order, so that no mean of the sources lacks one."""
+    """Choose whole runs, in the grid's order, so that no mean of the sources lacks one."""
     scope = experiment.scope
     # The filters of /results know each name's other spellings.
     spelled = Filters.model_validate(scope.model_dump(include={*_OF_THE_MODEL, *_OF_THE_NOISE}))

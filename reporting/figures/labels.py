@@ -56,7 +56,7 @@ def threat(reading: Reading) -> str:
 
 
 class Names:
-    """Within one experiment, only the axes of its grid can differ."""
+    """Short labels for an experiment's runs, from the axes on which its grid varies."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
         axes = [
@@ -70,7 +70,7 @@ class Names:
         }
 
     def method(self, run: Run, *, noise: bool = True) -> str:
-        """The same for runs that differ only in seed and domains."""
+        """Return a label that is the same for runs that differ only in seed and domains."""
         recipe, asked, upload = run.recipe, run.certificate, upload_of(run.settings)
         parts = [str(upload.name) if upload else recipe.algorithm]
         if "backbone" in self._varied:

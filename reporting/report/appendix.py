@@ -20,7 +20,7 @@ _MOST_NAMED, _MOST_TEXTS, _MOST_READ, _LONGEST_TEXT = 3, 4, 2000, 600
 
 
 def warnings(connection: Connection, experiment: ExperimentResults) -> list[tuple[str, str, str]]:
-    """Each warning's code and text, and where it fired. Of one kind, only the first few."""
+    """Return each warning's code and text, and where it fired. Of one kind, only the first few."""
     names = Names(experiment.runs)
     labels = {run.id: names.model(run) for run in experiment.runs}
     found = select(results.c.run_id, results.c.warnings).order_by(results.c.serial)
@@ -59,7 +59,7 @@ def _distance_rows(
 
 
 def unfinished(connection: Connection, experiment_id: str) -> list[tuple[str, str, str]]:
-    """The first runs that have not succeeded, the failed ones before the rest."""
+    """Return the first runs that have not succeeded, the failed ones before the rest."""
     query = select(runs.c.settings, runs.c.status, runs.c.error)
     query = query.where(runs.c.experiment_id == experiment_id, runs.c.parent_id.is_(None))
     query = query.where(runs.c.status != Status.SUCCEEDED)

@@ -116,7 +116,7 @@ def _trend(relation: Relation) -> _Trend | None:
 
 
 def permutation_p(distances: list[float], gaps: list[float]) -> float:
-    """One-sided and exact. A formula for the correlation's error needs far more points."""
+    """Return the one-sided permutation p. A formula for the error would need far more points."""
     if factorial(len(gaps)) <= _MOST_ORDERS:
         orders = np.array(list(permutations(gaps)))
     else:

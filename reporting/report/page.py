@@ -84,7 +84,7 @@ def write_report(store: Store, experiment_id: str) -> str:
 
 
 def _sheets(store: Store, wanted: Iterable[Filters]) -> tuple[list[Sheet], bool]:
-    """The tables, and whether any had to be left out."""
+    """Return the tables, and whether any had to be left out."""
     try:
         tables = [table for each in wanted for table in build_tables(store.database, each)]
     except InputError:  # too many rows for one answer
@@ -95,7 +95,7 @@ def _sheets(store: Store, wanted: Iterable[Filters]) -> tuple[list[Sheet], bool]
 
 
 def _answering(experiment: ExperimentResults) -> Iterator[Filters]:
-    """The rows that the answers rest on."""
+    """Yield filters for the rows that the answers rest on."""
     for readings in (experiment.robust, experiment.of("clean"), experiment.certified):
         if settings := sorted({each.setting_id for each in readings}):
             yield Filters(experiment_id=[experiment.experiment_id], setting_id=settings)

@@ -15,12 +15,12 @@ _INTERVALS = (
 
 
 def has_robustness(reading: Reading) -> bool:
-    """Always answering the commonest class is robust too, so that is the mark to beat."""
+    """Return whether it beats always answering the commonest class, which is robust too."""
     return reading.source.low > reading.guessing["source"]
 
 
 def _has_lost_it(reading: Reading) -> bool:
-    """Failing to beat guessing is not enough: a small sample does that to a robust model."""
+    """Return whether the target keeps next to nothing, even at the top of its interval."""
     at_most = reading.target.high - reading.guessing["target"]
     had = reading.source.low - reading.guessing["source"]
     return reading.gap.sign > 0 and at_most <= _NEXT_TO_NOTHING * had

@@ -39,7 +39,7 @@ def in_points(estimate: Estimate) -> str:
 
 
 def extent(shares: Iterable[float]) -> str:
-    """A range and not a mean, which a missing run could flatter."""
+    """Format a range, and not a mean, which a missing run could flatter."""
     ordered = sorted(shares)
     low, high = f"{100 * ordered[0]:.1f}", f"{100 * ordered[-1]:.1f}"
     return f"{low} %" if low == high else f"{low} to {high} %"

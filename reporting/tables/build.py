@@ -32,7 +32,7 @@ class _Cell(NamedTuple):
 
 
 def build_tables(database: Database, filters: Filters) -> list[Table]:
-    """One for each thing measured. Raises `InputError` if the filters match too much."""
+    """Build a table for each thing measured. Raises `InputError` if the filters match too much."""
     tables = (_table(subject, members) for subject, members in gather(database, filters).items())
     return [table for table in tables if table.lines]
 
@@ -101,7 +101,7 @@ def _average(cells: Mapping[str, _Cell], columns: Sequence[str]) -> Entry | None
 
 
 def _across(columns: Sequence[_BySeed]) -> _BySeed:
-    """Each seed's mean over the domains.
+    """Return each seed's mean over the domains.
 
     With uneven seeds there is none: leaving out a seed that lacks a cell would also hide the
     cells that it has, and those may be its poor ones.

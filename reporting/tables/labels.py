@@ -40,7 +40,7 @@ def about(subject: TableKey, members: Sequence[Series]) -> About:
 
 
 def named(subject: TableKey, members: Sequence[Series]) -> list[tuple[Series, Setting]]:
-    """In the catalogue's order, each under a label that no other has."""
+    """Give each series a label that no other has, in the catalogue's order."""
     by_name = defaultdict(list)
     for series in members:
         by_name[str(series.upload.name) if series.upload else series.algorithm].append(series)
@@ -64,7 +64,7 @@ def named(subject: TableKey, members: Sequence[Series]) -> list[tuple[Series, Se
 
 
 def _settings(subject: TableKey, series: Series) -> dict[str, Any]:
-    """What a search draws is left out, since it differs between the seeds and domains."""
+    """Return a line's settings, but for those that a search draws, which vary by seed."""
     if subject.origin == IMPORTED:
         sweep = series.details["sweep"] | {"import": series.details["import"]}
         return {name: value for name, value in sweep.items() if value is not None}
@@ -108,7 +108,7 @@ def _training(subject: TableKey, series: Series) -> dict[str, Any]:
 
 
 def _marks(subject: TableKey, settings: Sequence[dict[str, Any]]) -> list[list[str] | None]:
-    """What sets each apart. None where that is too much to say, or is only the data or code."""
+    """Return what sets each apart, or None where that is too much or only the data or code."""
     names = dict.fromkeys(name for values in settings for name in values)
     differing = [name for name in names if len({each.get(name, ...) for each in settings}) > 1]
     marks = []

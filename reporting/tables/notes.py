@@ -63,7 +63,7 @@ def _unfinished(missing: Sequence[Missing]) -> Iterator[tuple[str, str]]:
 
 
 def _shared(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Each remark once, after the labels that it is made of."""
+    """Yield each remark once, after the labels that it is made of."""
     labels = defaultdict(list)
     for label, remark in remarks:
         labels[remark].append(label)
@@ -95,7 +95,7 @@ def _lack(line: Line, columns: Sequence[str]) -> str:
 
 
 def _warnings(lines: Sequence[Line]) -> Iterator[str]:
-    """A note for each text, with the cells that have it. Of one kind, only the first few."""
+    """Yield a note for each warning, with the cells that have it. Of one kind, the first few."""
     kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
         for held_out, cell in line.cells.items():

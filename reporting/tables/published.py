@@ -94,7 +94,7 @@ def published(subject: TableKey, series: Series, columns: Sequence[str]) -> list
 
 
 def _matches(study: Study, subject: TableKey, series: Series) -> bool:
-    """The same question: data, network, first weights, threat, and rule of selection."""
+    """Return whether the study has the same data, network, weights, threat and selection."""
     recipe, dataset = series.run.model, DATASETS[subject.dataset]
     epsilon = study.epsilon or dataset.epsilon
     threats = ((subject.epsilon, subject.norm), (recipe.epsilon, recipe.norm))

@@ -43,7 +43,7 @@ class Session(NamedTuple):
         return hmac.compare_digest(hashed(key), self.key_hash)
 
     def sign(self, address: str) -> str:
-        """A stand-in for the key, for one address and one minute."""
+        """Return a stand-in for the key, for one address and one minute."""
         return self._signature(address, int(self.now) + _SIGNATURE_SECONDS)
 
     def has_signed(self, address: str, signature: str) -> bool:
@@ -74,7 +74,7 @@ def begin(database: Database, token: str) -> Secrets:
 
 
 def find(database: Database, cookie: str) -> Session | None:
-    """None once it has ended, or its token is revoked."""
+    """Return the cookie's session, or None once it has ended or its token is revoked."""
     query = select(tokens.c.name, tokens.c.may_write, sessions.c.key_hash, database.clock)
     query = query.join_from(sessions, tokens, tokens.c.hash == sessions.c.token_hash)
     query = query.where(

@@ -40,7 +40,7 @@ def create(database: Database, name: str, *, may_write: bool) -> str:
 
 
 def revoke(database: Database, name: str) -> None:
-    """The row stays, so that revoking the last token does not open the service."""
+    """Revoke a token. Its row stays, so that revoking the last does not open the service."""
     revoking = update(tokens).where(tokens.c.name == name, VALID).values(revoked_at=now())
     with database.write() as connection:
         if not (_NAME.fullmatch(name) and connection.execute(revoking).rowcount):

@@ -40,7 +40,7 @@ _UNKNOWN = Owner("unknown", "whichever database wrote the files that this one do
 
 
 def open_store(settings: Settings, database: Database) -> Artifacts:
-    """The settings' store, with this database among its owners."""
+    """Open the artifact store, and mark this database as one of its owners."""
     artifacts = Artifacts(settings.artifacts_url)
     if not artifacts.has(MARK):
         if "artifacts_url" in settings.model_fields_set:
@@ -113,7 +113,7 @@ def _has_strange_files(database: Database, artifacts: Artifacts) -> bool:
 
 
 def _owner(database: Database, artifacts: Artifacts) -> Owner:
-    """A copy of a database has its id, so the key also holds where the database is."""
+    """Identify the database by its id and its location, since a copy has the same id."""
     with database.read() as connection:
         own_id = connection.scalar(select(identity.c.id))
         if database.file is None:
@@ -128,6 +128,6 @@ def _owner(database: Database, artifacts: Artifacts) -> Owner:
 
 
 def _place_of_postgres(connection: Connection) -> list[object]:
-    """The same under any host name, pooler or standby, and another after a dump is loaded."""
+    """Return what locates a Postgres database under any host name, but not after a dump."""
     number, schema, may_ask = connection.execute(_POSTGRES_PLACE).one()
     return [connection.scalar(_CLUSTER) if may_ask else None, number, schema]

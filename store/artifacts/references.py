@@ -13,7 +13,7 @@ _NAMES_SHOWN = 10
 
 
 def named_in(connection: Connection, tables: Iterable[Table] | None = None) -> set[str]:
-    """Every value of a column called `artifact`, by default in today's tables."""
+    """Return every value of a column called `artifact`, by default in today's tables."""
     return {
         name
         for table in tables or datasets.metadata.tables.values()
@@ -29,7 +29,7 @@ def named(database: Database) -> set[str]:
 
 
 def lost(database: Database, artifacts: Artifacts, *, checksums: bool) -> list[str]:
-    """The files that are named and missing, or with `checksums` also damaged."""
+    """Return the files that are named and missing, or with `checksums` also damaged."""
     suspects = named(database)
     if not checksums:
         suspects -= {file.name for file in artifacts.listed()}

@@ -13,7 +13,7 @@ from shiftproof.store.settings import Settings
 
 @contextmanager
 def scratch(settings: Settings) -> Iterator[Path]:
-    """An empty folder that goes when the block ends or, if the process is killed, with the next."""
+    """Yield an empty folder, which goes when the block ends or, after a kill, with the next."""
     parent = settings.cache / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
     for other in filter(Path.is_dir, parent.iterdir()):

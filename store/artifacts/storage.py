@@ -65,12 +65,12 @@ class Artifacts:
         self._insisting = False
 
     def put(self, prefix: str, content: bytes) -> str:
-        """The file appears whole or not at all."""
+        """Write the bytes atomically under their hash, and return the name."""
         self._store(name := f"{prefix}{digest_bytes(content)}{_SUFFIX}", BytesIO(content))
         return name
 
     def put_file(self, prefix: str, path: Path, suffix: str = _SUFFIX) -> str:
-        """`put`, for what may not fit in memory."""
+        """Store a file as `put` does, without reading it into memory."""
         self.put_as(name := f"{prefix}{digest_file(path)}{suffix}", path)
         return name
 
@@ -80,7 +80,7 @@ class Artifacts:
             self._store(name, file)
 
     def stream(self, name: str) -> Iterator[bytes]:
-        """The file in pieces. Raises `LostError` if it is gone, or at its end if it is damaged."""
+        """Yield the file in pieces. Raises `LostError` if it is gone or, at its end, damaged."""
         hashed, missing = hashlib.sha256(), False
         with _reaching("read"):
             try:  # on S3, a file that is open can still vanish
@@ -105,7 +105,7 @@ class Artifacts:
         return True
 
     def get(self, name: str) -> bytes | None:
-        """None if the file is gone or damaged."""
+        """Return the file's bytes, or None if it is gone or damaged."""
         with _reaching("read"):
             try:
                 content: bytes = self._files.cat_file(f"{self._root}/{name}")
@@ -122,7 +122,7 @@ class Artifacts:
                 (self.folder / name).parent.rmdir()
 
     def listed(self) -> Iterator[StoredFile]:
-        """Only files that shiftproof wrote: the folder may hold others."""
+        """List the files that shiftproof wrote. The folder may hold others."""
         for folder in ("models", "evaluations", "checkpoints", "datasets"):
             with _reaching("listed"):
                 found = self._files.find(f"{self._root}/{folder}", detail=True)
@@ -131,13 +131,13 @@ class Artifacts:
                     yield StoredFile(name, details["size"], self._modified(path, details))
 
     def modified(self, name: str) -> datetime | None:
-        """None if the file is gone."""
+        """Return when the file was written, or None if it is gone."""
         with _reaching("read"), suppress(FileNotFoundError):
             return self._modified(path := f"{self._root}/{name}", self._files.info(path))
         return None
 
     def require_writable(self) -> None:
-        """A full disk passes: it fails each run with that cause, which says more."""
+        """Check that the store takes writes. A full disk passes, and fails each run by name."""
         probe = f"{secrets.token_hex(4)}.part"
         try:
             with _reaching("written"):
@@ -155,13 +155,13 @@ class Artifacts:
             self._write(MARK, BytesIO())
 
     def insist_on_mark(self) -> None:
-        """From now on, a disk that is unmounted is an outage, and not a store with no files."""
+        """Treat a missing mark, as on an unmounted disk, as an outage from now on."""
         self._insisting = True
         with _reaching("used"):
             self._check_mark()
 
     def owners(self) -> set[str]:
-        """The keys of the databases that have left a mark here."""
+        """Return the keys of the databases that have left a mark here."""
         with _reaching("listed"):
             found = self._files.find(f"{self._root}/{_OWNERS}")
         return {key for path in found if (key := PurePosixPath(path).name).isalnum()}
@@ -218,7 +218,7 @@ def hash_in(name: str) -> str:
 
 @contextmanager
 def _reaching(verb: str) -> Iterator[None]:
-    """A full disk stays an `OSError`. Each file system has its own errors for the rest."""
+    """Turn each file system's own errors into `ArtifactsError`. A full disk stays an `OSError`."""
     try:
         yield
     except Exception as error:
@@ -229,7 +229,7 @@ def _reaching(verb: str) -> Iterator[None]:
 
 
 def _s3(url: str) -> tuple[str, dict[str, Any]]:
-    """The address alone, and s3fs's options for the rest of the URL."""
+    """Return the address alone, and s3fs's options for the rest of the URL."""
     parts = _S3.fullmatch(url)
     query = dict(parse_qsl(parts[4] or "")) if parts else {}
     if not parts or query.keys() - _S3_OPTIONS.keys():

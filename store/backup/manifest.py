@@ -46,7 +46,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Raises `InputError` unless the folder holds a finished backup that this release knows."""
+        """Read the manifest. Raises `InputError` unless it is of a finished, known backup."""
         if not (folder / MANIFEST).is_file():
             if (folder / DATABASE).is_dir():
                 raise InputError(

@@ -33,7 +33,7 @@ class Restorer:
     track: Track = iter
 
     def restore(self, folder: Path) -> tuple[Manifest, list[str]]:
-        """The backup's manifest, and the files that neither it nor the store has."""
+        """Restore a backup. Return its manifest, and the files that it and the store lack."""
         manifest = Manifest.read(folder)
         if not self.database.is_absent:
             with self.database.read() as connection:
@@ -119,7 +119,7 @@ class Restorer:
 
 
 def _keep_tokens(connection: Connection, own: list[rows.Row]) -> None:
-    """A restore revives no token that the database has revoked, and ends none that it has made."""
+    """Keep the tokens that the database has made or revoked since the backup."""
     for row in own:
         same = tokens.c.hash == row["hash"]
         revoked_at = connection.scalar(delete(tokens).where(same).returning(tokens.c.revoked_at))

@@ -48,7 +48,7 @@ def saved_tables(revision: str) -> dict[str, Table]:
 
 
 def read_rows(connection: Connection, source: Table) -> Iterator[Row]:
-    """JSON comes as text, which keeps its order of keys, and tells its null from SQL's."""
+    """Yield a table's rows. JSON comes as text, to keep its key order and its own null."""
     plain = _plain(source)
     columns = [
         cast(each, Text).label(each.name) if isinstance(source.c[each.name].type, JSON) else each

@@ -93,7 +93,7 @@ class _Backup:
             return named_in(connection, self._lasting)
 
     def copy(self, name: str) -> bool:
-        """Whether the backup has the file, with its checksum."""
+        """Copy a file into the backup, and return whether it arrived with its checksum."""
         if name not in self.copied:
             with suppress(LostError), atomic_files.written(self.folder / ARTIFACTS / name) as file:
                 file.writelines(self.artifacts.stream(name))

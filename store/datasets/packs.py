@@ -62,7 +62,7 @@ def take_findings(folder: Path, shown: str) -> Findings | None:
 
 
 def _members(contents: Contents) -> Iterator[tuple[Path, list[str]]]:
-    """Files keep their names, for the warnings' sake, unless some host would confuse two."""
+    """Yield each file with its row. Names are kept, unless some host would confuse two."""
     taken = {hash(_MANIFEST), hash(_WARNINGS), hash(_FINDINGS)}
     for domain, files in contents.files.items():
         groups = list(files.groups)
@@ -93,7 +93,7 @@ def _add(tar: tarfile.TarFile, path: Path, name: str) -> int:
 
 
 def unpack(archive: Path, folder: Path, pulse: Callable[[], None]) -> None:
-    """Only for an archive whose hash shows that `pack` wrote it."""
+    """Unpack an archive whose hash shows that `pack` wrote it. It makes no other check."""
     with tarfile.open(archive, "r:") as tar:
         while (member := tar.next()) and (content := tar.extractfile(member)):
             (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ def unpack(archive: Path, folder: Path, pulse: Callable[[], None]) -> None:
 
 
 def scan(entry: DatasetEntry, root: Path) -> Contents:
-    """Raises `InputError` unless the unpacked copy is whole."""
+    """Read an unpacked dataset's contents. Raises `InputError` unless the copy is whole."""
     folder, labels = root / entry.folder, {name: at for at, name in enumerate(entry.classes)}
     files = {domain: Listing() for domain in entry.domains}
     counts: dict[str, Counter[str]] = {domain: Counter() for domain in entry.domains}

@@ -31,12 +31,12 @@ class RemovedError(InputError):
 
 
 def known(database: Database) -> AbstractContextManager[None]:
-    """Within the block, `DATASETS` also has this database's, as they were at its first use."""
+    """Add this database's datasets to `DATASETS` within the block, read at first use."""
     return DATASETS.including(lambda: entries(database))
 
 
 def entries(database: Database) -> list[DatasetEntry]:
-    """Those that were removed too, for the sake of their results."""
+    """Return the registered datasets, with the removed ones for the sake of their results."""
     query = select(*(column for column in datasets.c if column.name != "findings"))
     with database.read() as connection:
         rows = connection.execute(query.order_by(datasets.c.created_at)).mappings().all()
@@ -66,7 +66,7 @@ def contents_of(row: RowMapping) -> Contents:
 
 
 def _identity(row: RowMapping) -> str:
-    """The same whichever form the images came in, so that adding them again disturbs no run."""
+    """Hash a dataset, alike for any form of its images, so that adding it again disturbs no run."""
     assigned = filter(None, [row["split_fingerprint"]])
     return digest([row["fingerprint"], list(row["domains"]), row["classes"], *assigned])
 

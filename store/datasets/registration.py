@@ -56,7 +56,7 @@ class Registrar:
     artifacts: Artifacts
 
     def require_free(self, name: str) -> None:
-        """The refusals that need no image read."""
+        """Refuse a name that cannot be used, before any image is read."""
         with self.database.read() as connection:
             if find(connection, name):
                 return
@@ -78,7 +78,7 @@ class Registrar:
         progress: Callable[[int, int], None] | None = None,
         columns: ColumnChoice = USUAL_COLUMNS,
     ) -> tuple[RowMapping, bool]:
-        """Its row, and whether it is new. Messages call the path `shown`."""
+        """Register a dataset, and return its row and whether it is new. Messages say `shown`."""
         self.require_free(name := checked_name(name))
         with scratch(self.settings) as folder:
             if packed:
@@ -130,7 +130,7 @@ class Registrar:
         return row, earlier["artifact"] if earlier else None
 
     def problem(self, name: str) -> str | None:
-        """Reads the stored copy to its end."""
+        """Read the stored copy to its end, and return what is wrong with it, if anything."""
         try:
             for _ in self.artifacts.stream(present(self.database, name)["artifact"]):
                 pass
@@ -168,7 +168,7 @@ def _require_unchanged(found: Inventory, contents: Contents, shown: str) -> None
 
 
 def _require_bindable(connection: Connection, name: str, found: Inventory) -> RowMapping | None:
-    """The row that has these very images under this name already, if there is one."""
+    """Return the row that has these very images under this name already, if there is one."""
     row = find(connection, name)
     if row and not (difference := _difference(row, found)):
         return row
@@ -203,7 +203,7 @@ def _difference(row: RowMapping, found: Inventory) -> str | None:
 
 
 def _is_referred_to(connection: Connection, name: str) -> bool:
-    """Imported results are marked as such, and so are never taken for these."""
+    """Return whether a result, run or model uses the name. Imported results do not count."""
     names = union(
         select(results.c.dataset).where(results.c.origin != "imported"),
         select(runs.c.dataset).where(runs.c.status != Status.SUCCEEDED),

@@ -77,7 +77,7 @@ class Database:
 
     @contextmanager
     def read_by_index(self) -> Iterator[Connection]:
-        """For the first few rows that match a filter.
+        """Open a reader that favours indexes, for the first few rows that match a filter.
 
         Postgres expects matches to be spread evenly, and so walks the table in order. But like
         rows arrive together, and it may walk most of the table before the first.
@@ -89,7 +89,7 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """A reader that sees one state however long it takes, as every reader does on SQLite."""
+        """Open a reader that sees one state however long it takes."""
         with self.read() as connection:
             if not self.file:
                 connection.exec_driver_sql(_SNAPSHOT)
@@ -100,7 +100,7 @@ class Database:
 
     @property
     def clock(self) -> ColumnElement[float]:
-        """Seconds since 1970. Leases use this one clock, since hosts' own may disagree."""
+        """The database's time in seconds since 1970. Leases use it, as hosts may disagree."""
         return literal_column(_CLOCKS[self.engine.name], Double)
 
     def insert_if_new(self, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -117,7 +117,7 @@ class Database:
         rows: Sequence[Mapping[str, Any]],
         shared: Mapping[str, Any] | None = None,
     ) -> None:
-        """On Postgres as one JSON value, which is several times quicker than a row at a time.
+        """Insert rows; on Postgres as one JSON value, which is several times quicker.
 
         It also keeps psycopg out of pipeline mode, where a frozen client's locks never time out.
         """
@@ -132,7 +132,7 @@ class Database:
 
     @contextmanager
     def write_in_turn(self, lock: int) -> Iterator[Connection]:
-        """One such transaction at a time, on every host. On SQLite, all writers take turns."""
+        """Open a transaction that holds `lock` across hosts. On SQLite, all writers take turns."""
         with self.write() as connection:
             if self.engine.name == "postgresql":
                 connection.execute(select(func.pg_advisory_xact_lock(lock)))
@@ -216,7 +216,7 @@ def _postgres(url: URL) -> Engine:
 
     @event.listens_for(engine, "handle_error")
     def as_outage(context: ExceptionContext) -> OperationalError | None:
-        """psycopg has several classes for a lost connection, and callers wait out just one."""
+        """Map psycopg's several errors for a lost connection to the one that callers wait out."""
         error = context.original_exception
         if context.is_disconnect and not context.is_pre_ping and isinstance(error, Exception):
             return OperationalError(None, None, error, connection_invalidated=True)

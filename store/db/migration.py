@@ -22,7 +22,7 @@ def migrate(database: Database) -> None:
 
 
 def migrating(database: Database) -> AbstractContextManager[Connection]:
-    """A transaction that may change the schema. Hosts may start together, so they take turns."""
+    """Open a transaction that may change the schema. Hosts that start together take turns."""
     return database.write_in_turn(_MIGRATION_LOCK)
 
 
@@ -56,7 +56,7 @@ def require_current(database: Database) -> None:
 
 
 def revision_of(connection: Connection) -> str | None:
-    """None for a database with no tables. Raises if it is from a later release."""
+    """Return the schema's revision, or None with no tables. Raises if it is a later release's."""
     revision = MigrationContext.configure(connection).get_current_revision()
     if revision is not None and not is_known(revision):
         raise ShiftproofError(
@@ -73,5 +73,5 @@ def _config() -> Config:
 
 @cache
 def _revisions() -> list[str]:
-    """Newest first."""
+    """Return this release's revisions, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]

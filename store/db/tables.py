@@ -35,7 +35,7 @@ class Status(StrEnum):
 
 
 class Readiness(StrEnum):
-    """Of a model. Only an upload is ever anything but ready."""
+    """A model's state. Only an upload is ever anything but ready."""
 
     CHECKING = "checking"
     READY = "ready"
@@ -66,7 +66,7 @@ IDLE: dict[str, Any] = {"stage": None, "lease_expires": None, "seconds_left": No
 
 
 def ended(status: Status) -> dict[str, Any]:
-    """The columns of a run that ends now."""
+    """Return the columns of a run that ends now."""
     return IDLE | {"status": status, "finished_at": now()}
 
 

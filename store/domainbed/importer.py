@@ -73,7 +73,7 @@ class _Findings:
             self.remarks.add("Where the size of a split is not known, there is no n", sweep.dataset)
 
     def spec(self, trainings: int) -> dict[str, Any]:
-        """It has what lists of experiments show, but cannot be posted."""
+        """Return a spec for lists of experiments to show. It cannot be posted."""
         named = {
             name: list(dict.fromkeys(rows[0][name] for _, rows in self.runs))
             for name in ("dataset", "held_out", "algorithm")
@@ -83,7 +83,7 @@ class _Findings:
 
 
 def import_records(database: Database, path: Path, name: str) -> Imported:
-    """All of it is stored or, with an `InputError`, nothing."""
+    """Import a sweep's records whole or, with an `InputError`, not at all."""
     findings = _Findings(name, Remarks())
     logs = read_logs(path, findings.remarks)
     for sweep in sweeps_of(logs, findings.remarks):
@@ -104,7 +104,7 @@ def import_records(database: Database, path: Path, name: str) -> Imported:
 
 
 def _superseded(connection: Connection, name: str, logs: list[Log]) -> str | None:
-    """A name alone would not do: many people's folders are called train_output."""
+    """Find an earlier import of this name whose runs are all here. Many share a folder's name."""
     given = {log.id for log in logs}
     query = select(experiments.c.id).order_by(experiments.c.serial.desc())
     query = query.where(experiments.c.spec["name"].as_string() == name)

@@ -37,7 +37,7 @@ _Name = Annotated[Text, Field(pattern=r"\w")]
 
 
 class Arguments(BaseModel):
-    """Those of DomainBed's train.py. Forks add their own."""
+    """The arguments of DomainBed's train.py. Forks add their own."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -103,7 +103,7 @@ class Remarks:
 
 
 def read_logs(path: Path, remarks: Remarks) -> list[Log]:
-    """The files may be joined. A line `{"file": NAME, "done": BOOL}` names those that follow."""
+    """Read joined results files. A line `{"file": NAME, "done": BOOL}` names those that follow."""
     logs: dict[tuple[str, str], Log] = {}
     file, done, start, damaged = "", False, 0, 0
     files = set()
@@ -218,7 +218,7 @@ def _accuracy(record: dict[str, Any], name: str) -> float:
 
 
 def as_scalar(value: object) -> object:
-    """What any database can hold as JSON: no NaN, no NUL, and no nesting."""
+    """Return what any database can hold as JSON: no NaN, no NUL, and no nesting."""
     if isinstance(value, int | float | None) and abs(value or 0) < 2**53:
         return value
     return _plain(value if isinstance(value, str) else json.dumps(value, sort_keys=True))

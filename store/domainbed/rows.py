@@ -17,7 +17,7 @@ Row = dict[str, Any]
 
 
 def run_row(sweep: Sweep, choice: Choice) -> Row:
-    """A number that the records do not give is 0."""
+    """Return the row of an imported run. A number that the records do not give is 0."""
     log, size = choice.draw.log, choice.draw.log.hparams.get("batch_size")
     recipe = TrainingConfig(
         **_of_model(sweep, choice),
@@ -48,7 +48,7 @@ def run_row(sweep: Sweep, choice: Choice) -> Row:
 
 
 def result_rows(sweep: Sweep, choice: Choice, draws: int, name: str) -> Iterator[Row]:
-    """`draws` is the most that any of the sweep's searches has."""
+    """Yield a choice's result rows. `draws` is the most that any of the sweep's searches has."""
     log, step, target = choice.draw.log, choice.step, choice.draw.target
     details = {
         "import": name,

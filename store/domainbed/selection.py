@@ -33,7 +33,7 @@ class Choice(NamedTuple):
 
     @property
     def unfinished(self) -> int:
-        """Of the trainings that had a say."""
+        """The number of unfinished trainings among those that had a say."""
         logs = [each.log for each in self.rivals]
         if self.selection == LEAVE_ONE_OUT:
             logs += [fold for each in self.rivals for fold in each.folds.values()]
@@ -66,7 +66,7 @@ _RULES: dict[str, Callable[[Draw], dict[int, float]]] = {
 
 
 def choices(sweep: Sweep) -> Iterator[Choice]:
-    """For each rule, held-out domain and trial. A tie goes to the last draw and its first step."""
+    """Yield the choice of each rule, domain and trial. A tie goes to the last draw's first step."""
     searches = _searches(sweep)
     for selection, rule in _RULES.items():
         for (_, trial), draws in sorted(searches.items()):
@@ -83,7 +83,7 @@ def choices(sweep: Sweep) -> Iterator[Choice]:
 
 
 def _searches(sweep: Sweep) -> dict[tuple[int, int], dict[int, Draw]]:
-    """By held-out domain and trial."""
+    """Group the draws by held-out domain and trial."""
     searches: dict[tuple[int, int], dict[int, Draw]] = defaultdict(dict)
     for (trial, number, unseen), log in sweep.logs.items():
         if len(unseen) == 1:

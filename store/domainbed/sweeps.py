@@ -66,7 +66,7 @@ class Sweep:
 
     @cached_property
     def sizes(self) -> dict[tuple[int, str], int]:
-        """By domain and role, where the records bear out a published size of the dataset."""
+        """The splits' sizes by domain and role, where the records bear out a published size."""
         if self.entry is None:
             return {}
         args, found = self.sample.args, {}
@@ -90,7 +90,7 @@ def _dataset(log: Log) -> str:
 
 
 def _counted_out_of(n: int, accuracies: set[float]) -> bool:
-    """Each must be a whole number out of n, and no smaller n may explain them all."""
+    """Return whether each accuracy is a whole number out of n, and out of no smaller number."""
     counts = [round(each * n) for each in accuracies]
     whole = n > 0 and all(abs(each - round(each * n) / n) < 1e-7 for each in accuracies)
     return whole and gcd(n, *counts) == 1
@@ -129,7 +129,7 @@ def _grouped(keyed: list[tuple[dict[str, Any], Log]]) -> list[tuple[dict[str, An
 
 
 def _settings(log: Log) -> dict[str, Any]:
-    """A hyperparameter that --hparams fixed is a setting. The others are what the search drew."""
+    """Return a run's settings, with the hyperparameters that --hparams fixed."""
     fixed = log.args.hparams or {}
     try:
         fixed = dict(json.loads(fixed) if isinstance(fixed, str) else fixed)
@@ -140,7 +140,7 @@ def _settings(log: Log) -> dict[str, Any]:
 
 
 def _backbone(log: Log) -> str:
-    """Empty where the records do not tell: DomainBed picks it by the shape of the images."""
+    """Name the backbone, or return nothing where the records do not tell."""
     dataset, hparams = (
         normalise_name(log.args.dataset),
         _flat(log.args.model_extra or {}) | log.hparams,
@@ -181,7 +181,7 @@ def _by_slot(logs: list[Log], *, by_seed: bool) -> dict[Slot, list[Log]]:
 
 
 def _one_each(logs: list[Log], remarks: Remarks) -> dict[Slot, Log]:
-    """DomainBed would take the best checkpoint of all a slot's runs, and so of several seeds."""
+    """Keep one log for each slot. DomainBed would take the best checkpoint of them all."""
     slots = _by_slot(logs, by_seed=False)
     reseeded = any(len({log.args.seed for log in each}) > 1 for each in slots.values())
     if reseeded and len({(trial, draw) for trial, draw, _ in slots}) == 1:

@@ -97,7 +97,7 @@ class _DryRunner:
         return DryRunEntry(run, children, *counts, model_id, measured, error)
 
     def _ranked(self, recipes: list[tuple[str, TrainingConfig]]) -> list[Candidate]:
-        """Empty until every one is stored."""
+        """Rank the stored trainings. It is empty until every one is stored."""
         if not all(lookup in self._stored for lookup, _ in recipes):
             return []
         return ranked((recipe, self._curve(lookup)) for lookup, recipe in recipes)
@@ -105,7 +105,7 @@ class _DryRunner:
     def _halved(
         self, run: RunSettings, first: list[Candidate], reuses: list[bool]
     ) -> list[Candidate]:
-        """The finalists, if they are known. `reuses` gains the later rounds' trainings."""
+        """Return the finalists, if they are known. `reuses` gains the later rounds' trainings."""
         met: list[str] = []
 
         def curve_of(recipe: TrainingConfig) -> Curve | None:

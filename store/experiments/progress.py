@@ -26,7 +26,7 @@ class ExperimentProgress:
 
 
 def overall_status(statuses: Collection[Status]) -> Status:
-    """An experiment ends when all its runs have, and succeeds only if they all did."""
+    """Combine the runs' statuses. An experiment succeeds only if they all did."""
     if len(statuses) == 1:
         return next(iter(statuses))
     if Status.QUEUED in statuses or Status.RUNNING in statuses:
@@ -35,7 +35,7 @@ def overall_status(statuses: Collection[Status]) -> Status:
 
 
 def untouched(rows: Sequence[Mapping[str, Any]]) -> ExperimentProgress:
-    """Of an experiment whose runs have just been queued."""
+    """Return the progress of an experiment whose runs have just been queued."""
     counts = dict.fromkeys(Status, 0) | {Status.QUEUED: sum(not row["parent_id"] for row in rows)}
     return ExperimentProgress(
         Status.QUEUED, counts, 0, None, [], {row["dataset"]: row["images"] for row in rows}
@@ -43,7 +43,7 @@ def untouched(rows: Sequence[Mapping[str, Any]]) -> ExperimentProgress:
 
 
 def standing(connection: Connection, experiment_id: str) -> ExperimentProgress | None:
-    """None if the experiment has been deleted."""
+    """Return an experiment's progress, or None if it has been deleted."""
     own = runs.c.experiment_id == experiment_id
     kinds = (runs.c.parent_id, runs.c.status, runs.c.dataset, runs.c.images)
     sizes = (func.count().label("size"), func.sum(runs.c.progress).label("progress"))
@@ -77,7 +77,7 @@ def standing(connection: Connection, experiment_id: str) -> ExperimentProgress |
 
 
 def _recent_seconds(connection: Connection, experiment_id: str) -> list[float]:
-    """Of runs that did all their work in one attempt."""
+    """Return the durations of recent runs that did all their work in one attempt."""
     whole = (runs.c.status == Status.SUCCEEDED) & (runs.c.attempt == 1)
     settled = runs.c.parent_id.is_not(None) & runs.c.reused
     query = select(runs.c.started_at, runs.c.finished_at)
@@ -87,7 +87,7 @@ def _recent_seconds(connection: Connection, experiment_id: str) -> list[float]:
 
 
 def _seconds_left(running: Sequence[Row[Any]], queued: float, recent: list[float]) -> float | None:
-    """If it keeps as many workers as it has now, and its other runs are like those so far."""
+    """Estimate the time left, if the workers stay and the other runs are like those so far."""
     projected = [
         max(0, (now() - run.started_at).total_seconds()) + run.seconds_left
         for run in running

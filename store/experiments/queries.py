@@ -45,7 +45,7 @@ class StoredExperiment:
 
 
 def run_status(run: Row, children: Sequence[Row]) -> Status:
-    """A sweep has begun when any of its children has."""
+    """Return a run's status. A sweep has begun when any of its children has."""
     begun = any(child["status"] != Status.QUEUED for child in children)
     return Status.RUNNING if begun and run["status"] == Status.QUEUED else Status(run["status"])
 
@@ -78,7 +78,7 @@ def progress_of(database: Database, experiment_id: str) -> ExperimentProgress:
 def history(
     database: Database, run_id: str
 ) -> tuple[RowMapping, Sequence[RowMapping], Sequence[RowMapping]]:
-    """A run or a draw, its children, and its attempts."""
+    """Return a run or a draw, its children, and its attempts."""
     with database.read() as connection:
         own = select(runs).where(runs.c.id == run_id)
         row = connection.execute(own).mappings().first() if run_id.isalnum() else None
@@ -89,7 +89,7 @@ def history(
 
 
 def cancel(database: Database, experiment_id: str) -> None:
-    """A running run loses its lease, so its worker stops it at the next heartbeat."""
+    """Cancel the unfinished runs. A running one loses its lease, so its worker stops it."""
     own = select(runs.c.id).where(runs.c.experiment_id == experiment_id)
     with database.write() as connection:
         _move_runs(connection, experiment_id, UNFINISHED, ended(Status.CANCELLED))
@@ -111,7 +111,7 @@ def retry(database: Database, experiment_id: str) -> int:
 
 
 def remove(database: Database, experiment_id: str) -> None:
-    """Its runs and result rows go with it. Models and evaluations stay, as others may use them."""
+    """Delete an experiment with its runs and rows. Models and evaluations stay for reuse."""
     with database.write() as connection:
         find(connection, experiment_id)
         connection.execute(delete(experiments).where(experiments.c.id == experiment_id))
@@ -141,7 +141,7 @@ def find(connection: Connection, experiment_id: str) -> RowMapping:
 
 
 def _fitting(connection: Connection, rows: Sequence[RowMapping]) -> int:
-    """How many of these experiments, one at least, fit in an answer with their runs."""
+    """Return how many of these experiments, one at least, fit in an answer with their runs."""
     total = 0
     for count, row in enumerate(rows):
         total += (
@@ -184,7 +184,7 @@ def _not_found(experiment_id: str) -> NotFoundError:
 
 
 def training_curves(database: Database, experiment_id: str, limit: int, after: int | None) -> Rows:
-    """One row for each finished training of the experiment's runs."""
+    """Return one row for each finished training of the experiment's runs."""
     child = runs.alias("child")
     borrowed = exists().where(child.c.parent_id == runs.c.id, child.c.model_id == runs.c.model_id)
     curve = func.coalesce(models.c.curve, curves.c.curve)

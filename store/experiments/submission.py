@@ -34,7 +34,7 @@ class Draft:
     runs: list[dict[str, Any]]
 
     def as_stored(self) -> StoredExperiment:
-        """Reading a large grid back would take as long as storing it."""
+        """Return the experiment as stored, without the time that reading a large grid takes."""
         return assembled(self.row, [_UNTOUCHED | run for run in self.runs], untouched(self.runs))
 
     def store(self, database: Database, idempotency_key: str | None = None) -> str:
@@ -84,7 +84,7 @@ def check_data(
 
 
 def draft(plan: Plan, images: Mapping[str, int] | None = None) -> Draft:
-    """`images` is each dataset's size, which a worker must have."""
+    """Build an experiment's rows. `images` is each dataset's size, which a worker must have."""
     sizes = images or {}
     rows = [row for run in plan.runs for row in rows_of(run, sizes.get(run.model.dataset, 0))]
     return Draft(plan, {"id": _new_id(), "spec": plan.spec, "created_at": now()}, rows)

@@ -27,7 +27,7 @@ def oldest(database: Database, limit: int, skipped: int) -> Rows:
 
 
 def get(database: Database, given: str) -> RowMapping:
-    """By its id, or by the name of an upload."""
+    """Return a model by its id, or by the name of an upload."""
     wanted = storable(given.strip())
     query = select(models).where((models.c.id == wanted.lower()) | (models.c.name == wanted))
     with database.read() as connection:
@@ -49,7 +49,7 @@ def get(database: Database, given: str) -> RowMapping:
 
 
 def id_of(database: Database, given: str) -> str:
-    """The id for which a filter's value stands. One that names no model is kept."""
+    """Return the id for which a filter's value stands. One that names no model is kept."""
     try:
         return str(get(database, given)["id"])
     except NotFoundError:
@@ -71,7 +71,7 @@ def named_by(database: Database, spec: Spec) -> RowMapping | None:
 
 
 def remove(database: Database, artifacts: Artifacts, model_id: str) -> list[str]:
-    """With its evaluations, unless experiments use it: then they are returned, and it stays."""
+    """Remove a model and its evaluations, or else return the experiments that use it."""
     measured = select(results.c.experiment_id).where(results.c.model_id == model_id)
     users = select(runs.c.experiment_id).where(runs.c.model_id == model_id).union(measured)
     with database.write() as connection:

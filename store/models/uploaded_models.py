@@ -54,7 +54,7 @@ def add(database: Database, artifacts: Artifacts, path: Path, given: Description
 
 
 def claim(database: Database, seconds: float) -> str | None:
-    """The oldest that waits for a check. Two checks of one file would do no harm."""
+    """Claim the oldest upload that waits for a check. Two checks of one would do no harm."""
     free = _checking() & (
         models.c.lease_expires.is_(None) | (models.c.lease_expires < database.clock)
     )
@@ -81,7 +81,7 @@ def accept(database: Database, artifacts: Artifacts, model_id: str, content: byt
 
 
 def refuse(database: Database, artifacts: Artifacts, model_id: str, cause: str) -> None:
-    """Only the cause is kept."""
+    """Mark an upload as refused, and keep only the cause."""
     error = redact(cause)[:_MAX_ERROR_LENGTH]
     _settle(database, artifacts, model_id, status=Readiness.REFUSED, artifact="", error=error)
 

@@ -30,7 +30,7 @@ def close(
 
 
 def describe(database: Database, run_id: str, number: int, **values: Any) -> None:
-    """It needs no lease: an attempt has a row of its own, and its last lines follow its end."""
+    """Update an attempt's row. It needs no lease, since its last lines follow its end."""
     own = (attempts.c.run_id == run_id) & (attempts.c.number == number)
     with database.write() as connection:
         connection.execute(update(attempts).where(own).values(values))

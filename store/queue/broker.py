@@ -77,7 +77,7 @@ class Broker:
         self._app = make_celery(url)
 
     def wake(self, workers: int = 1) -> None:
-        """A failure loses nothing: idle workers also look for themselves."""
+        """Send wake-up messages. A failure loses nothing: idle workers also look for runs."""
         try:
             for _ in range(min(workers, MAX_WAKE_UPS)):
                 self._app.send_task(WAKE_TASK, ignore_result=True)
@@ -85,7 +85,7 @@ class Broker:
             log.warning("The broker does not answer, so runs may start a little later: %s", error)
 
     def declare_queue(self) -> bool:
-        """Whether the broker answers. On SQLite, processes that race to do this first can fail."""
+        """Declare the queue, and return whether the broker answers. On SQLite, races can fail."""
         connection: Any
         with self._app.connection_for_write() as connection:
             try:
@@ -95,7 +95,7 @@ class Broker:
         return True
 
     def prune(self) -> None:
-        """kombu's SQLite transport keeps every message that it has delivered."""
+        """Delete delivered messages, which kombu's SQLite transport would keep."""
         if self._url.startswith(_SQLITE):
             engine = create_engine(self._url.removeprefix("sqla+"), poolclass=NullPool)
             with suppress(OperationalError), engine.begin() as connection:  # busy, or still empty

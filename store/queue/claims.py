@@ -62,7 +62,7 @@ def any_ready(database: Database, claimant: ClaimingWorker = ANYONE) -> bool:
 
 
 def _in_turn(connection: Connection, claimant: ClaimingWorker) -> list[str]:
-    """By priority; then whichever has the fewest runs going; then the one that waited longest."""
+    """Order experiments by priority, then by fewest runs going, then by longest wait."""
     waiting = (
         select(
             runs.c.experiment_id,
@@ -97,7 +97,7 @@ def _suits(claimant: ClaimingWorker) -> ColumnElement[bool]:
 
 
 def _ready(claimant: ClaimingWorker) -> ColumnElement[bool]:
-    """With its children ended, and with no running run that is doing the same work."""
+    """Match runs whose children have ended, and whose work no running run is doing."""
     child, other = runs.alias("child"), runs.alias("other")
     waiting = exists().where(child.c.parent_id == runs.c.id, child.c.status.in_(UNFINISHED))
     same_training = (other.c.training_key == runs.c.training_key) & other.c.model_id.is_(None)

@@ -12,7 +12,7 @@ from shiftproof.store.queue.workers import remote_datasets
 
 
 def here(entry: DatasetEntry, root: Path) -> Contents:
-    """A fault in a plug-in makes its own dataset unavailable, and no other."""
+    """Scan a dataset on this host. A plug-in's fault makes only its own dataset unavailable."""
     try:
         return scan(entry, root)
     except Exception as error:
@@ -22,7 +22,7 @@ def here(entry: DatasetEntry, root: Path) -> Contents:
 
 
 def anywhere(database: Database, entry: DatasetEntry, root: Path) -> Contents:
-    """Raises this host's `InputError` if no worker has it either."""
+    """Return this host's or a worker's contents, or else raise this host's `InputError`."""
     if entry.registered:
         return datasets.contents_of(datasets.present(database, entry.name))
     try:

@@ -39,7 +39,7 @@ class Claim:
 
 
 def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings | TrainingConfig]:
-    """The run's experiment and settings. A sweep's child has only a recipe to train."""
+    """Return the run's experiment and settings. A sweep's child has only a recipe to train."""
     with database.read() as connection:
         row = connection.execute(select(runs).where(claim.holds)).first()
     if row is None:
@@ -50,7 +50,7 @@ def assignment(database: Database, claim: Claim) -> tuple[str, RunSettings | Tra
 
 @contextmanager
 def fenced(database: Database, claim: Claim, **values: Any) -> Iterator[Connection]:
-    """A transaction that sets `values` on the run, and begins only while the claim holds."""
+    """Open a transaction that sets `values` on the run, and only while the claim holds."""
     change = update(runs).where(claim.holds).values(values or {"attempt": claim.attempt})
     with database.write() as connection:
         if not connection.execute(change).rowcount:
@@ -64,17 +64,17 @@ def note(database: Database, claim: Claim, **values: Any) -> None:
 
 
 def at_least(share: float) -> ColumnElement[float]:
-    """A value for `progress` that never takes it back."""
+    """Return SQL for the greater of the stored progress and `share`."""
     return case((runs.c.progress < share, share), else_=runs.c.progress)
 
 
 def renew(database: Database, claim: Claim, lease_seconds: float) -> None:
-    """This also saves a lease that has run out, if nobody has taken the run yet."""
+    """Extend the lease, even one that has run out, if nobody has taken the run yet."""
     note(database, claim, lease_expires=database.clock + lease_seconds)
 
 
 def succeed(database: Database, claim: Claim, rows: Sequence[Mapping[str, Any]]) -> None:
-    """The rows and the status land together, so a run has one whole set of results or none."""
+    """Commit the rows with the run's success, so it has a whole set of results or none."""
     with fenced(database, claim, **ended(Status.SUCCEEDED), progress=1, error=None) as connection:
         attempts.close(connection, [claim.run_id], Ending.SUCCEEDED)
         if rows:
@@ -87,7 +87,7 @@ def fail(database: Database, claim: Claim, cause: str) -> None:
 
 
 def requeue(database: Database, claim: Claim, cause: str, *, alone: bool = False) -> None:
-    """This worker cannot go on, which is no fault of the run's."""
+    """Hand the run back to the queue, without counting that against it."""
     values = IDLE | {"status": Status.QUEUED, "alone": alone or claim.alone}
     _end(database, claim, Ending.HANDED_BACK, _short(cause), values)
 
@@ -120,7 +120,7 @@ def _short(cause: str) -> str:
 
 
 def _after_crash(cause: str) -> dict[str, Any]:
-    """Back to the queue, or failed if this keeps happening."""
+    """Return the columns that queue a crashed run again, or fail it if this keeps happening."""
     last = runs.c.crashes + 1 >= MAX_CRASHES
     error = (
         literal(f"The run crashed {MAX_CRASHES} times in a row; the last time, {cause}. See /runs/")

@@ -24,7 +24,7 @@ class Child(NamedTuple):
 
 
 def children(database: Database, claim: Claim) -> list[Child]:
-    """Of the claimed run or, if that is a child, of its parent."""
+    """Return the children of the claimed run or, if that is a child, of its parent."""
     own = runs.alias("own")
     parent = select(func.coalesce(own.c.parent_id, own.c.id)).where(own.c.id == claim.run_id)
     query = select(runs).where(runs.c.parent_id == parent.scalar_subquery()).order_by(runs.c.serial)

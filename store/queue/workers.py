@@ -40,7 +40,7 @@ class Worker:
 
 
 def report(database: Database, row: Mapping[str, Any], within_seconds: float) -> None:
-    """The worker is alive, and counts as lost unless it reports again in time."""
+    """Record that the worker is alive. It counts as lost unless it reports again in time."""
     values = {**row, "seen": database.clock, "due": database.clock + within_seconds}
     upsert = database.upsert(workers, values)
     gone = workers.c.due.is_(None) | (workers.c.due < database.clock)
@@ -59,7 +59,7 @@ def deregister(database: Database, worker_ids: Collection[str]) -> None:
 
 
 def listed(database: Database) -> Sequence[Worker]:
-    """All but those that were stopped, or were lost long ago."""
+    """List the workers, but for those that were stopped or were lost long ago."""
     current = (attempts.c.run_id == runs.c.id) & (attempts.c.number == runs.c.attempt)
     working = select(attempts.c.worker_id, runs.c.id).where(
         runs.c.status == Status.RUNNING, current
@@ -73,7 +73,7 @@ def listed(database: Database) -> Sequence[Worker]:
 
 
 def served_datasets(database: Database) -> dict[str, int]:
-    """Those that a worker could start on now, with the size of the largest copy."""
+    """Return the datasets that a worker could start on now, with their largest size."""
     fit = (workers.c.due >= database.clock) & workers.c.problem.is_(None)
     served = {name: each.size for name, each in _largest(database, fit).items()}
     # Every worker has a bundled dataset, so some worker is running if any is served.
@@ -81,7 +81,7 @@ def served_datasets(database: Database) -> dict[str, int]:
 
 
 def remote_datasets(database: Database, besides: Path) -> dict[str, Contents]:
-    """The largest copy of each, leaving aside one data root on this host."""
+    """Return the largest copy of each, leaving aside one data root on this host."""
     elsewhere = (workers.c.host != host_name()) | (workers.c.data_root != storable(str(besides)))
     return _largest(database, elsewhere)
 

@@ -24,7 +24,7 @@ class Raised(NamedTuple):
 def cells(
     database: Database, experiment_id: str, status: Status | None, skip: int, limit: int
 ) -> list[tuple[RowMapping, list[RowMapping]]]:
-    """Some of the grid's runs, each with how far its draws are."""
+    """Return a page of the grid's runs, each with the progress of its draws."""
     query = select(runs).where(runs.c.experiment_id == experiment_id, runs.c.parent_id.is_(None))
     if status:
         query = query.where(_shown_as(status))
@@ -40,7 +40,7 @@ def cells(
 
 
 def _shown_as(status: Status) -> ColumnElement[bool]:
-    """A sweep counts as running once one of its draws has begun."""
+    """Match runs by their shown status. A sweep is running once one of its draws has begun."""
     stored = runs.c.status == status
     if status not in UNFINISHED:
         return stored
@@ -51,7 +51,7 @@ def _shown_as(status: Status) -> ColumnElement[bool]:
 
 
 def warnings(database: Database, experiment_id: str) -> list[Raised]:
-    """The commonest first."""
+    """Return an experiment's warnings, the commonest first."""
     listed = cast(results.c.warnings, Text)
     query = select(listed, func.count(), func.min(results.c.run_id))
     query = query.where(results.c.experiment_id == experiment_id, listed != "[]").group_by(listed)
@@ -73,7 +73,7 @@ def metrics(database: Database, experiment_id: str) -> set[str]:
 
 
 def values(database: Database, names: Sequence[str], limit: int) -> dict[str, Sequence[Any]]:
-    """The first values of these indexed columns of the results.
+    """Return the first values of these indexed columns of the results.
 
     Each steps from one value to the next along the index, where DISTINCT would read all of it.
     """
@@ -90,7 +90,7 @@ def values(database: Database, names: Sequence[str], limit: int) -> dict[str, Se
 
 
 def specs(database: Database, named: Collection[str], newest: int) -> Mapping[str, dict[str, Any]]:
-    """By id, newest first: those of the latest experiments, and of the ones named."""
+    """Return the latest and the named experiments' specs by id, newest first."""
     latest = select(experiments.c.id).order_by(experiments.c.serial.desc()).limit(newest)
     query = select(experiments.c.id, experiments.c.spec).order_by(experiments.c.serial.desc())
     query = query.where(experiments.c.id.in_(latest) | experiments.c.id.in_(named))

@@ -34,7 +34,7 @@ class Member:
 def families(
     database: Database, experiment_id: str, first: int, limit: int
 ) -> tuple[list[list[Member]], int | None]:
-    """A page of them, and the position of the next."""
+    """Return a page of certified runs, grouped where only σ differs, and the next position."""
     cells = select(runs).where(runs.c.experiment_id == experiment_id, runs.c.parent_id.is_(None))
     grouped = defaultdict(list)
     with database.read() as connection:

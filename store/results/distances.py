@@ -19,7 +19,7 @@ Where = ColumnElement[bool]
 
 
 class Robustness(NamedTuple):
-    """With one domain held out: means over the seeds, and for `source` over the sources too."""
+    """Source and target accuracy with one domain held out, as means over the seeds."""
 
     source: float
     target: float
@@ -47,7 +47,7 @@ def read_distances(connection: Connection, experiment_id: str) -> list[list[Resu
 def pairings(
     database: Database, experiment_id: str, first: int, limit: int
 ) -> tuple[list[Pairing], int | None]:
-    """A page of them, and the position of the next."""
+    """Return a page of distances paired with robustness, and the next position."""
     own = results.c.experiment_id == experiment_id
     pairs: list[tuple[list[ResultRow], int]] = []
     with database.read() as connection:
@@ -73,7 +73,7 @@ def pairings(
 
 
 def _first_rows(connection: Connection, own: Where) -> dict[tuple[str, float | None], list[int]]:
-    """Of each setting of robustness, by dataset: all under None, and attacks under their ε too."""
+    """Find each setting's first row, by dataset: all under None, and attacks under ε too."""
     first = func.min(results.c.serial)
     query = (
         select(results.c.dataset, results.c.epsilon, first)

@@ -46,7 +46,7 @@ def unfinished_runs(connection: Connection, ids: set[str], filters: Filters) -> 
 
 
 def add_missing(grouped: dict[TableKey, list[Series]], unfinished: list[Unfinished]) -> None:
-    """The runs that fail may be the poor ones, so those that are left can flatter."""
+    """Record the runs that have not succeeded: they may be the poor ones."""
     lines: dict[TableKey, dict[str, list[Series]]] = {}
     added = 0
     for run, places in unfinished:

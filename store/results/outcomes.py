@@ -14,7 +14,7 @@ Outcomes = dict[str, NDArray[Any]]
 
 
 def read_outcomes(database: Database, artifacts: Artifacts, evaluation_id: str) -> Outcomes | None:
-    """None if the evaluation or its file is gone. See docs/explanation/architecture.md."""
+    """Read an evaluation's outcome for each example, or return None if it is gone."""
     query = select(evaluations.c.artifact).where(evaluations.c.id == evaluation_id)
     with database.read() as connection:
         name = connection.scalar(query)

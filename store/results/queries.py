@@ -79,7 +79,7 @@ def _spelled_as(names: Sequence[str] | Callable[[], Iterable[str]]) -> AfterVali
 
 
 def foreign_name(name: str) -> str:
-    """How an imported name that the catalogue lacks is stored."""
+    """Return how an imported name that the catalogue lacks is stored."""
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
@@ -175,7 +175,7 @@ def page(database: Database, filters: Filters, limit: int, after: int | None) ->
 def every_page(
     database: Database, filters: Filters, after: int | None
 ) -> Iterator[Sequence[RowMapping]]:
-    """All that matches, with no transaction held open between pages."""
+    """Yield every page that matches, with no transaction held open between them."""
     while True:
         rows, after = page(database, filters, _EXPORT_PAGE, after)
         yield rows

@@ -70,7 +70,7 @@ def gather(
 
 
 def data_fingerprints(database: Database, run_ids: Collection[str]) -> dict[str, str | None]:
-    """Of the images that each run read, where its last attempt recorded that."""
+    """Return the fingerprint of each run's images, where its last attempt recorded one."""
     fingerprint = attempts.c.provenance["data_fingerprint"].as_string()
     query = select(attempts.c.run_id, fingerprint).order_by(attempts.c.number)
     with database.read() as connection:
@@ -83,7 +83,7 @@ def _domains(
     found: dict[str, list[Aggregate]],
     listed: dict[str, list[str]],
 ) -> dict[str, list[str]]:
-    """By setting. The rows tell, for an import and for a plug-in that has gone or changed."""
+    """Return each setting's domains. Its rows tell, for an import or a changed plug-in."""
     domains, strangers = {}, []
     for sample in samples:
         seen = {row.environment for each in found[sample.setting_id] for row in each.rows}

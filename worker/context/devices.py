@@ -20,7 +20,7 @@ def choose_device() -> torch.device:
 
 
 def require_device(wanted: str) -> str:
-    """The device's name, once it has been seen to compute."""
+    """Return the device's name, once it has been seen to compute."""
     if choose_device().type == "cuda":
         torch.ones(1, device="cuda").sum().item()
         return torch.cuda.get_device_name()

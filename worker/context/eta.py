@@ -20,5 +20,5 @@ class EtaEstimator:
         return (1 - share) * (moment - since) / (share - before)
 
     def forget(self) -> None:
-        """Work that is resumed or reused moves the share in no time, which is no rate."""
+        """Forget the rate, as work that is resumed or reused moves the share in no time."""
         self._samples.clear()

@@ -70,7 +70,7 @@ class RunContext:
         with_retry(self.record_provenance)
 
     def advance(self, share: float) -> None:
-        """The run's `Progress`. Only success takes it to 1."""
+        """Report the run's progress. Only success takes it to 1."""
         self._furthest = max(self._furthest, min(share, 0.999))
         self.provenance.progressed()
         self._stop_if_asked()
@@ -118,7 +118,7 @@ class RunContext:
         checkpointer.discard()
 
     def recall(self, table: Table, identity: str) -> tuple[str, Stored | None]:
-        """Earlier work with this identity, or else the identity under which to keep it.
+        """Find earlier work with this identity, or else the identity under which to keep it.
 
         Work whose file is lost is done again under a new identity. It may come out differently,
         and older results must not seem to describe it.

@@ -26,7 +26,7 @@ _MACHINE_FAULT = re.compile(r"DataLoader worker \(pid|CUDA error|CUBLAS_STATUS|C
 
 
 def attempt(job: RunContext) -> bool:
-    """Whether the process is fit for another run."""
+    """Do one attempt at a run, and return whether the process is fit for another."""
     job.database.hold_reserve()
     try:
         with datasets.known(job.database):
@@ -54,7 +54,7 @@ def attempt(job: RunContext) -> bool:
 
 
 def _verdict(job: RunContext, error: Exception, full: str | None) -> Callable[[], None]:
-    """A run fails only for what another try would meet too."""
+    """Decide how an error ends the attempt. A run fails only for what would happen again."""
     run = job.database, job.claim
     if isinstance(error, RequeueError):
         log.warning("Handed back: %s", error)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def root_of(job: RunContext, name: str) -> Path:
-    """The data root under which this host has the dataset, if need be after fetching it."""
+    """Return the data root under which this host has the dataset, if need be after fetching it."""
     if not (entry := DATASETS[name]).registered:
         return job.settings.data
     artifact = with_retry(lambda: datasets.present(job.database, name))["artifact"]

@@ -117,7 +117,7 @@ def _over_all_classes(figure: MetricValue, lacking: float) -> MetricValue:
 
 
 def _scoring_identity(dataset: Dataset) -> list[object]:
-    """What decides, on a user's dataset, which examples are left out of the figures."""
+    """Return what decides, on a user's dataset, which examples are left out of the figures."""
     if not dataset.entry.registered:
         return []
     domains = map(dataset.domain, dataset.entry.domains)
@@ -129,7 +129,7 @@ def _is_single_class(sample: Split) -> bool:
 
 
 def _single_class(sample: Split, has_one_answer: bool) -> list[str]:
-    """The check for one answer cannot fire on such a sample, so the other domains' stands in."""
+    """Warn of a sample with one class, where the check for one answer cannot fire."""
     if not _is_single_class(sample):
         return []
     return [

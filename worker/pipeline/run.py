@@ -91,7 +91,7 @@ def _measure_given(job: RunContext, run: RunSettings, given: StoredModelRef) -> 
 
 
 def _require_held(job: RunContext, name: str) -> None:
-    """A host that has lost its disk would otherwise fail every run in the queue."""
+    """Requeue the run if this host lacks its dataset, or it would fail the whole queue."""
     if DATASETS[name].registered:  # every host gets it from the same store
         return
     try:

@@ -40,7 +40,7 @@ class ModelSelector:
 
     @property
     def _recipes(self) -> list[TrainingConfig]:
-        """Best first. A later one is needed only if `leave_one_out`'s last training diverges."""
+        """Return the finalists, best first. A later one serves if an earlier one diverges."""
         finalists = self._standings.finalists
         return [each.recipe for each in finalists] if is_sweep(self._run) else [self._run.model]
 
@@ -48,7 +48,7 @@ class ModelSelector:
         return sum(self._costs())
 
     def _costs(self) -> list[float]:
-        """Of each training that is still to come, by the draws' standing so far."""
+        """Return the cost of each training that is still to come, by the ranking so far."""
         if not self._run.halving:
             return list(map(self._trainer.cost, self._recipes[:1]))
         return [

@@ -39,12 +39,12 @@ class Model:
 
     @cached_property
     def network(self) -> Classifier:
-        """Built from the stored file, so that each figure describes exactly those weights."""
+        """The network, built from the stored file so that each figure describes those weights."""
         return Classifier.from_bytes(self.weights).to(self.device)
 
 
 class Outcome(NamedTuple):
-    """How a training ended: with a model, or with a curve alone."""
+    """The end of a training: a model, or a curve alone."""
 
     curve: Curve
     model_id: str | None = None
@@ -85,13 +85,13 @@ class Trainer:
         return 0 if self.known(recipe) else training_cost(recipe, self._material(recipe))
 
     def outcome(self, recipe: TrainingConfig, progress: Progress) -> Outcome:
-        """It reads no weights."""
+        """Return the training's curve and ids, training first if need be. Loads no weights."""
         if known := self.known(recipe):
             return known
         return Outcome.of(self._train(recipe, self._identity(recipe), progress).row)
 
     def model(self, recipe: TrainingConfig, progress: Progress) -> Model | Outcome:
-        """The model with its weights, or the outcome of a training that diverged."""
+        """Return the model with its weights, or the outcome of a training that diverged."""
         identity, stored = self._job.recall(models, self._identity(recipe))
         if stored is None and (row := self._divergence(recipe)):
             return Outcome.recalled(row)
@@ -171,7 +171,7 @@ def _diverged(identity: str) -> str:
 
 
 def pinned(recipe: TrainingConfig) -> TrainingConfig:
-    """With the weights named outright, since timm's default can change between its releases."""
+    """Name the weights' tag outright, since timm's default can change between its releases."""
     if recipe.weights != DEFAULT_TAG:
         return recipe
     from shiftproof.core.networks.timm_models import published_tag  # timm is slow to import

@@ -22,7 +22,7 @@ from shiftproof.worker.processes import when_orphaned
 
 
 def inspect(settings: Settings, database: Database, artifacts: Artifacts, model_id: str) -> None:
-    """Leaves the model ready or refused, unless the store or the disk fails."""
+    """Check an upload, and leave it ready or refused unless the store or the disk fails."""
     row = cache.find(database, models, model_id)
     if row is None or row["status"] != Readiness.CHECKING:
         return

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def check_can_work(settings: Settings) -> None:
-    """What would fail every run should stop the worker from starting."""
+    """Refuse to start the worker with a fault that would fail every run."""
     require_numeric_stack()
     Artifacts(settings.artifacts_url).require_writable()
 
@@ -82,7 +82,7 @@ def _celery(host: Host, slots: Sequence[Slot]) -> Celery:
 
     @app.task(name=WAKE_TASK)
     def wake() -> None:
-        """It lasts while every slot is busy, which leaves the next message to another host."""
+        """Wake the slots, and wait for a free one, so that another host gets the next message."""
         for slot in slots:
             slot.wake()
         while not any(slot.idle.is_set() for slot in slots) and not host.stopping.wait(0.05):
@@ -94,7 +94,7 @@ def _celery(host: Host, slots: Sequence[Slot]) -> Celery:
 
 
 def _keep_watch(host: Host, slots: Sequence[Slot]) -> None:
-    """Apart from the reconciler, since a look at a network disk can hang."""
+    """Watch the datasets and slots in a thread of its own, since a network disk can hang."""
     while not host.stopping.wait(1):
         if _never_worked(slots):
             os.kill(os.getpid(), signal.SIGTERM)

@@ -32,7 +32,7 @@ class ChildProcess:
     def __init__(
         self, worker_id: str, environment: Mapping[str, str], *, probe: bool = False
     ) -> None:
-        """A probe only shows that the device works, and is given no run."""
+        """Start the child. A probe only shows that the device works, and is given no run."""
         self.device: str | None = None
         self.problem: str | None = None
         # Set when it is ready, has finished its run, or has ended.
@@ -56,7 +56,7 @@ class ChildProcess:
         return self.reusable and self.process.poll() is None
 
     def wait(self, seconds: float) -> bool:
-        """Whether it is free. A loader that outlives it keeps its output open, so ask both."""
+        """Wait, and return whether it is free. A loader may keep a dead child's output open."""
         return self.free.wait(seconds) or self.process.poll() is not None
 
     def give(self, claim: Claim) -> None:
@@ -76,7 +76,7 @@ class ChildProcess:
         self._reader.join(5)
 
     def log(self, level: int, message: str, logger: str = "shiftproof.worker") -> None:
-        """To the worker's own log, and to the run's."""
+        """Write a line to the worker's own log, and to the run's."""
         fields: dict[str, Any] = {"worker_id": self._worker_id}
         if self._claim:
             fields |= {"run_id": self._claim.run_id, "attempt": self._claim.attempt}

@@ -10,7 +10,7 @@ CPU = "cpu"
 
 
 def devices(wanted: str = "auto") -> dict[str, str | None]:
-    """Each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it."""
+    """Return each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it."""
     if wanted == CPU:
         return {CPU: ""}
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]

@@ -54,7 +54,7 @@ class LocalDatasets:
 
 
 def drop_stale_copies(database: Database, cache: Path) -> None:
-    """Of registered datasets that have been removed or replaced."""
+    """Delete the copies of registered datasets that have been removed or replaced."""
     # Listed first, so that a copy which arrives meanwhile is not judged by an older answer.
     copies = [path for path in cache.glob("datasets/*/*") if path.is_dir()]
     current = [cache / each.folder for each in datasets.entries(database)] if copies else []

@@ -6,7 +6,7 @@ _HEAD, _TAIL = 8_000, 56_000
 
 
 class RunLog:
-    """Of a long log it keeps the start, which says what ran, and the end, which says why not."""
+    """A bounded log. It keeps the start, which says what ran, and the end, which says why not."""
 
     def __init__(self) -> None:
         self.lines = 0

@@ -151,7 +151,7 @@ class Slot:
         return True
 
     def _ready_runner(self) -> ChildProcess | None:
-        """A run is claimed only for a child that works, so a broken host fails no run."""
+        """Return a child that is known to work, so that a broken host fails no run."""
         if self._runner and self._runner.ready:
             return self._runner
         self._retire()

@@ -61,7 +61,7 @@ def supervise(
 def _watch(
     runner: ChildProcess, lost: threading.Event, stopping: threading.Event, stall_seconds: float
 ) -> str | None:
-    """Why the child must be killed, if it must. No call here waits for the database."""
+    """Watch the child, and return why it must be killed, if so. It never waits on the database."""
     while not runner.wait(0.1):
         if stopping.is_set():
             runner.send(signal.SIGTERM)

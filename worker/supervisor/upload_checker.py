@@ -40,7 +40,7 @@ def check_uploads_forever(
 def check_in_subprocess(
     settings: Settings, database: Database, model_id: str, stopping: threading.Event
 ) -> None:
-    """In a process of its own, on the CPU, so that a bad file can end no run."""
+    """Check an upload in a process of its own, on the CPU, so that a bad file can end no run."""
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     process = spawn("shiftproof.worker.pipeline.upload_check", model_id, environment=environment)
     deadline = monotonic() + _LONGEST_SECONDS

@@ -22,6 +22,6 @@ class CORAL(Algorithm):
 
 
 def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
-    """By hand, since `torch.cov` waits for the device."""
+    """Return the mean and covariance. `torch.cov` would wait for the device."""
     centred = features - (mean := features.mean(dim=0))
     return mean, centred.T @ centred / (len(features) - 1)

@@ -28,7 +28,7 @@ class DANN(Alternating):
         return self._domain_loss(batch, features.requires_grad_())
 
     def guess(self, features: Tensor, labels: Tensor) -> Tensor:
-        """The discriminator's logits for the domain."""
+        """Return the discriminator's logits for the domain."""
         logits: Tensor = self.discriminator(features)
         return logits
 

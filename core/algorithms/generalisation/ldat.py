@@ -23,5 +23,5 @@ class LDAT(StructuredPrior):
         return self._change(self.left, self.right)
 
     def _change(self, left: Tensor, right: Tensor) -> Tensor:
-        """One image for all the examples of a domain."""
+        """Return each domain's low-rank perturbation, one image for all its examples."""
         return self.shortened(left @ right)[:, None]

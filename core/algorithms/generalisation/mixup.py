@@ -16,7 +16,7 @@ class Mixup(Algorithm):
         shares = Beta(alpha, alpha).sample().to(batch.images, non_blocking=True)
 
         def blended(rows: Tensor) -> Tensor:
-            """Each domain with the next one in a random ring."""
+            """Blend each domain with the next one in a random ring."""
             ring = batch.by_domain(rows)[order]
             share = shares.view(-1, *[1] * (ring.ndim - 1))
             return (share * ring + (1 - share) * ring.roll(-1, dims=0)).flatten(0, 1)

@@ -16,7 +16,7 @@ class Alternating(Algorithm):
 
     @abstractmethod
     def discriminator_loss(self, batch: Batch) -> Tensor:
-        """What the discriminator minimises on its turn."""
+        """Return what the discriminator minimises on its turn."""
 
     def prepare(self) -> None:
         self.discriminator = self.new_discriminator().to(self.device)

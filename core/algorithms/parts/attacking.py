@@ -14,7 +14,7 @@ from shiftproof.core.speed.conv_fusion import frozen_weights
 
 class Attacking(Algorithm):
     def attacked(self, batch: Batch, forward: Forward) -> Tensor:
-        """PGD examples against `forward`, under this step's noise. They are constants."""
+        """Return detached PGD examples against `forward`, under this step's noise."""
         steps, share = int(self.hparams["attack_steps"]), self.hparams["attack_step_size"]
         return self.ascended(batch, forward, steps, share)
 

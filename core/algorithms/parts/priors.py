@@ -21,13 +21,13 @@ class StructuredPrior(Algorithm):
         return batch.risks(self._logits(batch, self.ascended(batch).detach())).sum()
 
     def slopes(self, batch: Batch, change: Tensor, *leaves: Tensor) -> tuple[Tensor, ...]:
-        """The gradients of each domain's mean capped loss."""
+        """Return the gradients of each domain's mean capped loss."""
         losses = cross_entropy(self._logits(batch, change), batch.labels, reduction="none")
         capped = batch.by_domain(losses.clamp(max=_LOSS_CAP)).mean(dim=1)
         return torch.autograd.grad(capped.sum(), leaves)
 
     def shortened(self, changes: Tensor) -> Tensor:
-        """Each image of changes, cut to the ℓ2 radius. That is not the spec's ε."""
+        """Clip each perturbation to the ℓ2 `prior_radius`, which is not the spec's ε."""
         lengths: Tensor = torch.linalg.vector_norm(changes, dim=(-3, -2, -1), keepdim=True)
         return changes * (self.hparams["prior_radius"] / (lengths + _TINY)).clamp(max=1)
 
@@ -38,7 +38,7 @@ class StructuredPrior(Algorithm):
 
 
 def unit(slopes: Tensor) -> Tensor:
-    """Each domain's part, scaled to length 1."""
+    """Scale each domain's part to length 1."""
     dims = tuple(range(1, slopes.ndim))
     lengths: Tensor = torch.linalg.vector_norm(slopes, dim=dims, keepdim=True)
     return slopes / (lengths + _TINY)

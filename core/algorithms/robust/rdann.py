@@ -11,7 +11,7 @@ from shiftproof.core.algorithms.parts.attacking import Attacking
 
 class RDANN(Alternating, Attacking):
     def new_discriminator(self) -> nn.Module:
-        """A second head. It predicts classes, not domains."""
+        """Return a second head. It predicts classes, not domains."""
         return nn.Linear(self.network.head.in_features, self.network.head.out_features)
 
     def loss(self, batch: Batch) -> Tensor:

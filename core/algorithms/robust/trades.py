@@ -34,7 +34,7 @@ class TRADES(Attacking):
 
 
 def _divergence(clean: Tensor, moved: Tensor) -> Tensor:
-    """KL(clean ‖ moved). With logarithms on both sides, a probability of 0 gives no NaN."""
+    """Return KL(clean ‖ moved), from logarithms so that a probability of 0 gives no NaN."""
     return kl_div(
         moved.log_softmax(dim=1), clean.log_softmax(dim=1), reduction="batchmean", log_target=True
     )

@@ -76,7 +76,7 @@ def audit(entry: DatasetEntry, contents: Contents) -> Iterator[Finding]:
 
 
 def patches(metadata: Path) -> Iterator[tuple[str, str, str, int, str]]:
-    """Each row's hospital, folder, file name, label and patient, in order."""
+    """Yield each row's hospital, folder, file name, label and patient, in order."""
     for patient, node, x, y, tumor, center in _rows(metadata):
         slide = f"patient_{patient}_node_{node}"
         name = f"patch_{slide}_x_{x}_y_{y}.png"
@@ -95,7 +95,7 @@ def _find(entry: DatasetEntry, root: Path) -> Path:
 
 @lru_cache(maxsize=4)
 def _summarise(metadata: Path, stamp: tuple[int, ...]) -> _Summary:
-    """Remembered until `stamp` changes, as the API surveys at every submission."""
+    """Count the patches. It is cached until `stamp` changes, as every submission scans."""
     summary = _Summary(Counter(), defaultdict(set))
     for (hospital, folder, label), rows in Counter(
         map(itemgetter(0, 1, 3), patches(metadata))

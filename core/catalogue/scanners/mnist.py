@@ -44,7 +44,7 @@ def audit(entry: DatasetEntry, contents: Contents) -> Iterator[Finding]:
 
 
 def read_items(entry: DatasetEntry, path: Path) -> bytes:
-    """A file's pixels or labels, a byte each."""
+    """Return a file's pixels or labels, a byte each."""
     content = _read(entry, path)
     header, item = (16, SIDE * SIDE) if "images" in path.name else (8, 1)
     if len(content) != header + item * int.from_bytes(content[4:8]):
@@ -53,7 +53,7 @@ def read_items(entry: DatasetEntry, path: Path) -> bytes:
 
 
 def _four_files(folder: Path) -> list[Path]:
-    """Training images and labels, then test images and labels; none unless all are there."""
+    """Return the training and then the test images and labels, or none unless all are there."""
     files = []
     for part in ("train", "t10k"):
         for name in (f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte"):

@@ -8,7 +8,7 @@ from shiftproof.core.text.names import normalise_name
 
 
 def places(entry: DatasetEntry, root: Path) -> Iterator[Path]:
-    """The dataset's own place, then those that a wrapping folder or a root one level off gives."""
+    """Yield where the dataset may be: its own folder, a wrapped one, or a root one level off."""
     name = normalise_name(Path(entry.folder).parts[0])
     nearby = _readable_subfolders(root)
     for parent in (root, *nearby):

@@ -38,7 +38,7 @@ def compare(entry: DatasetEntry, contents: Contents) -> Iterator[Finding]:
 
 
 def remarks(entry: DatasetEntry, contents: Contents) -> Iterator[str]:
-    """What may explain domains of other sizes."""
+    """Yield what may explain domains of other sizes."""
     sizes = tuple(contents.domains.values())
     versions = [source for source, counts in entry.other_versions.items() if counts == sizes]
     if versions:

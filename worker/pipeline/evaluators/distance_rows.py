@@ -56,7 +56,7 @@ def measured_rows(
 
 
 def defined_rows(run: RunSettings, asked: DistanceSettings) -> Iterator[Row]:
-    """`d_avg`, which follows from the domains' names and reads no image."""
+    """Yield the rows of `d_avg`, which follows from the domains' names and reads no image."""
     dataset = run.model.dataset
     scale = SCALES[dataset]
     unused = (

@@ -87,7 +87,7 @@ class DistanceEvaluator:
         }
 
     def measure(self, progress: Progress) -> dict[str, RowMapping]:
-        """By target. Each is stored as it is found, so a run that starts again keeps it."""
+        """Measure each target. Each is stored at once, so a run that starts again keeps it."""
         job = self._job
         found = {
             target: row

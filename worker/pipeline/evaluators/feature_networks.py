@@ -64,7 +64,7 @@ def pretrained(job: RunContext, recipe: TrainingConfig) -> FeatureNetwork:
 
 @contextmanager
 def _own_cure(recipe: TrainingConfig) -> Iterator[None]:
-    """A backbone's errors advise on `train.weights`, which does not choose a feature network."""
+    """Reword a backbone's errors, whose `train.weights` does not choose a feature network."""
     try:
         yield
     except ShiftproofError as error:
@@ -107,7 +107,7 @@ def trained(model: Model, dataset: str, classes: int) -> FeatureNetwork:
 def _standing(
     recipe: TrainingConfig, checkpoint: Checkpoint | None, classes: int
 ) -> tuple[dict[str, Any], list[str]]:
-    """Adversarial training does not always succeed, so each row says how well this one did."""
+    """Return details and warnings on how well the feature network was trained."""
     if not checkpoint or not checkpoint.validation:
         return {}, []
     metric, accuracy = recipe.selection_metric, fmean(checkpoint.validation.values())

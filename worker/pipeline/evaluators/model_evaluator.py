@@ -108,7 +108,7 @@ class ModelEvaluator:
         return [*self._beyond_model(), examples]
 
     def _beyond_model(self) -> list[object]:
-        """What a trained model's id fixes, and an uploaded one's does not."""
+        """Return what a trained model's id fixes, and an uploaded one's does not."""
         run = self.run
         if run.given is None or not run.given.uploaded:
             return []
