@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from shiftproof.core.adapter.inputs import read_examples
 from shiftproof.core.adapter.layout import ChannelsFirst, channels_come_last
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.catalogue import smoothings
-from shiftproof.core.catalogue.attacks import DEFAULT_ATTACKS, NORMS, check_epsilon, in_order
+from shiftproof.core.catalogue.attacks import DEFAULT_ATTACKS, NORMS, Norm, check_epsilon, in_order
 from shiftproof.core.catalogue.configs import AttackSettings, CertificateSettings
 from shiftproof.core.catalogue.smoothings import ABSTAIN
 from shiftproof.core.certification.certifier import certify_examples
@@ -81,7 +81,7 @@ def evaluate(
     Leave `labels` out if the images come with theirs. Raises `ValueError` for an argument that
     cannot be used, and for a model for which no figure would be right.
     """
-    norm = match("norm", norm, NORMS)
+    norm = cast(Norm, match("norm", norm, NORMS))
     with _argument("epsilon"):
         radius = check_epsilon(epsilon, norm)
     with _argument("seed"):

@@ -17,7 +17,7 @@ from pydantic import (
 
 from shiftproof.core.catalogue import smoothings
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
-from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, in_order
+from shiftproof.core.catalogue.attacks import ATTACKS, DEFAULT_ATTACKS, NORMS, Norm, in_order
 from shiftproof.core.catalogue.backbones import BACKBONES, find_backbone
 from shiftproof.core.catalogue.configs import AUGMENTATIONS, AUTO, PRECISIONS, PROTOCOLS, SEPARATE
 from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
@@ -189,7 +189,7 @@ class Spec(SpecSection):
     held_out: Axis[Name] = Field([ALL], description="A domain, or all for each in turn")
     algorithm: Axis[Algorithm] = ["erm"]
     epsilon: Axis[Real] | None = Field(None, description="In pixel units: 0.1, or '4/255'")
-    norm: Annotated[str, choice("norm", NORMS)] = "linf"
+    norm: Annotated[Norm, choice("norm", NORMS)] = "linf"
     sigma: Axis[Real] | None = Field(None, description="Also train with this noise, and certify")
     smoothing: Axis[Smoothing] = ["pixel"]
     backbone: Axis[Backbone] | None = None

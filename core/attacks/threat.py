@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from shiftproof.core.catalogue.attacks import Norm
+
 
 @dataclass(frozen=True)
 class Threat:
     epsilon: float
-    norm: str
+    norm: Norm
 
     def project(self, candidates: Tensor, originals: Tensor) -> Tensor:
         """Move each candidate into the ball and into [0, 1]. One that is inside stays as it is."""

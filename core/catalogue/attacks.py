@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from shiftproof.core.catalogue.registry import Registry
 from shiftproof.core.errors import InputError
 from shiftproof.core.text.numbers import real, real_between
 
-NORMS = ("linf", "l2")
+Norm = Literal["linf", "l2"]
+NORMS: tuple[Norm, ...] = get_args(Norm)
 DEFAULT_ATTACKS = ("fgsm", "pgd", "autoattack")
 MAX_L2_EPSILON = 1000
 

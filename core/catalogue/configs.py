@@ -4,6 +4,7 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any
 
 from shiftproof.core.catalogue import plugins
+from shiftproof.core.catalogue.attacks import Norm
 from shiftproof.core.catalogue.smoothings import FIXED
 from shiftproof.core.hashing import digest
 
@@ -42,7 +43,7 @@ class TrainingConfig:
     selection_metric: str
     # None where neither training nor selection attacks: such a model serves every ε.
     epsilon: float | None
-    norm: str | None
+    norm: Norm | None
     sigma: float | None
     smoothing: str | None
     # Each draw of a search has first weights and batches of its own.
@@ -109,7 +110,7 @@ _RECIPE_DEFAULTS = {
 class AttackSettings:
     attacks: tuple[str, ...]
     epsilon: float
-    norm: str
+    norm: Norm
     # Further radii. In one of a run's steps, the smaller ones that come before it.
     epsilons: tuple[float, ...] = ()
 
@@ -154,7 +155,7 @@ class DistanceSettings:
     targets: tuple[str, ...]
     # The discrepancy's attack.
     epsilon: float | None = None
-    norm: str | None = None
+    norm: Norm | None = None
 
     def identifying(self) -> dict[str, Any]:
         """Return the fields to hash. On one network, `fid` and `rfid` are the same work."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftproof.core.attacks.cascade import attack_examples
+from shiftproof.core.catalogue.attacks import Norm
 from shiftproof.core.catalogue.configs import AttackSettings
 from shiftproof.core.distances.features import Pool, features_of
 from shiftproof.core.errors import code_of
@@ -41,7 +42,7 @@ def discrepancy(
     network: nn.Module,
     sources: Pool,
     target: Pool,
-    threat: tuple[float, str],
+    threat: tuple[float, Norm],
     seed: int,
     progress: Progress,
 ) -> Discrepancy:

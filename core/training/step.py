@@ -38,7 +38,11 @@ class TrainingStep:
         self._config = config
         self._device = device
         self._seed = derive_seed("draw", config.seed, config.draw) if config.draw else config.seed
-        self.threat = None if config.epsilon is None else Threat(config.epsilon, str(config.norm))
+        self.threat = (
+            Threat(config.epsilon, config.norm)
+            if config.epsilon is not None and config.norm
+            else None
+        )
         self.noise = (
             None if config.sigma is None else make_noise(str(config.smoothing), config.sigma)
         )

@@ -67,8 +67,8 @@ class Attacks(EvaluationKind):
         return {k: v for k, v in super().view(run).items() if k not in ("epsilon", "norm")}
 
     def from_view(self, run: Mapping[str, Any]) -> AttackSettings:
-        shown = run["evaluate"]
-        return AttackSettings(shown["attacks"], run["epsilon"], "", shown["epsilons"])
+        shown = run["evaluate"]  # it lacks the norm, which no label or requirement reads
+        return AttackSettings(shown["attacks"], run["epsilon"], "linf", shown["epsilons"])
 
 
 ATTACKED = Attacks(

@@ -10,7 +10,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from shiftproof.api.app import create_app
-from shiftproof.core.catalogue import plugins
+from shiftproof.core.catalogue import registry
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.search import trainings
 from shiftproof.core.errors import InputError
@@ -321,7 +321,7 @@ def test_a_folder_that_changes_while_it_is_read_is_refused(settings, database, t
 @one_database
 def test_a_plug_in_whose_survey_raises_is_only_unavailable(api, settings, monkeypatch):
     faulty = replace(DATASETS["pacs"], name="faulty", survey="operator:truediv")
-    monkeypatch.setattr(plugins, "plugged_in", lambda kind: [faulty] * (kind == "dataset"))
+    monkeypatch.setattr(registry, "plugged_in", lambda kind: [faulty] * (kind == "dataset"))
     assert "TypeError" in api.get("/datasets").json()["items"][-1]["problem"]
     (holdings := LocalDatasets(settings.data)).refresh()
     assert list(holdings.sizes) == ["rotated_digits"]

@@ -129,7 +129,7 @@ def test_a_stored_sweep_needs_one_process_for_all_its_draws(complete, monkeypatc
     complete(search_spec(4))
     opened = []
     monkeypatch.setattr(
-        "shiftproof.core.datasets.base.survey", lambda *given: opened.append(1) or scan(*given)
+        "shiftproof.core.datasets.base.scan", lambda *given: opened.append(1) or scan(*given)
     )
     (run,) = complete(search_spec(4))[0]["runs"]
     assert len(opened) == 2

@@ -96,7 +96,7 @@ def test_a_run_that_keeps_hanging_fails_with_its_log(api, settings, database, co
         lines = list(map(json.loads, output))
     assert "no progress for 8 s" in error
     assert f"{path}/log" in error
-    assert "artifacts.py" in api.get(f"{path}/log").text
+    assert "storage.py" in api.get(f"{path}/log").text
     assert {line.get("run_id") for line in lines} == {None, posted["runs"][0]["id"]}
     assert api.get("/workers").json()["items"] == []
 
