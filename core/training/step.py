@@ -19,7 +19,6 @@ from shiftproof.core.model_wrapper import seeded
 from shiftproof.core.networks.classifier import Blueprint, Classifier
 from shiftproof.core.speed import autotune
 from shiftproof.core.speed.conv_fusion import fused_convolutions
-from shiftproof.core.speed.memory import recycled
 from shiftproof.core.training.batches import Steps
 from shiftproof.core.training.splits import TrainingSplits
 
@@ -62,7 +61,6 @@ class TrainingStep:
             with seeded(0, self._device):
                 probe = torch.rand(size, device=self._device)
                 stack.enter_context(fused_convolutions(self.network, probe))
-            stack.enter_context(recycled())
             # Not on a CPU, where a choice by the clock would cost the same bits from the same seed.
             long_enough = self._config.steps >= _STEPS_PER_TRIAL_STEP * autotune.TRIAL_STEPS
             if self._device.type == "cuda" and long_enough and self._config.precision != BFLOAT16:
