@@ -13,7 +13,7 @@ from shiftproof.client.http import Document
 from shiftproof.core.doubts import COPIES, DOUBTS, UNSAMPLED_CLASSES, doubts, has_one_answer
 from shiftproof.core.errors import InputError, code_of
 from shiftproof.core.text.names import match, quoted
-from shiftproof.core.text.numbers import as_typed, real
+from shiftproof.core.text.numbers import as_typed, counted, real
 from shiftproof.spec.kinds.registry import config_of, kind_of, metric, metrics
 
 _FORM = re.compile(
@@ -89,7 +89,7 @@ class Requirement:
             more = [f"and {len(faults) - _MAX_LINES:,} more"] * (len(faults) > _MAX_LINES)
             details = [*faults[:_MAX_LINES], *more] or ["no figure"]
             return Finding(False, [f"Not met: {self.text}", *(f"  {each}" for each in details)])
-        count = f"{len(matching):,} figure{'s' * (len(matching) > 1)}"
+        count = counted(len(matching), "figure")
         lines = [f"Met by {count}: {self.text}", f"  closest: {self._described(matching[0])}"]
         if codes := {code_of(text) for row in matching for text in row["warnings"]}:
             lines.append(f"  with warnings: {', '.join(sorted(codes))}")

@@ -9,16 +9,12 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from shiftproof.api.views import Cell
-from shiftproof.core.text.numbers import as_typed
+from shiftproof.core.text.numbers import as_typed, counted
 from shiftproof.spec.fields import as_list
 from shiftproof.spec.kinds.registry import config_of, kind_of
 from shiftproof.store.db.tables import now
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float, parts: int = 2) -> str:

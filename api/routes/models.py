@@ -33,7 +33,7 @@ class Checkpoint(BaseModel):
     step: int
     updates: int | None = Field(None, description="The steps so far that moved the classifier")
     loss: float | None = Field(description="Its mean training loss since the checkpoint before")
-    validation: dict[str, float] = Field(description="Accuracy on each source's 20 % split")
+    validation: dict[str, float] = Field(description="Accuracy on each source's validation split")
     unseen: dict[str, float] = Field(
         {}, description="Accuracy on a fold's left-out source or, under oracle, on the target"
     )

@@ -9,6 +9,7 @@ import typer
 from rich.progress import track
 
 from shiftproof.cli.output.terminal import err, say
+from shiftproof.core.text.numbers import counted
 from shiftproof.store.access import tokens
 from shiftproof.store.artifacts import ownership
 from shiftproof.store.artifacts.references import loss_notice
@@ -81,7 +82,7 @@ def _contents(manifest: "Manifest") -> str:
         "result row": manifest.tables["results"].rows,
         "file": len(manifest.files),
     }
-    return ", ".join(f"{count:,} {what}{'s' * (count != 1)}" for what, count in counts.items())
+    return ", ".join(counted(count, what) for what, count in counts.items())
 
 
 def _track(names: list[str]) -> Iterable[str]:

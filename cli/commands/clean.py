@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from shiftproof.cli.output.terminal import say
 from shiftproof.core.errors import InputError
+from shiftproof.core.text.numbers import counted
 from shiftproof.store.settings import load_settings
 
 _CENTURY_HOURS = 876_000
@@ -46,4 +47,4 @@ def clean(
         print(file.name)
     size = decimal(sum(file.size for file in files))
     verb = "Would remove" if dry_run else "Removed"
-    say(f"{verb} {len(files):,} file{'s' * (len(files) != 1)} older than {older_than:g} h: {size}.")
+    say(f"{verb} {counted(len(files), 'file')} older than {older_than:g} h: {size}.")

@@ -15,6 +15,7 @@ from shiftproof.cli.requirements import parse, parse_accepted
 from shiftproof.cli.spec_files import read_spec
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.text.numbers import counted
 from shiftproof.store.settings import load_settings
 
 NOT_MET = 3
@@ -73,8 +74,7 @@ def run(
         client = stack.enter_context(connect(settings))
         experiment = client.submit(document)
         try:
-            count = len(experiment["runs"])
-            say(f"Experiment {experiment['id']}: {count} run{'s' * (count != 1)}.")
+            say(f"Experiment {experiment['id']}: {counted(len(experiment['runs']), 'run')}.")
             if workers is not None:
                 stack.enter_context(workers)
             for state in watch(client, experiment):

@@ -26,6 +26,10 @@ def real(value: object) -> float:
     return number + 0.0  # minus zero would hash as another setting
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def as_typed(number: float) -> str:
     """Format a number as people type it, such as 0.1 or 4/255. `real` reads it back exactly."""
     short = (f"{number:g}", f"{number * 255:g}/255")

@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, Select, select
 
 from shiftproof.core.catalogue.distances import DISTANCES
+from shiftproof.core.text.numbers import counted
 from shiftproof.reporting.figures.experiment_results import ExperimentResults
 from shiftproof.reporting.figures.labels import Names, uploaded
-from shiftproof.reporting.report.wording import MOST_LINES, counted, listing
+from shiftproof.reporting.report.wording import MOST_LINES, listing
 from shiftproof.reporting.tables import Sheet
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.serialization import RUN_SETTINGS

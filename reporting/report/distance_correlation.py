@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from shiftproof.core.analysis.correlation import MIN_POINTS, pearson, spearman
+from shiftproof.core.text.numbers import counted
 from shiftproof.reporting.figures.chart import grouped
 from shiftproof.reporting.figures.distances import Relation, relations
 from shiftproof.reporting.figures.experiment_results import ExperimentResults
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
 from shiftproof.reporting.report.transfer import has_robustness
-from shiftproof.reporting.report.wording import NO_DATA, Answer, counted, signed
+from shiftproof.reporting.report.wording import NO_DATA, Answer, signed
 
 _ALPHA = 0.05
 # Every order of six domains. With more, as many are drawn at random.

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from shiftproof.core.doubts import has_one_answer
+from shiftproof.core.text.numbers import counted
 from shiftproof.reporting.comparison import compare
 from shiftproof.reporting.figures.chart import grouped
 from shiftproof.reporting.figures.estimates import Estimate
@@ -11,7 +12,7 @@ from shiftproof.reporting.figures.experiment_results import ExperimentResults, R
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
 from shiftproof.reporting.report.transfer import has_robustness
-from shiftproof.reporting.report.wording import MOST_LINES, NO_DATA, Answer, counted, in_points
+from shiftproof.reporting.report.wording import MOST_LINES, NO_DATA, Answer, in_points
 from shiftproof.store.results.queries import Filters
 
 _NOTE = (

@@ -1,10 +1,11 @@
 """Does robustness, attacked or certified, carry over from the sources to the target?"""
 
+from shiftproof.core.text.numbers import counted
 from shiftproof.reporting.figures.chart import grouped
 from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, with_sources
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
-from shiftproof.reporting.report.wording import NO_DATA, Answer, counted, extent, in_points
+from shiftproof.reporting.report.wording import NO_DATA, Answer, extent, in_points
 
 # Of a model's lead over guessing on its sources.
 _NEXT_TO_NOTHING = 0.2

@@ -17,10 +17,6 @@ class Answer:
     sheets: list[Sheet] = field(default_factory=list)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def percent(estimate: Estimate) -> str:
     return f"{100 * estimate.value:.1f} ({100 * estimate.low:z.0f}–{100 * estimate.high:.0f})"
 

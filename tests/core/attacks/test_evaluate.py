@@ -76,6 +76,7 @@ def test_a_published_model_gets_its_published_clean_accuracy(real_data, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.long
+@pytest.mark.measurement
 def test_a_published_model_gets_its_published_figures(real_data, tmp_path):
     bench = Bench(real_data, tmp_path, False, (), print)
     *problem, epsilon, _ = zoo.published(bench, "wong2018_convex_linf0.1", 10_000)

@@ -200,6 +200,7 @@ def test_fast_matches_the_librarys_gradient_attacks_on_a_hard_model(hard, monkey
 
 @pytest.mark.slow
 @pytest.mark.long
+@pytest.mark.measurement
 def test_the_recorded_figures_are_the_librarys(hard):
     found = {}
     for disguise in AUTOATTACK_ON_DISGUISES:

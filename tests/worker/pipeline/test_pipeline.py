@@ -234,6 +234,7 @@ def test_a_pretrained_resnet_runs_on_pacs_and_is_not_robust(
 
 @pytest.mark.slow
 @pytest.mark.long
+@pytest.mark.measurement
 @one_database
 def test_a_pretrained_resnet_generalises_on_pacs_but_is_not_robust(
     complete, settings, real_data, pretrained, shortcuts

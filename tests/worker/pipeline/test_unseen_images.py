@@ -296,6 +296,7 @@ def test_a_paired_comparison_counts_groups(api, complete):
 
 
 @pytest.mark.long
+@pytest.mark.measurement
 @pytest.mark.parametrize("images_each", [1, 5])
 def test_intervals_cover_chance_over_200_datasets(api, complete, images_each):
     covered = {"source": [], "target": []}
