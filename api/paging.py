@@ -6,7 +6,7 @@ from typing import Annotated, Generic, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field
 
 from shiftproof.core.errors import InputError
-from shiftproof.spec.fields import Section, whole
+from shiftproof.spec.field_types import Section, whole
 
 Item = TypeVar("Item")
 

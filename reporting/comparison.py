@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from shiftproof.core.analysis.intervals import mean_interval
-from shiftproof.core.doubts import may_have_one_answer
 from shiftproof.core.errors import InputError
+from shiftproof.core.warning_codes import may_have_one_answer
 from shiftproof.reporting.paired import paired_interval
 from shiftproof.reporting.tables.labels import about, named
 from shiftproof.reporting.tables.notes import missing_warning

@@ -13,7 +13,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.core.formats.model_card import INTERPOLATIONS, NORMALISATIONS, ModelCard
 from shiftproof.core.formats.weights_files import BLUEPRINT, CARD
 from shiftproof.core.text.names import quoted
-from shiftproof.spec.fields import Real, Section, Text, as_list, choice, whole
+from shiftproof.spec.field_types import Real, Section, Text, as_list, choice, whole
 from shiftproof.spec.schema import Backbone
 
 MODEL_CARD = TypeAdapter(ModelCard)

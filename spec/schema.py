@@ -32,7 +32,7 @@ from shiftproof.core.catalogue.search import (
 from shiftproof.core.errors import InputError, about
 from shiftproof.core.text import numbers
 from shiftproof.core.text.names import match, normalise_name, unknown
-from shiftproof.spec.fields import (
+from shiftproof.spec.field_types import (
     Axis,
     Listed,
     MaxExamples,

@@ -7,7 +7,7 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import D_AVG
 from shiftproof.core.errors import InputError
 from shiftproof.spec import train_defaults
-from shiftproof.spec.fields import Section
+from shiftproof.spec.field_types import Section
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.schema import Spec
 

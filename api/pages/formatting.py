@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from shiftproof.api.views import Cell
 from shiftproof.core.text.numbers import as_typed, counted
-from shiftproof.spec.fields import as_list
+from shiftproof.spec.field_types import as_list
 from shiftproof.spec.kinds.registry import config_of, kind_of
 from shiftproof.store.db.tables import now
 

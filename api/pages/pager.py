@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from fastapi import Request
 
-from shiftproof.spec.fields import whole
+from shiftproof.spec.field_types import whole
 
 Item = TypeVar("Item")
 PageNumber = Annotated[int, whole(1, 1_000_000)]

@@ -10,7 +10,7 @@ from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import Page, Paging
 from shiftproof.core.analysis.envelope import curve, envelope
 from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
-from shiftproof.core.doubts import has_one_answer
+from shiftproof.core.warning_codes import has_one_answer
 from shiftproof.store.results.certificates import Member, families
 
 router = APIRouter(tags=["results"])

@@ -16,7 +16,7 @@ from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import InputError
 from shiftproof.core.ingest.archives import TooLargeError
 from shiftproof.core.ingest.columns import ColumnChoice
-from shiftproof.spec.fields import Section, Text
+from shiftproof.spec.field_types import Section, Text
 from shiftproof.store.datasets.queries import RemovedError
 from shiftproof.store.datasets.registration import Registrar, checked_name
 from shiftproof.store.db.errors import ConflictError, NotFoundError

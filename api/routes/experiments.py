@@ -11,7 +11,7 @@ from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.json_body import JsonRoute
 from shiftproof.api.paging import Page, Paging
 from shiftproof.api.views import DryRun, Experiment
-from shiftproof.spec.fields import Section, Text
+from shiftproof.spec.field_types import Section, Text
 from shiftproof.spec.plan import plan
 from shiftproof.spec.schema import Spec
 from shiftproof.store.experiments import queries as experiments

@@ -12,7 +12,7 @@ from shiftproof.core.errors import InputError
 from shiftproof.reporting.figures.experiment_results import Scope, gather
 from shiftproof.reporting.figures.registry import FIGURES, MEDIA_TYPES
 from shiftproof.reporting.report.page import POLICY, write_report
-from shiftproof.spec.fields import choice
+from shiftproof.spec.field_types import choice
 from shiftproof.store.db.errors import NotFoundError
 
 router = APIRouter(tags=["results"])

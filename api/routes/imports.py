@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from shiftproof.api import uploads
 from shiftproof.api.dependencies import Shared
-from shiftproof.spec.fields import Section, Text
+from shiftproof.spec.field_types import Section, Text
 from shiftproof.store.domainbed.importer import import_records
 from shiftproof.store.domainbed.records import MAX_BYTES
 

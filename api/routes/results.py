@@ -10,7 +10,7 @@ from pydantic import Field
 from shiftproof.api.dependencies import Shared
 from shiftproof.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page
 from shiftproof.reporting.exports import EXPORTS
-from shiftproof.spec.fields import choice
+from shiftproof.spec.field_types import choice
 from shiftproof.store.results import queries as results
 from shiftproof.store.results.queries import Filters, Result
 

@@ -14,7 +14,7 @@ from shiftproof.reporting.tables.csv_table import flat
 from shiftproof.reporting.tables.latex import latex
 from shiftproof.reporting.tables.markdown import markdown
 from shiftproof.reporting.tables.text_table import SPREADS
-from shiftproof.spec.fields import Text, choice
+from shiftproof.spec.field_types import Text, choice
 from shiftproof.store.models import queries as models
 from shiftproof.store.results.queries import Algorithms, Filters
 

@@ -11,7 +11,7 @@ from shiftproof.cli.output.progress import label, watch
 from shiftproof.cli.output.sweeps import choices, plan_reuse
 from shiftproof.cli.output.tables import print_envelopes, print_results
 from shiftproof.cli.output.terminal import say
-from shiftproof.cli.requirements import parse, parse_accepted
+from shiftproof.cli.require_option import parse, parse_accepted
 from shiftproof.cli.spec_files import read_spec
 from shiftproof.client import ServiceError
 from shiftproof.core.errors import InputError, ShiftproofError

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from shiftproof.core.analysis.envelope import Certificates, curve, envelope
 from shiftproof.core.catalogue.configs import CertificateSettings
 from shiftproof.core.catalogue.smoothings import FIXED
-from shiftproof.core.doubts import has_one_answer
+from shiftproof.core.warning_codes import has_one_answer
 from shiftproof.reporting.figures.chart import MOST_PANELS, Chart, Panel, Trace, grouped
 from shiftproof.reporting.figures.experiment_results import ExperimentResults, Reading, Run
 from shiftproof.reporting.figures.labels import Names, attack_of, norm_name, number, uploaded

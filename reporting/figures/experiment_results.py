@@ -21,7 +21,7 @@ from shiftproof.core.catalogue.datasets import DATASETS, DatasetEntry
 from shiftproof.core.errors import code_of
 from shiftproof.core.text import numbers
 from shiftproof.reporting.figures.estimates import Estimate
-from shiftproof.spec.fields import Real, Section, Text, choice, parsed
+from shiftproof.spec.field_types import Real, Section, Text, choice, parsed
 from shiftproof.spec.kinds.registry import kind_of, metric
 from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.tables import Status, results, runs

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from shiftproof.core.doubts import has_one_answer
 from shiftproof.core.text.numbers import counted
+from shiftproof.core.warning_codes import has_one_answer
 from shiftproof.reporting.comparison import compare
 from shiftproof.reporting.figures.chart import grouped
 from shiftproof.reporting.figures.estimates import Estimate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from shiftproof.core.catalogue.configs import OptionSettings, RunSettings
-from shiftproof.spec.fields import SpecSection
+from shiftproof.spec.field_types import SpecSection
 
 if TYPE_CHECKING:
     from shiftproof.spec.schema import Spec

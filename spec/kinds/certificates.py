@@ -8,7 +8,7 @@ from pydantic import Field
 from shiftproof.core.catalogue import smoothings
 from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings
 from shiftproof.core.errors import about
-from shiftproof.spec.fields import Listed, MaxExamples, Real, SpecSection, choice, parsed
+from shiftproof.spec.field_types import Listed, MaxExamples, Real, SpecSection, choice, parsed
 from shiftproof.spec.kinds.base import Epsilons, EvaluationKind, Fields, Metric, RowKey
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.distances import (
 )
 from shiftproof.core.errors import InputError
 from shiftproof.core.text.names import match
-from shiftproof.spec.fields import Listed, SpecSection, as_name, choice, whole
+from shiftproof.spec.field_types import Listed, SpecSection, as_name, choice, whole
 from shiftproof.spec.kinds.base import EvaluationKind, Fields, Metric, RowKey
 
 _SHOWN = ("metric", "features", "targets")

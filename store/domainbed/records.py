@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from shiftproof.core.errors import InputError
 from shiftproof.core.hashing import digest_bytes
 from shiftproof.core.text.names import quoted, storable
-from shiftproof.spec.fields import Text
+from shiftproof.spec.field_types import Text
 
 MAX_BYTES = 2**31
 MAX_TRAININGS = 100_000

@@ -19,7 +19,7 @@ from shiftproof.core.catalogue.smoothings import SMOOTHINGS
 from shiftproof.core.errors import InputError
 from shiftproof.core.text import numbers
 from shiftproof.core.text.names import normalise_name
-from shiftproof.spec.fields import Real, Section, Text, parsed
+from shiftproof.spec.field_types import Real, Section, Text, parsed
 from shiftproof.spec.kinds.registry import metrics
 from shiftproof.spec.schema import ALL
 from shiftproof.store.db.database import Database

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score
 
-from shiftproof.cli.requirements import parse, parse_accepted
+from shiftproof.cli.require_option import parse, parse_accepted
 from shiftproof.core.analysis.envelope import envelope
 from shiftproof.core.errors import InputError
 from shiftproof.core.model_wrapper import seeded

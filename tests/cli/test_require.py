@@ -10,7 +10,7 @@ from shiftproof.cli.commands import run
 from shiftproof.cli.local import workers
 from shiftproof.cli.main import app
 from shiftproof.cli.output import tables
-from shiftproof.cli.requirements import parse
+from shiftproof.cli.require_option import parse
 from shiftproof.core.errors import InputError
 from shiftproof.store.experiments import queries as experiments
 from support.needs import one_database

@@ -15,8 +15,8 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.downloads import Download
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
-from shiftproof.core.doubts import doubts
 from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.warning_codes import doubts
 from support.hosts import hosting
 from support.layouts import (
     annotation_files,

@@ -6,8 +6,8 @@ from torch import nn
 from torch.ao import quantization
 from torch.utils.checkpoint import checkpoint
 
-from shiftproof.core.doubts import doubts
 from shiftproof.core.errors import InputError
+from shiftproof.core.warning_codes import doubts
 from support.plain import (
     IMAGES,
     LABELS,

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from shiftproof.cli.output.progress import label
 from shiftproof.client.http import Document
-from shiftproof.core.doubts import COPIES, DOUBTS, UNSAMPLED_CLASSES, doubts, has_one_answer
 from shiftproof.core.errors import InputError, code_of
 from shiftproof.core.text.names import match, quoted
 from shiftproof.core.text.numbers import as_typed, counted, real
+from shiftproof.core.warning_codes import COPIES, DOUBTS, UNSAMPLED_CLASSES, doubts, has_one_answer
 from shiftproof.spec.kinds.registry import config_of, kind_of, metric, metrics
 
 _FORM = re.compile(
