@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftproof.core import doubts
+from shiftproof.core import warning_codes
 from shiftproof.core.analysis.metrics import MetricValue
 from shiftproof.core.catalogue.configs import (
     MEASURING_VERSION,
@@ -80,7 +80,9 @@ def result_rows(
     facts = {"unscored": list(scoring.unscored), "white_level": dataset.white_level()}
     samples = {split.domain.name: split for split in scoring.samples}
     telling = [each for each in evaluations if not _is_single_class(samples[each.environment])]
-    has_one_answer = bool(telling) and all(doubts.has_one_answer(e.warnings) for e in telling)
+    has_one_answer = bool(telling) and all(
+        warning_codes.has_one_answer(e.warnings) for e in telling
+    )
 
     for evaluation in evaluations:
         environment = evaluation.environment
@@ -92,7 +94,7 @@ def result_rows(
         known = selection | {name: value for name, value in facts.items() if value}
         classes = len(sample.domain.labels.unique())
         if lacking := classes - len(sample.labels.unique()):
-            known |= {doubts.UNSAMPLED_CLASSES: lacking, "classes": classes}
+            known |= {warning_codes.UNSAMPLED_CLASSES: lacking, "classes": classes}
         for figure in evaluation.figures:
             question = kind.row_identity(evaluation.question, figure.metric)
             yield {
@@ -135,5 +137,6 @@ def _single_class(sample: Split, has_one_answer: bool) -> list[str]:
     return [
         f"single_class: all {len(sample):,} images scored in {sample.domain.name} are of one "
         "class, so a model with one answer could score 100 %",
-        *[f"{doubts.ONE_CLASS}: in each other domain, every answer is one class"] * has_one_answer,
+        *[f"{warning_codes.ONE_CLASS}: in each other domain, every answer is one class"]
+        * has_one_answer,
     ]
