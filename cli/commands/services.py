@@ -129,6 +129,7 @@ def serve_api(settings: Settings, listener: socket.socket, access: "Access") -> 
     import uvicorn
 
     from shiftproof.api.app import create_app
+    from shiftproof.api.http_protocol import ProblemProtocol
 
     app = create_app(settings, access)
     # A large grid makes many objects and no cycles, so frequent collections only slow it.
@@ -139,6 +140,7 @@ def serve_api(settings: Settings, listener: socket.socket, access: "Access") -> 
     log.info("shiftproof is at %s (API reference: %s/docs). Ctrl-C stops it.", url, url)
     config = uvicorn.Config(
         app,
+        http=ProblemProtocol,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=5,

@@ -3,6 +3,8 @@
 import json
 import sys
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -49,3 +51,13 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(
     fuzz("--phases=fuzzing", "--include-path-regex=[{]", "--exclude-method=DELETE")
     config.unlink()
     fuzz(f"--phases={phases}")
+
+
+@pytest.mark.slow
+def test_a_url_that_is_too_long_gets_a_problem_document(commands):
+    commands.run("migrate")
+    _, url = commands.serve("api")
+    with pytest.raises(HTTPError) as refused:
+        build_opener(ProxyHandler({})).open(f"{url}/models?classes={'a' * 2**20}", b"")
+    assert refused.value.headers["Content-Type"] == "application/problem+json"
+    assert "under 64 KiB" in json.load(refused.value)["detail"]
