@@ -30,7 +30,8 @@ function offerDomains() {
 }
 
 function showFaults(problem) {
-  for (const each of form.querySelectorAll(".fault")) each.replaceChildren();
+  // A dry run says nothing of whether the spec was sent.
+  for (const each of form.querySelectorAll(".fault:not(#unsent)")) each.replaceChildren();
   for (const each of form.querySelectorAll("[aria-invalid]")) each.removeAttribute("aria-invalid");
   if (!problem) return;
   const faults = problem.errors.length ? problem.errors : [{ field: "", message: problem.detail }];

@@ -194,6 +194,8 @@ def test_a_spec_whose_answer_was_lost_is_not_queued_twice(page, site, api):
     page.route(f"{site.url}/experiments", lose_the_answer, times=1)
     page.get_by_role("button", name="Start the experiment").click()
     expect(page.get_by_text("No answer came")).to_be_visible()
+    expect(page.locator("#outage")).to_be_empty()  # the next dry run has answered
+    expect(page.get_by_text("No answer came")).to_be_visible()
     page.get_by_role("button", name="Start the experiment").click()
     expect(status_of(page)).to_have_text("queued")
     assert len(api.get("/experiments").json()["items"]) == 1
