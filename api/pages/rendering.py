@@ -18,7 +18,6 @@ _NOTHING_ELSE = (
     "default-src 'none'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
     "frame-ancestors 'none'"
 )
-_POLICY = f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'"
 
 
 @cache
@@ -28,7 +27,10 @@ def _templates() -> Environment:
     return templates
 
 
-def page(request: Request, template: str, **context: Any) -> HTMLResponse:
+def page(
+    request: Request, template: str, *, img_src: str = "'self'", **context: Any
+) -> HTMLResponse:
+    policy = f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src {img_src}"
     text = (
         _templates()
         .get_template(template)
@@ -39,7 +41,7 @@ def page(request: Request, template: str, **context: Any) -> HTMLResponse:
             **context,
         )
     )
-    return HTMLResponse(text, headers=_headers(_POLICY))
+    return HTMLResponse(text, headers=_headers(policy))
 
 
 def lone_page(template: str, status: int, **context: Any) -> HTMLResponse:

@@ -13,7 +13,4 @@ for module in (experiments, findings, runs, form, explorer, workers, session):
 @router.get("/docs")
 def show_reference(request: Request) -> Response:
     """Show the OpenAPI document in Swagger UI, whose icons are data URLs."""
-    answer = page(request, "reference.html")
-    policy = answer.headers["Content-Security-Policy"]
-    answer.headers["Content-Security-Policy"] = policy.replace("img-src", "img-src data:")
-    return answer
+    return page(request, "reference.html", img_src="data: 'self'")
