@@ -182,8 +182,9 @@ def _data(settings: Settings) -> Verdict:
 def _plugins(settings: Settings) -> Verdict:
     if problems := plugins.problems():
         return "warning", " ".join(problems)
-    kinds = ("algorithm", "backbone", "dataset", "evaluation")
-    found = [f"{kind} {entry.name}" for kind in kinds for entry in plugins.plugged_in(kind)]
+    found = [
+        f"{kind} {entry.name}" for kind in plugins.REGISTRIES for entry in plugins.plugged_in(kind)
+    ]
     return "ok", f"Loaded: {', '.join(found) or 'none'}."
 
 

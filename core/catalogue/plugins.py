@@ -20,7 +20,7 @@ from shiftproof.core.text.names import normalise_name, quoted
 log = logging.getLogger(__name__)
 
 # Each kind's module, registry and type of entry. By name, since those modules import this one.
-_REGISTRIES = {
+REGISTRIES = {
     "algorithm": ("shiftproof.core.catalogue.algorithms", "ALGORITHMS", "AlgorithmEntry"),
     "backbone": ("shiftproof.core.catalogue.backbones", "BACKBONES", "BackboneEntry"),
     "dataset": ("shiftproof.core.catalogue.datasets", "DATASETS", "DatasetEntry"),
@@ -56,12 +56,12 @@ class Installation:
         with self._lock:
             if kind not in self.loaded:
                 self.loaded[kind] = {}  # a plug-in may consult the catalogue as it is imported
-                if kind in _REGISTRIES:
+                if kind in REGISTRIES:
                     self.loaded[kind] = self._unambiguous(list(self._load(kind)))
             return self.loaded[kind]
 
     def _load(self, kind: str) -> Iterator[Plugin]:
-        module, *members = _REGISTRIES[kind]
+        module, *members = REGISTRIES[kind]
         registry, expected = (resolve_name(f"{module}:{member}") for member in members)
         taken = dict(ChainMap(*(_names(registry[name]) for name in registry.built_in)))
         for point in self._points(kind):
@@ -106,7 +106,7 @@ def plugged_in(kind: str) -> Sequence[Any]:
 
 
 def problems() -> list[str]:
-    for kind in _REGISTRIES:
+    for kind in REGISTRIES:
         installation.of(kind)
     return installation.problems
 
@@ -131,7 +131,7 @@ def require_unchanged(settings: Mapping[str, Any]) -> None:
 
 
 def _named_in(settings: Mapping[str, Any]) -> list[tuple[str, Plugin]]:
-    found = [(k, installation.of(k).get(settings[k])) for k in _REGISTRIES if k in settings]
+    found = [(k, installation.of(k).get(settings[k])) for k in REGISTRIES if k in settings]
     return [(kind, plugin) for kind, plugin in found if plugin]
 
 
