@@ -54,11 +54,11 @@ def train(
                 updates = state.algorithm.updates
                 loss = trainer.step(state.algorithm, state.steps_taken, *next(batches))
                 state.stepped(loss, moved_network=state.algorithm.updates > updates)
-                checkpointer.reached(state.state)
+                checkpointer.reached(state.state_dict)
                 stepping((state.steps_taken - 1 - before) / (last - before))
             _add_checkpoint(config, trainer, state, scored)
             if state.steps_taken < config.steps:
-                checkpointer.reached(state.state, milestone=True)
+                checkpointer.reached(state.state_dict, milestone=True)
 
     network.load_state_dict(state.kept_weights)
     network.zero_grad()

@@ -55,7 +55,7 @@ class TrainState:
             if step.moved_network:
                 self.losses.append(loss)
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         self.read_losses()
         return {
             "algorithm": self.algorithm.state_dict(),

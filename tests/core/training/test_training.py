@@ -207,7 +207,7 @@ def test_losses_that_are_read_late_still_name_the_first_bad_step(monkeypatch):
     for loss in (1.0, 2.0, float("inf"), float("nan")):
         place.stepped(torch.tensor(loss), moved_network=True)
     with pytest.raises(ShiftproofError, match="inf at step 2"):
-        place.state()
+        place.state_dict()
 
 
 def test_a_file_that_goes_during_training_is_named_without_a_traceback(tmp_path):
