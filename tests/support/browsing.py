@@ -67,3 +67,7 @@ class Witness:
     def faults(self, *statuses):
         """Chromium logs every refusal, even those that a test provokes."""
         return [text for text in self.errors if not any(f"status of {n}" in text for n in statuses)]
+
+
+def status_of(page):
+    return page.locator("#standing .badge")
