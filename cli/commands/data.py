@@ -46,7 +46,8 @@ def fetch(
         typer.Option(
             "--from",
             exists=True,
-            help="A file or folder that you got by hand, in place of the download. Repeatable.",
+            help="An archive, a mirror's Parquet file or a folder that you got by hand, in place "
+            "of the download. Repeatable.",
         ),
     ] = None,
 ) -> None:
@@ -55,9 +56,8 @@ def fetch(
 
     entry = DATASETS[name]
     contents = install(entry, load_settings().data, sources or ())
-    say(whereabouts(entry, contents))
     differences = [finding for finding in compare(entry, contents) if finding.differs]
-    for line in report(entry, contents, differences):
+    for line in (*whereabouts(entry, contents), *report(entry, contents, differences)):
         say(line)
 
 
@@ -115,7 +115,7 @@ def verify(name: Annotated[str, typer.Argument(help="A dataset in `data list`.")
     except InputError as error:  # the answer to a sound question, so not the status of bad input
         raise ShiftproofError(one_line(str(error))) from error
     findings = list(compare(entry, contents))
-    for line in (whereabouts(entry, contents), *report(entry, contents, findings)):
+    for line in (*whereabouts(entry, contents), *report(entry, contents, findings)):
         out.print(line, soft_wrap=True)
     if any(finding.differs for finding in findings):
         raise typer.Exit(1)

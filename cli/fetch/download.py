@@ -1,139 +1,175 @@
-"""Download a file, so that it has its name only once it is whole."""
+"""Download a file with the model hub's client, so that it has its name only once it is whole."""
 
-import json
+import errno
+import re
 import shutil
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from itertools import count
 from pathlib import Path
 
-import httpx
-from rich.progress import DownloadColumn, Progress
+from huggingface_hub import get_session
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
-from shiftproof.cli.fetch.responses import HEAD_SIZE, DownloadError, check_answer, span, version
-from shiftproof.cli.output.terminal import err, say
-from shiftproof.core.catalogue.downloads import Download, file_md5
+from shiftproof.cli.output.terminal import say
+from shiftproof.core.catalogue.downloads import Download, file_md5, file_sha256
+from shiftproof.core.errors import ShiftproofError, described
 from shiftproof.core.hashing import digest
 
-TIMEOUT_SECONDS = 30
+# How much of a body is looked at.
+_HEAD_SIZE = 16_384
+# The client would start again for ever on a host that ignores ranges and always hangs up.
+_MAX_RESTARTS = 3
+
+_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|\?xml)", re.IGNORECASE)
+_QUOTA = re.compile(rb"quota|too many (users|requests)", re.IGNORECASE)
+# gzip, zip, Parquet, and the tar inside a gzip that the host has undone.
+_PACKED = re.compile(rb"\x1f\x8b|PK|PAR1|.{257}ustar", re.DOTALL)
+
+_WEB_PAGE = "a web page came in place of the file, such as a sign-in form"
+_QUOTA_PAGE = (
+    "the host sent a quota page: the file has been downloaded too often, which can take a day to "
+    "clear"
+)
 
 
-class _StalePartError(Exception):
-    """What was kept from an earlier try cannot be continued."""
+class DownloadError(ShiftproofError):
+    pass
 
 
-def download(wanted: Download, folder: Path) -> Path:
+class _WrongBytesError(DownloadError):
+    """What has arrived is not the file, and is not worth keeping."""
+
+
+def download(wanted: Download, folder: Path, headers: Mapping[str, str] | None = None) -> Path:
+    """Return the file in `folder`, from the first of its URLs that gives it."""
     path, failures = folder / wanted.filename, []
     if path.exists():
-        return path
+        with suppress(_WrongBytesError):
+            _verify(wanted, path)
+            return path
     for url in wanted.urls:
-        transfer = _Transfer(wanted, url, folder)
+        # Two hosts' bytes, or two versions', need not be the same.
+        part = folder / f"{wanted.filename}.{digest(wanted.sha256 or url)[:8]}.part"
         try:
-            return transfer.finish().replace(path)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            failures.append(f"{url}: there is no connection ({error}); check the network")
-        except httpx.HTTPError as error:
-            failures.append(f"{url}: {transfer.cut_off()} ({error})")
+            _complete(wanted, url, part, headers or {})
+            return part.replace(path)
         except DownloadError as error:
             failures.append(f"{url}: {error}")
     raise DownloadError("\n  ".join([f"{wanted.filename} could not be downloaded.", *failures]))
 
 
-class _Transfer:
-    """One mirror's copy. Each has its own part, as two mirrors' bytes need not be the same."""
+def _complete(wanted: Download, url: str, part: Path, headers: Mapping[str, str]) -> None:
+    resumed = part.exists() and part.stat().st_size > 0
+    try:
+        _receive(wanted.filename, url, part, headers)
+        _verify(wanted, part)
+    except _WrongBytesError:
+        part.unlink()
+        if not resumed:
+            raise
+        say(f"The earlier part of {wanted.filename} does not fit the rest. Restarting.")
+        _complete(wanted, url, part, headers)
 
-    def __init__(self, wanted: Download, url: str, folder: Path) -> None:
-        self._wanted = wanted
-        self._url = url
-        self._part = folder / f"{wanted.filename}.{digest(url)[:8]}.part"
-        # The version and the size of the file that the part is from.
-        self._origin = self._part.with_suffix(".json")
 
-    def finish(self) -> Path:
+def _receive(name: str, url: str, part: Path, headers: Mapping[str, str]) -> None:
+    """Append the rest of the file to `part`. `hf_hub_download` would delete it on a failure."""
+    with part.open("ab") as file, _checked_responses(part):
+        if have := file.tell():
+            say(f"Resuming {name} after {have:,} bytes.")
         try:
-            self._receive()
-        except _StalePartError:
-            say(
-                f"The host cannot continue the earlier part of {self._wanted.filename}. Restarting."
+            http_get(
+                url,
+                file,
+                resume_size=have,
+                headers={**headers, "Accept-Encoding": "identity"},
+                displayed_filename=name,
             )
-            self._part.unlink()
-            self._receive()
-        return self._part
-
-    def cut_off(self) -> str:
-        return (
-            f"the transfer was cut off after {self._have():,} bytes, which are kept to resume from"
-        )
-
-    def _have(self) -> int:
-        return self._part.stat().st_size if self._part.exists() else 0
-
-    def _receive(self) -> None:
-        try:
-            old_version, old_size = json.loads(self._origin.read_text())
-            have = self._have()
-        except (OSError, ValueError):
-            old_version, old_size, have = None, None, 0
-        headers = {"Accept-Encoding": "identity"}
-        if have:
-            headers |= {"Range": f"bytes={have}-"} | (
-                {"If-Range": old_version} if old_version else {}
-            )
-        with httpx.stream(
-            "GET", self._url, headers=headers, follow_redirects=True, timeout=TIMEOUT_SECONDS
-        ) as response:
-            start, size = span(response)
-            # Not every host heeds If-Range.
-            changed = _differ(old_version, version(response)) or _differ(old_size, size)
-            if have and response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
-                if changed or have != (size or old_size):
-                    raise _StalePartError
-                self._verify(resumed=True)  # the last try got it all
-                return
-            body = response.iter_raw()
-            head = _head(body)
-            check_answer(response, head)
-            if start is None or start > have or (start and changed):
-                if have:
-                    raise _StalePartError
-                raise DownloadError("the host sent a piece of the file in place of the whole")
-            self._write(chain([head], body), start, size, version(response))
-            # With no size and no chunks, the end of the file looks like a lost connection.
-            chunked = "Transfer-Encoding" in response.headers
-            if self._have() < (size or (0 if chunked else self._wanted.size or 0)):
-                raise DownloadError(self.cut_off())
-        self._verify(resumed=start > 0)
-
-    def _write(self, body: Iterator[bytes], start: int, size: int | None, name: str | None) -> None:
-        total = size or self._wanted.size
-        if total and total - self._have() > shutil.disk_usage(self._part.parent).free:
-            raise DownloadError(f"its {total:,} bytes are more than the disk has free; make room")
-        bar = Progress(*Progress.get_default_columns(), DownloadColumn(), console=err)
-        with self._part.open("ab") as file, bar:
-            file.truncate(start)
-            if not start:
-                self._origin.write_text(json.dumps([name, size]))
-            task = bar.add_task(self._wanted.filename, total=total, completed=start)
-            for piece in body:
-                bar.advance(task, file.write(piece))
-
-    def _verify(self, resumed: bool) -> None:
-        wanted = self._wanted
-        if wanted.md5 and (found := file_md5(self._part)) != wanted.md5:
-            if resumed:
-                raise _StalePartError
-            self._part.unlink()
-            raise DownloadError(f"its MD5 is {found}, not the published {wanted.md5}")
-        if _differ(wanted.size, self._have()):
-            # A host may pack a folder anew for each request. The archive's own CRC will decide.
-            say(f"{wanted.filename} has {self._have():,} bytes, not the published {wanted.size:,}.")
+        except httpx.HTTPError as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return  # the last try got it all, as the checksum will show
+            problem = "the transfer failed; check the network"
+            if file.tell():
+                problem = f"the transfer was cut off after {file.tell():,} bytes, which are kept"
+            elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+                problem = "there is no connection; check the network"
+            raise DownloadError(f"{problem} ({described(error)})") from error
+        except OSError as error:
+            if error.errno:  # the disk's
+                raise
+            raise _WrongBytesError("the host sent another length than it announced") from error
 
 
-def _differ(one: object, other: object) -> bool:
-    return one is not None and other is not None and one != other
+@contextmanager
+def _checked_responses(part: Path) -> Iterator[None]:
+    """Check each response before the client reads it, as it would write a page over the part."""
+    restarts = count(1)
+
+    def check(response: httpx.Response) -> None:
+        _require_file(response)
+        if not response.is_success:
+            return
+        restarting = "Range" in response.request.headers and response.status_code == HTTPStatus.OK
+        if restarting and next(restarts) > _MAX_RESTARTS:
+            raise DownloadError("the host keeps hanging up, and cannot resume")
+        needed = int(response.headers.get("Content-Length", 0)) - restarting * part.stat().st_size
+        if needed > shutil.disk_usage(part.parent).free:
+            raise OSError(errno.ENOSPC, f"{needed:,} more bytes are to come")
+
+    session = get_session()
+    # This sets the hub's own hook aside, or HF_HUB_OFFLINE would bar the other hosts too.
+    hooks, session.event_hooks = session.event_hooks, {"response": [check]}
+    try:
+        yield
+    finally:
+        session.event_hooks = hooks
 
 
-def _head(body: Iterator[bytes]) -> bytes:
-    head = b""
-    while len(head) < HEAD_SIZE and (piece := next(body, None)) is not None:
-        head += piece
-    return head
+def _require_file(response: httpx.Response) -> None:
+    """Raise `DownloadError` for a refusal, or a page that comes in place of the file."""
+    status, headers = response.status_code, response.headers
+    limited = status == HTTPStatus.TOO_MANY_REQUESTS
+    if response.is_redirect or status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return
+    if limited and "RateLimit" in headers:  # the hub's limit, which its client waits out
+        return
+    if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+        raise DownloadError(f"the link is dead (status {status})")
+    if response.is_server_error:
+        raise DownloadError(f"the host is failing (status {status})")
+    if not response.is_success or headers.get("Content-Type", "").startswith("text/html"):
+        head = next(response.iter_bytes(_HEAD_SIZE), b"")
+        if limited or _QUOTA.search(head):
+            raise DownloadError(_QUOTA_PAGE)
+        refusal = f"the host refuses to send it (status {status})"
+        raise DownloadError(_WEB_PAGE if response.is_success else refusal)
+    # Hosts mislabel their pages. A body this short can be read here, and again by the client.
+    if int(headers.get("Content-Length", _HEAD_SIZE)) < _HEAD_SIZE:
+        head = response.read()
+        if (status == HTTPStatus.OK or _PAGE.match(head)) and (problem := _no_archive(head)):
+            raise DownloadError(problem)
+
+
+def _no_archive(head: bytes) -> str | None:
+    """Say what a file that starts with `head` is, unless it is an archive."""
+    if _PACKED.match(head):
+        return None
+    if _QUOTA.search(head):
+        return _QUOTA_PAGE
+    return _WEB_PAGE if _PAGE.match(head) else f"what came is no archive: it starts {head[:40]!r}"
+
+
+def _verify(wanted: Download, path: Path) -> None:
+    with path.open("rb") as file:
+        if problem := _no_archive(file.read(_HEAD_SIZE)):
+            raise _WrongBytesError(problem)
+    checksums = (("MD5", wanted.md5, file_md5), ("SHA-256", wanted.sha256, file_sha256))
+    for kind, published, checksum in checksums:
+        if published and (found := checksum(path)) != published:
+            raise _WrongBytesError(f"its {kind} is {found}, not the published {published}")
+    if wanted.size not in (None, size := path.stat().st_size):
+        # A host may pack a folder anew for each request. The archive's own CRC will decide.
+        say(f"{wanted.filename} has {size:,} bytes, not the published {wanted.size:,}.")

@@ -1,20 +1,34 @@
 """Put a dataset in its place under the data root: all of it, or nothing."""
 
+import errno
+import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
-from shiftproof.cli.fetch.assemble import assemble, cause, locate
-from shiftproof.cli.fetch.download import download
-from shiftproof.cli.fetch.responses import DownloadError
+from shiftproof.cli.fetch.assemble import assemble, cause
+from shiftproof.cli.fetch.download import DownloadError, download
+from shiftproof.cli.fetch.mirrors import download_mirror
 from shiftproof.cli.output.terminal import say
+from shiftproof.cli.output.verify import one_line
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, scan
-from shiftproof.core.errors import InputError
-from shiftproof.core.ingest.archives import DamagedArchiveError
+from shiftproof.core.catalogue.scanners.provenance import Provenance, write_provenance
+from shiftproof.core.catalogue.scanners.published_counts import compare
+from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.ingest.archives import DamagedArchiveError, TooLargeError
+from shiftproof.core.text.names import first_of, storable
+from shiftproof.store.redaction import redact
+
+_DIFFERENCES_NAMED = 8
+
+
+class _OtherContentsError(ShiftproofError):
+    """A mirror holds a usable dataset, but not the published one."""
 
 
 def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Contents:
@@ -33,10 +47,18 @@ def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Co
         if present := _present(entry, root):  # another command may have held the lock
             return present
         work.mkdir(exist_ok=True)
-        if sources:
-            _put_in_place(entry, sources, work, root)
-        else:
-            _fetch(entry, work, root)
+        try:
+            if sources:
+                _put_in_place(entry, sources, Provenance("local", _names(sources)), work, root)
+            else:
+                _fetch(entry, work, root)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise ShiftproofError(
+                f"{root} has too little room for {entry.name} ({error.strerror}). Make room, and "
+                "run the command again: what was downloaded is kept."
+            ) from error
         shutil.rmtree(work)
     return scan(entry, root)
 
@@ -58,47 +80,101 @@ def _present(entry: DatasetEntry, root: Path) -> Contents | None:
 
 
 def _fetch(entry: DatasetEntry, work: Path, root: Path) -> None:
+    """Install from the first source that gives the dataset: a mirror, or else the original."""
+    sources: dict[str, Callable[[], tuple[list[Path], Provenance]]] = {
+        f"the mirror {mirror.repository}": partial(download_mirror, mirror, work)
+        for mirror in entry.mirrors
+    }
+    if entry.downloads:
+        sources["the original host"] = partial(_download_original, entry, work)
+    failures = []
+    for name, get in sources.items():
+        say(f"Fetching {entry.name} from {name}.")
+        try:
+            _install_download(entry, *get(), work, root)
+            return
+        except DownloadError as error:
+            failures.append(f"From {name}: {error}")
+            if len(failures) < len(sources):
+                say(redact(str(error)))
+    by_hand = " ".join(f"--from {wanted.filename}" for wanted in entry.downloads) or "--from PATH"
+    cure = (
+        "Run the command again later, or get the dataset in a browser and run "
+        f"`shiftproof data fetch {entry.name} {by_hand}`."
+    )
+    raise DownloadError("\n".join([f"{entry.name} could not be fetched.", *failures, cure]))
+
+
+def _download_original(entry: DatasetEntry, work: Path) -> tuple[list[Path], Provenance]:
+    files = [download(wanted, work) for wanted in entry.downloads]
+    return files, Provenance("original", _names(files))
+
+
+def _names(paths: Sequence[Path]) -> str:
+    return first_of([storable(path.name or path.resolve().name) for path in paths])
+
+
+def _install_download(
+    entry: DatasetEntry, files: Sequence[Path], origin: Provenance, work: Path, root: Path
+) -> None:
     try:
-        files = [download(wanted, work) for wanted in entry.downloads]
-    except DownloadError as error:
-        by_hand = " ".join(f"--from {wanted.filename}" for wanted in entry.downloads)
-        raise DownloadError(
-            f"{error}\nRun the command again later, or get the dataset in a browser and run "
-            f"`shiftproof data fetch {entry.name} {by_hand}`."
-        ) from None
-    try:
-        _put_in_place(entry, files, work, root)
+        _put_in_place(entry, files, origin, work, root)
     except DamagedArchiveError as error:
         error.archive.unlink()  # or the next try would trust it
         raise DownloadError(
-            f"{error.archive.name} arrived cut off or fails its checksum, and was deleted. "
-            "Run the command again."
+            f"{error.archive.name} arrived cut off or fails its checksum, and was deleted."
+        ) from error
+    except _OtherContentsError as error:
+        raise DownloadError(
+            f"{error} To use it all the same, run `shiftproof data fetch {entry.name} --from "
+            f"{shlex.quote(str(files[0].parent))}`."
         ) from error
     except InputError as error:  # it came whole, and may have taken hours
-        raise DownloadError(f"{error} The download is kept until you delete {work}.") from error
+        # Another source would need as much room.
+        kind = ShiftproofError if isinstance(error, TooLargeError) else DownloadError
+        raise kind(f"{error} The download is kept in {files[0].parent}.") from error
 
 
-def _put_in_place(entry: DatasetEntry, sources: Sequence[Path], work: Path, root: Path) -> None:
+def _put_in_place(
+    entry: DatasetEntry, sources: Sequence[Path], origin: Provenance, work: Path, root: Path
+) -> None:
     # Named as the dataset's folder is, so that the survey looks into a wrapping folder.
     staged, place = work / work.name, root / entry.folder
     with suppress(FileNotFoundError):
         shutil.rmtree(staged)  # left by a command that was killed
     staged.mkdir()
     try:
-        assemble(entry, sources, staged)
-        location = _located(entry, staged)
+        provenance = assemble(entry, sources, staged, origin)
+        contents = _scanned(entry, staged)
+        if origin.kind == "mirror":
+            _require_published(entry, contents)
+        assert contents.location is not None
+        write_provenance(contents.location, provenance)
         place.parent.mkdir(parents=True, exist_ok=True)
-        location.replace(place)
+        contents.location.replace(place)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 
 
-def _located(entry: DatasetEntry, staged: Path) -> Path:
+def _scanned(entry: DatasetEntry, staged: Path) -> Contents:
     try:
-        return locate(entry, staged)
+        return scan(entry, staged)
     except InputError as error:
         problem = cause(entry, error).replace(f"{staged}/", "").replace(str(staged), "it")
         raise InputError(
             f"The archive does not hold {entry.name} as it is published, so nothing was "
             f"installed: {problem}"
         ) from error
+
+
+def _require_published(entry: DatasetEntry, contents: Contents) -> None:
+    differences = [
+        one_line(f"{each.subject}: {each.found}, not {each.published}")
+        for each in compare(entry, contents)
+        if each.differs
+    ]
+    if differences:
+        raise _OtherContentsError(
+            f"It differs from the published {entry.name}, so it was not installed "
+            f"({'; '.join(differences[:_DIFFERENCES_NAMED])})."
+        )

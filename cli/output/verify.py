@@ -5,13 +5,26 @@ from collections.abc import Iterator, Sequence
 from shiftproof.cli.output.terminal import printable
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents
+from shiftproof.core.catalogue.scanners.provenance import read_provenance
 from shiftproof.core.catalogue.scanners.published_counts import Finding, remarks
 from shiftproof.core.text.names import storable
 
+_SOURCES = {
+    "mirror": "the model hub's {name}, revision {revision}. It is a community mirror, and its "
+    "files have not been compared with the originals",
+    "original": "{name}, from the original host",
+    "local": "{name}, given with --from",
+}
 
-def whereabouts(entry: DatasetEntry, contents: Contents) -> str:
+
+def whereabouts(entry: DatasetEntry, contents: Contents) -> Iterator[str]:
+    """Yield where the dataset is, and where it came from."""
     where = f"in {contents.location}" if contents.location else "built in"
-    return one_line(f"{entry.name} is {where}, with {sum(contents.domains.values()):,} images.")
+    yield one_line(f"{entry.name} is {where}, with {contents.size:,} images.")
+    if contents.location:
+        found = read_provenance(contents.location)
+        source = _SOURCES[found.kind].format_map(vars(found)) if found else "not recorded"
+        yield one_line(f"Source: {source}.")
 
 
 def report(entry: DatasetEntry, contents: Contents, findings: Sequence[Finding]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shiftproof.core.catalogue.downloads import Download
+from shiftproof.core.catalogue.downloads import Download, Mirror
 from shiftproof.core.text.names import match
 
 
@@ -29,9 +29,12 @@ class DatasetEntry:
     implementation: str
     # Its place under the data root, in DomainBed's layout.
     folder: str = ""
+    # Each is tried in turn, before the original hosts' `downloads`.
+    mirrors: tuple[Mirror, ...] = ()
     downloads: tuple[Download, ...] = ()
     # How the downloads become the folder: by unpacking, as they are, or by their annotations.
-    assembly: Literal["unpacked", "copied", "annotated"] = "unpacked"
+    # "patches" unpacks too, but writes Parquet out as WILDS's patches, not as class folders.
+    assembly: Literal["unpacked", "copied", "annotated", "patches"] = "unpacked"
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Its images belong to patients or the like, which no split may cut.
     grouped: bool = False

@@ -88,6 +88,7 @@ DATASETS = Registry(
         survey=f"{_SCANNERS}.folders:scan",
         implementation=_FOLDERS,
         folder="VLCS",
+        mirrors=downloads.VLCS_MIRRORS,
         downloads=downloads.VLCS,
     ),
     DatasetEntry(
@@ -99,6 +100,7 @@ DATASETS = Registry(
         survey=f"{_SCANNERS}.folders:scan",
         implementation=_FOLDERS,
         folder="PACS",
+        mirrors=downloads.PACS_MIRRORS,
         downloads=downloads.PACS,
     ),
     DatasetEntry(
@@ -110,6 +112,7 @@ DATASETS = Registry(
         survey=f"{_SCANNERS}.folders:scan",
         implementation=_FOLDERS,
         folder="office_home",
+        mirrors=downloads.OFFICE_HOME_MIRRORS,
         downloads=downloads.OFFICE_HOME,
     ),
     DatasetEntry(
@@ -139,7 +142,9 @@ DATASETS = Registry(
         implementation="shiftproof.core.datasets.camelyon:Camelyon",
         folder="camelyon17_v1.0",
         grouped=True,
+        mirrors=downloads.CAMELYON17_MIRRORS,
         downloads=downloads.CAMELYON17,
+        assembly="patches",
         checkpoint_every=100,
     ),
 )

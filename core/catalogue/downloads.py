@@ -13,6 +13,19 @@ class Download:
     md5: str | None = None
     # In bytes.
     size: int | None = None
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """A copy of a dataset on the model hub: an archive, or Parquet shards."""
+
+    repository: str
+    # One file's path, or a pattern with `*` for the shards.
+    files: str
+    revision: str = "main"
+    # Of the one file. Without it, the checksum that the hub lists is used.
+    sha256: str | None = None
 
 
 def file_md5(path: Path) -> str:
@@ -20,12 +33,17 @@ def file_md5(path: Path) -> str:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _mnist_file(name: str, md5: str) -> Download:
-    mirrors = (
+    hosts = (
         "https://ossci-datasets.s3.amazonaws.com/mnist",
         "https://storage.googleapis.com/cvdf-datasets/mnist",
     )
-    return Download(name, tuple(f"{mirror}/{name}" for mirror in mirrors), md5)
+    return Download(name, tuple(f"{host}/{name}" for host in hosts), md5)
 
 
 def _on_drive(name: str, file_id: str) -> Download:
@@ -55,5 +73,24 @@ CAMELYON17 = (
         "camelyon17_v1.0.tar.gz",
         (f"{_CODALAB}/0xe45e15f39fb54e9d9e919556af67aabe/contents/blob/",),
         size=10_658_709_504,
+    ),
+)
+
+VLCS_MIRRORS = (Mirror("PTeterwak/DomainBed_OOP", "all/VLCS.tar.gz"),)
+PACS_MIRRORS = (
+    Mirror(
+        "flwrlabs/pacs",
+        "data/train-00000-of-00001.parquet",
+        revision="394113073258ead631f617d2e13bb377c0715c4b",
+        sha256="4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5",
+    ),
+    Mirror("PTeterwak/DomainBed_OOP", "all/PACS.tar.gz"),
+)
+OFFICE_HOME_MIRRORS = (Mirror("flwrlabs/office-home", "*.parquet"),)
+CAMELYON17_MIRRORS = (
+    Mirror(
+        "wltjr1007/Camelyon17-WILDS",
+        "data/*.parquet",
+        revision="d784d5344ba6c967f83f9f3d9b2f1e2a4d6eb78f",
     ),
 )

@@ -42,6 +42,7 @@ def test_an_image_in_another_class_is_found_though_the_totals_agree(verify, tmp_
                 (folder / f"{number}.jpg").touch()
     status, said = verify("vlcs")
     assert (status, said.splitlines()[-1]) == (0, "vlcs is as published.")
+    assert "Source: not recorded." in said
     (tmp_path / "VLCS/SUN09/car/900.jpg").rename(tmp_path / "VLCS/SUN09/dog/900.jpg")
     status, said = verify("vlcs")
     assert status == 1

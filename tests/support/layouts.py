@@ -31,6 +31,11 @@ def read_files(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
+def read_dataset(folder):
+    """A dataset's files, without the record of their source."""
+    return {name: each for name, each in read_files(folder).items() if name != ".source.json"}
+
+
 def _picture(generator, bright, kind):
     content = io.BytesIO()
     pixels = generator.integers(0, 60, (12, 12, 3), dtype=np.uint8) + 190 * bright

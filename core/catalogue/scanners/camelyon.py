@@ -78,9 +78,13 @@ def audit(entry: DatasetEntry, contents: Contents) -> Iterator[Finding]:
 def patches(metadata: Path) -> Iterator[tuple[str, str, str, int, str]]:
     """Yield each row's hospital, folder, file name, label and patient, in order."""
     for patient, node, x, y, tumor, center in _rows(metadata):
-        slide = f"patient_{patient}_node_{node}"
-        name = f"patch_{slide}_x_{x}_y_{y}.png"
-        yield f"hospital_{center}", f"patches/{slide}", name, int(tumor), patient
+        yield f"hospital_{center}", *patch_path(patient, node, x, y), int(tumor), patient
+
+
+def patch_path(patient: str, node: str, x: str, y: str) -> tuple[str, str]:
+    """Return a patch's folder and file name."""
+    slide = f"patient_{patient}_node_{node}"
+    return f"patches/{slide}", f"patch_{slide}_x_{x}_y_{y}.png"
 
 
 def _find(entry: DatasetEntry, root: Path) -> Path:

@@ -8,6 +8,7 @@ from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, UnavailableError
 from shiftproof.core.catalogue.listing import Listing
 from shiftproof.core.catalogue.scanners.places import places, subfolders, visible
+from shiftproof.core.catalogue.scanners.provenance import read_provenance
 from shiftproof.core.catalogue.scanners.published_counts import class_warnings
 from shiftproof.core.text.names import normalise_name, storable
 
@@ -56,6 +57,11 @@ def scan(entry: DatasetEntry, root: Path) -> Contents:
     warnings = list(class_warnings(entry, classes, counts))
     if strays := [path.name for path in subfolders(location) if path not in domains.values()]:
         warnings.append(f"stray_folder: not a domain, so left out: {storable(', '.join(strays))}")
+    if (provenance := read_provenance(location)) and provenance.renamed:
+        warnings.append(
+            f"renamed_files: {provenance.renamed:,} images came without a usable file name, so "
+            "the splits may not be DomainBed's"
+        )
     sizes = {domain: len(listed) for domain, listed in files.items()}
     return Contents(sizes, classes, location, files, tuple(warnings), class_counts=counts)
 

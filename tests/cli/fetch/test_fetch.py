@@ -17,27 +17,16 @@ from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.warning_codes import doubts
-from support.hosts import hosting
 from support.layouts import (
     annotation_files,
     camelyon_files,
     camera_trap_files,
     packed,
+    read_dataset,
     read_files,
     write_files,
 )
 from support.samples import mnist_files, write_folders
-
-
-@pytest.fixture
-def host():
-    with hosting() as server:
-        yield server
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "data"
 
 
 @pytest.fixture
@@ -55,7 +44,7 @@ def left_in(root):
     return [name for name in read_files(root) if not name.endswith(".lock")]
 
 
-def test_mnist_comes_from_the_mirror_whose_checksum_is_right(host, tmp_path):
+def test_mnist_comes_from_the_host_whose_checksum_is_right(host, tmp_path):
     files = mnist_files()
     host.files = files | {"wrong": gzip.compress(b"something else")}
     downloads = tuple(
@@ -67,7 +56,7 @@ def test_mnist_comes_from_the_mirror_whose_checksum_is_right(host, tmp_path):
         for name, content in files.items()
     )
     install(replace(DATASETS["rotated_mnist"], downloads=downloads), tmp_path)
-    assert read_files(tmp_path / "MNIST/raw") == files
+    assert read_dataset(tmp_path / "MNIST/raw") == files
 
 
 def test_mnist_is_taken_as_a_browser_saved_it(real_data, tmp_path, root):
@@ -76,7 +65,7 @@ def test_mnist_is_taken_as_a_browser_saved_it(real_data, tmp_path, root):
     with pytest.raises(InputError, match=r"also needs .*ubyte.gz"):
         install(DATASETS["colored_mnist"], root, saved[1:])
     install(DATASETS["colored_mnist"], root, saved)
-    assert read_files(root / "MNIST/raw") == files
+    assert read_dataset(root / "MNIST/raw") == files
 
 
 def test_mnist_files_that_are_wrong_or_cut_off_are_refused(tmp_path, root):
@@ -97,8 +86,8 @@ def test_a_cut_off_download_leaves_no_dataset_and_resumes(host, archive, root):
     host.cut = None
     assert install(entry, root).location == root / "PACS"
     install(entry, root)
-    assert host.asked == [0, 20_000]
-    assert read_files(root / "PACS") == read_files(archive.with_name("kfold"))
+    assert host.asked.count(0) == 1
+    assert read_dataset(root / "PACS") == read_files(archive.with_name("kfold"))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +103,7 @@ def test_a_damaged_download_is_not_kept(host, root, spoil):
     with pytest.raises(ShiftproofError, match="cut off or fails its checksum"):
         install(host.entry("camelyon17", {"c.tar.gz": spoil(packed(files))}), root)
     install(host.entry("camelyon17", {"c.tar.gz": packed(files)}), root)
-    assert read_files(root / "camelyon17_v1.0") == files
+    assert read_dataset(root / "camelyon17_v1.0") == files
 
 
 def test_a_full_disk_does_not_cost_the_download(host, archive, root, monkeypatch):
@@ -135,7 +124,7 @@ def test_what_a_killed_command_unpacked_is_not_installed(archive, root):
 
 def test_the_command_takes_an_archive_got_by_hand(commands, archive):
     said = commands.run("data", "fetch", "PACS", "--from", archive).stderr
-    assert "with 32 images" in said
+    assert "with 32 images.\nSource: PACS.zip, given with --from.\n" in said
     assert "pacs differs from the published dataset" in said
     assert "pacs (available)" in commands.run("data", "list").stdout
 
@@ -146,7 +135,7 @@ def test_a_folder_gives_its_dataset_and_nothing_else(archive, tmp_path, root, fo
     write_files(tmp_path / "downloads", {"PACS.zip": archive.read_bytes(), "other.zip": b""})
     (tmp_path / "kfold/photo/dog/circle").symlink_to("..")
     install(DATASETS["pacs"], root, [tmp_path / folder])
-    assert read_files(root / "PACS") == files == read_files(tmp_path / "kfold")
+    assert read_dataset(root / "PACS") == files == read_files(tmp_path / "kfold")
 
 
 def link_in_a_tar():
@@ -205,8 +194,8 @@ def test_terra_incognita_is_built_from_the_camera_traps(host, tmp_path, root, wa
         "built": given(tmp_path, {"built.tar.gz": packed(expected)}),
     }
     install(host.entry("terra_incognita", archives), root, sources[way])
-    found, entry = read_files(root / "terra_incognita"), DATASETS["terra_incognita"]
-    assert len(left_in(root)) == len(found)
+    found, entry = read_dataset(root / "terra_incognita"), DATASETS["terra_incognita"]
+    assert len(left_in(root)) == len(found) + 1
     assert {name: each for name, each in found.items() if name != "bursts.json"} == expected
 
     dataset = open_dataset(
