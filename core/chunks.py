@@ -1,5 +1,6 @@
 """Work through examples in chunks that fit the device."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeVar
@@ -16,6 +17,14 @@ _DIGIT, _MOST_GROWTH = 28 * 28, 20
 _CPU_VALUES = 32 * 3 * 224 * 224
 # A ViT's gradient keeps about 1,000 bytes for each input value. The rest is left for neighbours.
 _GPU_BYTES_PER_VALUE = 2500
+# Only torch's own GPU allocator has a class for it. The CPU's, CUDA, cuBLAS and cuDNN have words.
+_NO_MEMORY = re.compile(
+    r"out of memory|can(no|')t allocate memory|not enough memory|bad_alloc"
+    r"|_ALLOC(ATION)?_FAILED",
+    re.IGNORECASE,
+)
+# cuDNN says no more than this when it cannot make its handle, and for faults of other kinds.
+_PERHAPS_NO_MEMORY = re.compile(r"CUDNN_STATUS_INTERNAL_ERROR\b")
 
 
 class Images(Protocol):
@@ -53,6 +62,8 @@ class Chunker:
             else:
                 positions = positions[len(chunk) :]
                 yield result
+                continue
+            torch.cuda.empty_cache()  # cuBLAS and cuDNN cannot use what torch has cached
 
     def apply(self, work: Callable[..., tuple[Tensor, ...]], *batches: Tensor) -> list[Tensor]:
         """Return `work(*batches)`, computed in chunks."""
@@ -65,8 +76,10 @@ class Chunker:
         return list(parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True)))
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    # On a CPU, torch has no class for it.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        "can't allocate memory" in str(error)
-    )
+def is_out_of_memory(error: BaseException, *, for_certain: bool = False) -> bool:
+    """Return whether the error may mean that the host's or the device's memory ran out."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    patterns = [_NO_MEMORY] if for_certain else [_NO_MEMORY, _PERHAPS_NO_MEMORY]
+    said = any(pattern.search(str(error)) for pattern in patterns)
+    return said and isinstance(error, RuntimeError | OSError)

@@ -1,6 +1,7 @@
 """Fit a new head to a pretrained network's frozen features, before the rest is trained."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 
 import torch
@@ -25,10 +26,15 @@ def fit_head(
     device, head = network.head.weight.device, network.head
     splits = [each.sample(ceil(MOST_IMAGES / len(training))) for each in training]
     labels, parts = torch.cat([each.labels for each in splits]).to(device), []
+
+    def features_of(split: Split, chunk: torch.Tensor) -> torch.Tensor:
+        return network.features(split[chunk].to(device))
+
     with frozen_weights(network), torch.no_grad():
         for split in splits:
-            for chunk in torch.arange(len(split)).split(Chunker.fitting(split, device).size):
-                parts.append(network.features(split[chunk].to(device)))
+            chunker = Chunker.fitting(split, device)
+            for part in chunker.map(partial(features_of, split), torch.arange(len(split))):
+                parts.append(part)
                 progress(sum(map(len, parts)) / len(labels))
     features = torch.cat(parts)
     mean, scale = features.mean(dim=0), features.var(dim=0, correction=0).mean().sqrt() + 1e-12

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from sqlalchemy.exc import DBAPIError
 
+from shiftproof.core.chunks import is_out_of_memory
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.artifacts.storage import FULL, ArtifactsError
 from shiftproof.store.datasets import queries as datasets
@@ -60,11 +61,11 @@ def _verdict(job: RunContext, error: Exception, full: str | None) -> Callable[[]
         log.warning("Handed back: %s", error)
         return partial(runs.requeue, *run, str(error))
     sharing = job.settings.runs_per_device > 1 and not job.claim.alone
-    if sharing and _short_of_memory(error):
+    if sharing and is_out_of_memory(error):
         cause = "it ran out of memory on a shared device, and waits for a whole one"
         log.warning("Handed back: %s", cause)
         return partial(runs.requeue, *run, cause, alone=True)
-    if _short_of_memory(error) and others_hold_the_gpu():
+    if is_out_of_memory(error) and others_hold_the_gpu():
         cause = "other programs hold most of the GPU's memory"
         log.warning("Handed back: %s", cause)
         return partial(runs.requeue, *run, cause)
@@ -92,19 +93,19 @@ def _full_disk(error: Exception) -> str | None:
 
 
 def _is_the_machines_fault(error: Exception) -> bool:
+    if is_out_of_memory(error, for_certain=True):
+        return False
     said = isinstance(error, RuntimeError) and _MACHINE_FAULT.search(str(error))
     # A loader that dies in the middle of handing over a batch breaks the connection.
     kinds = DBAPIError, ArtifactsError, torch.AcceleratorError, ConnectionError, EOFError
     return bool(said) or isinstance(error, kinds)
 
 
-def _short_of_memory(error: Exception) -> bool:
-    said = f"{type(error).__name__} {_message(error)}".lower()
-    return "memory" in said and "illegal" not in said and not isinstance(error, ShiftproofError)
-
-
 def _describe(error: Exception, stage: str) -> str:
-    cure = " Lower train.batch_size or train.image_size." if _short_of_memory(error) else ""
+    cure = ""
+    if is_out_of_memory(error):
+        halving = ", or set train.precision to bfloat16" * (stage == "training")
+        cure = f" Lower train.batch_size or train.image_size{halving}."
     return f"{type(error).__name__} while {stage}: {_message(error)}{cure}"
 
 

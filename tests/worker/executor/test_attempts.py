@@ -114,6 +114,9 @@ def test_provenance_says_what_a_run_ran_on(api, complete):
         (ArtifactsError("S3 is away."), 1, "crashed", "S3 is away"),
         (torch.OutOfMemoryError("CUDA out of memory"), 1, "failed", "Lower train.batch_size"),
         (torch.OutOfMemoryError("CUDA out of memory"), 2, "handed_back", "shared device"),
+        (torch.AcceleratorError("CUDA error: out of memory"), 1, "failed", "Lower train.batch"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), 2, "handed_back", "shared device"),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"), 1, "crashed", "cuDNN"),
         (OSError(errno.EDQUOT, "Quota exceeded", "/store"), 1, "failed", "holds /store is full"),
         (ValueError("no route to redis://:hunter22@host"), 1, "failed", "redis://:***@host"),
     ],
@@ -134,6 +137,17 @@ def test_a_run_fails_only_for_what_another_try_would_meet(
     if shares > 1:
         attempts.attempt(start(runs_per_device=shares))
         assert only_run(api)["status"] == "failed"
+
+
+@one_database
+def test_a_training_that_does_not_fit_is_told_of_bfloat16(api, start, monkeypatch):
+    def too_large(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(Steps, "finished", too_large)
+    api.post("/experiments", json=SPEC)
+    attempts.attempt(start())
+    assert "set train.precision to bfloat16" in only_run(api)["error"]
 
 
 @one_database
