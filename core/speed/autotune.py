@@ -1,17 +1,20 @@
 """The precision and the compilation that a GPU trains with, chosen by timing real steps."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import inf, isclose
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from shiftproof.core.catalogue.configs import BFLOAT16, FLOAT32
+from shiftproof.core.chunks import is_out_of_memory
 from shiftproof.core.model_wrapper import float32_arithmetic
 from shiftproof.core.speed.conv_fusion import replaced
 
@@ -27,11 +30,15 @@ TRIAL_STEPS = _WARM_STEPS + _TIMED_STEPS
 _WORTH_COMPILING = 600.0
 # Less exact arithmetic must earn its place by more than a timing's noise.
 _LEAST_GAIN = 1.05
-_LEAST_COSINE = 0.5
+# Sound bfloat16 flips some ReLUs, which takes a pretrained ResNet-50's cosine down to 0.9.
+_LEAST_COSINE = 0.8
+_LOSS_TOLERANCE, _SCALE_TOLERANCE = 0.02, 0.2
 
-# Trains from the first weights, and gives each step's loss. Its first step moves the network, and
-# it puts the weights back when it is closed.
+# Trains from the first weights, and gives each step's loss. It puts them back when it is closed.
 TrialRun = Callable[[], Generator[Tensor, None, None]]
+# Returns a loss on a few images, with nothing random in it and no attack, whose signs would turn
+# on rounding.
+Probe = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
@@ -73,9 +80,9 @@ class ModeRunner:
         if self._compiled:
             try:
                 return self._compiled(images).clone()  # a graph's next replay overwrites its output
-            except torch.OutOfMemoryError:
-                raise
             except Exception as error:  # a later step may call it in a way that no trial did
+                if is_out_of_memory(error, for_certain=True):
+                    raise
                 log.warning("Going on without %s: %s", self.mode.compiler, _cause(error))
                 self._compiled, self.mode = None, replace(self.mode, compiler=None)
         return self._cast(images)
@@ -90,9 +97,14 @@ class ModeRunner:
 class Trial(NamedTuple):
     runner: ModeRunner
     seconds: float
-    first_loss: float
-    # Of the featurizer's weights.
-    first_gradient: Tensor
+
+
+class Answer(NamedTuple):
+    """What a mode makes of the probe."""
+
+    loss: float
+    # Of each of the featurizer's weights.
+    gradients: list[Tensor]
 
 
 def precisions(device: torch.device) -> list[str]:
@@ -102,24 +114,32 @@ def precisions(device: torch.device) -> list[str]:
 
 
 def fastest(
-    featurizer: nn.Module, trial_run: TrialRun, allowed: Sequence[str], steps: int
+    featurizer: nn.Module, trial_run: TrialRun, probe: Probe, allowed: Sequence[str], steps: int
 ) -> ModeRunner:
-    """Time each mode, and return the fastest that takes the step that float32 does."""
-    plain = _tried(ModeRunner(featurizer, ComputeMode()), trial_run)
+    """Time each mode, and return the fastest that answers the probe as float32 does."""
+    plain = ModeRunner(featurizer, ComputeMode())
+    reference = _answer(plain, probe)
 
     def better(best: Trial, mode: ComputeMode) -> Trial:
+        torch.cuda.empty_cache()
         try:
-            trial = _tried(ModeRunner(featurizer, mode), trial_run)
-            alike = _alike(trial, plain)
+            runner = ModeRunner(featurizer, mode)
+            if not _alike(_answer(runner, probe), reference):
+                log.warning("Passed over %s: its loss or gradient is not that of %s", mode, FLOAT32)
+                return best
+            trial = Trial(runner, _seconds_per_step(runner, trial_run))
         except Exception as error:  # compilers raise many kinds
             log.info("Passed over %s: %s", mode, _cause(error))
             return best
-        if not alike:
-            log.info("Passed over %s: its step is not that of %s", mode, FLOAT32)
-            return best
         return trial if trial.seconds * _LEAST_GAIN < best.seconds else best
 
-    best = plain
+    try:
+        best = Trial(plain, _seconds_per_step(plain, trial_run))
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        log.info("A step in %s does not fit into memory", FLOAT32)
+        best = Trial(plain, inf)
     for precision in allowed:
         best = better(best, ComputeMode(precision))
     if inf > best.seconds * steps > _WORTH_COMPILING:
@@ -133,17 +153,37 @@ def fastest(
 def forget_compiled() -> None:
     """Free the compiled graphs, which hold a step's memory and are limited in number."""
     torch.compiler.reset()
+    gc.collect()  # or a forked loader might collect them, where CUDA cannot be called
     torch.cuda.empty_cache()
 
 
-def _alike(trial: Trial, plain: Trial) -> bool:
-    """Return whether two trials took about the same step. A compiler draws other dropout."""
-    mine, theirs = trial.first_gradient, plain.first_gradient
-    aligned = bool(torch.cosine_similarity(mine, theirs, dim=0) > _LEAST_COSINE)
-    return aligned and isclose(trial.first_loss, plain.first_loss, rel_tol=0.1, abs_tol=0.01)
+def _answer(runner: ModeRunner, probe: Probe) -> Answer:
+    weights = [each for each in runner.featurizer.parameters() if each.requires_grad]
+    with runner.engaged():
+        loss = probe()
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True) if weights else ()
+    return Answer(loss.item(), [each.flatten().cpu() for each in gradients])
 
 
-def _tried(runner: ModeRunner, trial_run: TrialRun) -> Trial:
+def _alike(found: Answer, reference: Answer) -> bool:
+    """Return whether two answers differ only by rounding.
+
+    Each layer's gradient counts equally: the whole one is ruled by a few that round badly.
+    """
+    if not isclose(found.loss, reference.loss, rel_tol=_LOSS_TOLERANCE):
+        return False
+    both = zip(found.gradients, reference.gradients, strict=True)
+    cosines, scales = [], []
+    for mine, theirs in ((a.double(), b.double()) for a, b in both if b.any()):
+        cosines.append(float(torch.cosine_similarity(mine, theirs, dim=0, eps=1e-100)))
+        scales.append(float(mine.norm() / theirs.norm()))
+    return not cosines or (
+        fmean(cosines) > _LEAST_COSINE and isclose(median(scales), 1, rel_tol=_SCALE_TOLERANCE)
+    )
+
+
+def _seconds_per_step(runner: ModeRunner, trial_run: TrialRun) -> float:
+    """Time a mode's steps. One whose loss is not finite takes for ever."""
     steps = trial_run()
 
     def taken(count: int) -> list[float]:
@@ -154,17 +194,14 @@ def _tried(runner: ModeRunner, trial_run: TrialRun) -> Trial:
         return torch.stack(losses).tolist()  # this waits for the device
 
     try:
-        (first,) = taken(1)
-        slopes = [each.grad for each in runner.featurizer.parameters() if each.grad is not None]
-        gradient = torch.cat([each.flatten() for each in slopes] or [torch.zeros(1)]).cpu()
-        taken(_WARM_STEPS - 1)
+        taken(_WARM_STEPS)
         start = time.perf_counter()
         finite = all(abs(loss) < inf for loss in taken(_TIMED_STEPS))
         seconds = (time.perf_counter() - start) / _TIMED_STEPS
     finally:
         steps.close()
     log.info("A step in %s takes %.1f ms", runner.mode, 1000 * seconds)
-    return Trial(runner, seconds if finite else inf, first, gradient)
+    return seconds if finite else inf
 
 
 def _cause(error: Exception) -> str:

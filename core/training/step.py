@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torch.optim import Optimizer
 
 from shiftproof.core.algorithms.base import Algorithm, Batch
@@ -42,6 +43,8 @@ _COARSE = (
 )
 # The trials are to be a small part of the training.
 _STEPS_PER_TRIAL_STEP = 20
+# So few that float32 fits even where its whole step does not.
+_PROBE_IMAGES = 8
 
 
 class TrainingStep:
@@ -116,7 +119,9 @@ class TrainingStep:
 
     def choose_mode(self, precisions: list[str]) -> None:
         featurizer, steps = self.network.featurizer, self._config.steps
-        self.runner = autotune.fastest(featurizer, self._trial_steps, precisions, steps)
+        self.runner = autotune.fastest(
+            featurizer, self._trial_steps, self._probe_loss, precisions, steps
+        )
 
     def new_algorithm(self) -> Algorithm:
         kind: type[Algorithm] = resolve_name(ALGORITHMS[self._config.algorithm].implementation)
@@ -157,6 +162,13 @@ class TrainingStep:
         examples = (self.steps.finished(at, self.steps[at], self._device) for at in unused)
         with self.runner.engaged(), seeded(derive_seed("guard", self._seed, number), self._device):
             return collapse.collapse_gap(algorithm, (self._batch(number, *e) for e in examples))
+
+    def _probe_loss(self) -> Tensor:
+        examples = self.steps.finished(0, self.steps[0], self._device)
+        images, labels = (part[:_PROBE_IMAGES] for part in examples)
+        logits = self.network.eval()(images)
+        # Wrong labels, since a fitted head's loss on the right ones is next to nothing.
+        return cross_entropy(logits, (labels + 1) % logits.shape[1])
 
     def _trial_steps(self) -> Generator[Tensor, None, None]:
         weights, algorithm = copy.deepcopy(self.network.state_dict()), self.new_algorithm()

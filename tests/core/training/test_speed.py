@@ -138,11 +138,13 @@ def test_a_network_that_would_change_is_left_alone(kind):
 @pytest.fixture(scope="module")
 def trainer_of(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unused")
-    digits = open_dataset("rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=8)
 
-    def make(steps=5, **changes):
+    def make(steps=5, side=8, **changes):
+        digits = open_dataset(
+            "rotated_digits", "30", root=folder, cache=folder, seed=0, image_size=side
+        )
         recipe = planned(quick_spec(**changes)).runs[-1].model
-        recipe = replace(recipe, image_size=8, steps=steps, batch_size=2)
+        recipe = replace(recipe, image_size=side, steps=steps, batch_size=2)
         return TrainingStep(recipe, TrainingSplits.of(recipe, digits), CPU)
 
     return make
@@ -219,6 +221,9 @@ def test_trying_modes_leaves_the_training_as_it_was(trainer_of, monkeypatch):
 class Paced(nn.Linear):
     """Moves a clock by what each mode is said to cost."""
 
+    # What a whole step in float32 raises.
+    step_fault = None
+
     def __init__(self, monkeypatch, costs, fault=None):
         super().__init__(4, 4)
         self.costs, self.fault, self.now, self.mode = costs, fault or torch.clone, 0.0, None
@@ -244,8 +249,19 @@ class Paced(nn.Linear):
     def trial_run(self):
         while True:
             self.zero_grad()
-            (loss := self(torch.ones(1, 4)).square().sum()).backward()
+            if self.step_fault and not self.halved():
+                raise self.step_fault
+            (loss := self.probe()).backward()
             yield loss.detach()
+
+    def halved(self):
+        return "forward" in vars(self)
+
+    def probe(self):
+        return self(torch.ones(1, 4)).square().sum()
+
+    def fastest(self, steps=10):
+        return str(autotune.fastest(self, self.trial_run, self.probe, ["bfloat16"], steps).mode)
 
 
 @pytest.mark.parametrize(
@@ -255,6 +271,8 @@ class Paced(nn.Linear):
         ({"half": 1}, None, 10, "bfloat16"),
         ({"half": 1}, lambda found: 2 * found, 10, "float32"),
         ({"half": 1}, lambda found: 2 * found.detach() - found, 10, "float32"),
+        ({"half": 1}, lambda found: 2 * found - found.detach(), 10, "float32"),
+        ({"half": 1}, lambda found: 1.03 * found, 10, "float32"),
         ({}, None, 10, "float32"),
         ({"half": 1, "default": 0.5, "reduce-overhead": 0.1}, None, 10, "bfloat16"),
         ({"half": 1, "default": 0.5}, None, 1000, "bfloat16, with torch.compile"),
@@ -265,6 +283,8 @@ class Paced(nn.Linear):
         "gain",
         "other loss",
         "other gradient",
+        "longer gradient",
+        "slightly other loss",
         "fails",
         "too short",
         "compiled",
@@ -274,9 +294,33 @@ class Paced(nn.Linear):
 def test_the_fastest_mode_that_works_is_chosen(monkeypatch, costs, fault, steps, expected):
     torch.manual_seed(0)
     layer = Paced(monkeypatch, {"full": 2} | costs, fault)
-    assert (
-        str(autotune.fastest(layer, layer.trial_run, [autotune.BFLOAT16], steps).mode) == expected
-    )
+    assert layer.fastest(steps) == expected
+
+
+def test_bfloat16_is_chosen_where_a_step_in_float32_does_not_fit(monkeypatch):
+    torch.manual_seed(0)
+    layer = Paced(monkeypatch, {"full": 1, "half": 5})
+    layer.step_fault = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
+    assert layer.fastest() == "bfloat16"
+    layer.step_fault = RuntimeError("CUDA error: an illegal memory access was encountered")
+    with pytest.raises(RuntimeError, match="illegal"):
+        layer.fastest()
+
+
+def test_sound_bfloat16_is_not_passed_over_for_an_attack_or_dropout(trainer_of, monkeypatch):
+    monkeypatch.setattr(autotune, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(autotune, "_LEAST_COSINE", 0.99)
+    trainer = trainer_of(algorithm="at", train={"hparams": {"dropout": 0.5}})
+    trainer.choose_mode([autotune.BFLOAT16])
+    assert trainer.runner.mode.precision == autotune.BFLOAT16
+
+
+def test_bfloat16_is_not_passed_over_for_a_pretrained_resnet(trainer_of, pretrained, monkeypatch):
+    monkeypatch.setattr(autotune, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(autotune, "_seconds_per_step", lambda *_: 1)
+    trainer = trainer_of(side=64, backbone="resnet50", train={"weights": pretrained})
+    trainer.choose_mode([autotune.BFLOAT16])
+    assert trainer.runner.mode.precision == autotune.BFLOAT16
 
 
 def test_a_compiler_that_fails_later_is_dropped(monkeypatch, caplog):
