@@ -1,6 +1,5 @@
 """The score on which a checkpoint is chosen."""
 
-from functools import partial
 from statistics import fmean
 
 import torch
@@ -15,6 +14,7 @@ from shiftproof.core.hashing import derive_seed
 from shiftproof.core.model_wrapper import ModelWrapper, frozen_model, is_right
 from shiftproof.core.progress import Progress
 from shiftproof.core.speed.conv_fusion import frozen_weights
+from shiftproof.core.training.read_ahead import reading_ahead
 
 ATTACK_STEPS = 10
 
@@ -33,8 +33,8 @@ def validate(
     Every call meets the same noise.
     """
 
-    def judge(subject: ModelWrapper, positions: Tensor) -> Tensor:
-        images = split[positions].to(subject.device)
+    def judge(positions: Tensor) -> Tensor:
+        images = read(positions)
         labels = split.labels[positions].to(subject.device)
         noisy = draw_or_none(noise, images)
         logits = subject(noisy(images))
@@ -51,7 +51,8 @@ def validate(
     stream = derive_seed("validate", seed, split.domain.name)
     with frozen_weights(network), frozen_model(network, stream) as subject:
         subject.fit_chunks(split)
-        right = torch.cat([*subject.chunker.map(partial(judge, subject), torch.arange(len(split)))])
+        with reading_ahead(split, subject.device) as read:
+            right = torch.cat([*subject.chunker.map(judge, torch.arange(len(split)))])
     groups = [right[split.labels == label] for label in split.labels.unique()]
     return fmean(int(each.sum()) / len(each) for each in (groups if balanced else [right]))
 
