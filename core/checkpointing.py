@@ -31,6 +31,11 @@ NO_CHECKPOINTS = Checkpointer()
 
 def pack(state: State) -> bytes:
     """Serialise a state as safetensors, with its nesting as JSON, so nothing is pickled."""
+    return safetensors.torch.save(snapshot(state))
+
+
+def snapshot(state: State) -> dict[str, Tensor]:
+    """Return the tensors of a state's file. They are copies on the CPU, so the work can go on."""
     tensors: dict[str, Tensor] = {}
 
     def outline(value: Any) -> Any:
@@ -51,7 +56,7 @@ def pack(state: State) -> bytes:
         )
 
     text = bytearray(json.dumps(outline(state)).encode())
-    return safetensors.torch.save(tensors | {"outline": torch.frombuffer(text, dtype=torch.uint8)})
+    return tensors | {"outline": torch.frombuffer(text, dtype=torch.uint8)}
 
 
 def unpack(content: bytes) -> State:

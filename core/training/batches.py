@@ -77,6 +77,10 @@ class Steps(Dataset[Examples]):
 
 
 def load_steps(steps: Steps, device: torch.device, first: int = 0) -> Iterator[Examples]:
+    """Start the loaders, and return the batches from step `first` on.
+
+    They are forked at once: later, a thread that stores a checkpoint could be holding a lock.
+    """
     slow = any(split.domain.decodes_files for split in steps.sources)
     loader = DataLoader(
         steps,
@@ -86,9 +90,14 @@ def load_steps(steps: Steps, device: torch.device, first: int = 0) -> Iterator[E
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # else it draws from the global one
     )
-    step = first
+    return _finished(steps, iter(loader), device, first)
+
+
+def _finished(
+    steps: Steps, loaded: Iterator[Examples], device: torch.device, step: int
+) -> Iterator[Examples]:
     try:
-        for fetched in loader:
+        for fetched in loaded:
             yield steps.finished(step, fetched, device)
             step += 1
     except ShiftproofError:

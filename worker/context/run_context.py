@@ -116,6 +116,7 @@ class RunContext:
             raise
         finally:
             self._checkpointer = None
+            checkpointer.close()
         checkpointer.discard()
 
     def recall(self, table: Table, identity: str) -> tuple[str, Stored | None]:
@@ -125,6 +126,8 @@ class RunContext:
         and older results must not seem to describe it.
         """
         while row := with_retry(partial(cache.find, self.database, table, identity)):
+            if not row["artifact"]:  # a discarded draw, which nothing has measured
+                break
             if (content := with_retry(partial(self.artifacts.get, row["artifact"]))) is not None:
                 self.pace.forget()
                 return identity, Stored(row, content)
@@ -155,4 +158,5 @@ class RunContext:
         if self.stopping.is_set():
             if self._checkpointer:
                 self._checkpointer.save(only_if_due=False)
+                self._checkpointer.wait()
             raise RequeueError("it was told to stop")
