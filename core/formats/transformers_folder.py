@@ -82,6 +82,7 @@ class TransformersFolder(SavedModel):
             state_dict=dict(self.tensors),
             dtype=torch.float32,
             output_loading_info=True,
+            use_kernels=False,  # on a GPU, it would fetch code from the hub to replace layers
         )
         require_fit(list(found["missing_keys"]), list(found["unexpected_keys"]))
         return _Logits(model)

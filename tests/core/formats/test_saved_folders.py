@@ -89,6 +89,12 @@ def test_a_transformers_folder_needs_no_description(add_model, logits_here, tmp_
     assert add_model(folder)["id"] == model["id"]
 
 
+def test_no_layer_is_replaced_by_code_from_the_hub(add_model, downloaded, tmp_path):
+    layers = downloaded(add_model(saved_vit(tmp_path / "vit"))).modules()
+    models = [each for each in layers if isinstance(each, transformers.PreTrainedModel)]
+    assert {each.use_kernels for each in models} == {False}
+
+
 def test_a_timm_folder_needs_no_description(add_model, logits_here, tmp_path):
     network = timm.create_model("test_vit", num_classes=3, img_size=32, global_pool="avg")
     network.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 0.9}
