@@ -13,15 +13,19 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "scipy", "sklearn", "pyautoattack")
 BENCH = ["-m", "shiftproof.benchmarks.methods"]
+TESTS = ["-m", "unittest", "--verbose"]
 # Each part's share of the time. What one leaves goes to those after it.
 PARTS = {
+    "rules": (0.5, [*TESTS, "test_device_rules"]),
+    "training": (5, [*TESTS, "test_on_device"]),
+    "evaluations": (4, [*TESTS, "test_evaluations"]),
+    "formats": (1, [*TESTS, "test_formats"]),
     "certify": (1, [*BENCH, "certify", "--case", "trained"]),
     "attack": (2, [*BENCH, "attack", "--case", "at"]),
     "onnx": (1, [*BENCH, "onnx", "--case", "resnet18", "--case", "vit_b_32"]),
     "train": (7, [*BENCH, "train"]),
     "accuracy": (2, [*BENCH, "train", "--case", "resnet18_at_accuracy"]),
     "study": (4, [*BENCH, "study"]),
-    "tests": (5, ["-m", "unittest", "discover", "--verbose", "--start-directory", str(HERE)]),
 }
 
 
@@ -51,15 +55,19 @@ def main():
     if missing := [name for name in LIBRARIES if not find_spec(name)]:
         parser.error(f"{', '.join(missing)} is missing. Install the `worker` extra's libraries.")
     probe = [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
+    # A rehearsal's tests are on the mock device, and its benchmarks on the CPU.
+    device = "mock" if asked.rehearse else "cuda"
     if not asked.rehearse and subprocess.run(probe, check=False).returncode:
-        parser.error("torch finds no GPU. Check nvidia-smi, or add --rehearse to use the CPU.")
+        parser.error("torch finds no GPU. Check nvidia-smi, or add --rehearse to do without.")
 
     asked.out.mkdir(parents=True, exist_ok=True)
     waiting, outcomes = [name for name in PARTS if name in (asked.parts or PARTS)], []
     with tempfile.TemporaryDirectory() as scratch:
-        paths = [str(HERE.parents[1] / ".typing"), os.environ.get("PYTHONPATH")]
+        folders = HERE.parents[1] / ".typing", HERE.parent, HERE
+        paths = [*map(str, folders), os.environ.get("PYTHONPATH")]
         own = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "TMPDIR": scratch}
-        environment = os.environ | own | {"HF_HUB_OFFLINE": "1", "REHEARSE": "1"}
+        own |= {"HF_HUB_OFFLINE": "1", "TEST_DEVICE": device}
+        environment = os.environ | own | ({"CUDA_VISIBLE_DEVICES": ""} if asked.rehearse else {})
         for at, name in enumerate(waiting):
             (share, arguments), start = PARTS[name], time.monotonic()
             seconds = (deadline - start) * share / sum(PARTS[each][0] for each in waiting[at:])
