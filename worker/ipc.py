@@ -2,10 +2,13 @@
 
 import json
 import os
+import signal
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
+# The worker sends it to ask where a hung run is.
+DUMP_STACKS = signal.SIGUSR2
 _MARK = b"\x1e"
 
 

@@ -64,11 +64,21 @@ def worker(
         Path | None,
         typer.Option(help="Touch this file every few seconds while the database answers."),
     ] = None,
+    until_idle: Annotated[
+        bool,
+        typer.Option(
+            "--until-idle",
+            help="Exit with 0 once nothing is left for it to do, or with 75 if it stops sooner.",
+        ),
+    ] = False,
 ) -> None:
-    """Take runs on each visible GPU, or else on the CPU."""
+    """Take runs on each visible GPU, or else on the CPU.
+
+    SIGTERM, SIGUSR1 or Ctrl-C hands its runs back to the queue, with their checkpoints.
+    """
     from shiftproof.worker.supervisor.app import run_worker
 
-    raise typer.Exit(run_worker(load_settings(), heartbeat_file))
+    raise typer.Exit(run_worker(load_settings(), heartbeat_file, until_idle=until_idle))
 
 
 def migrate() -> None:

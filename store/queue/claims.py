@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, exists, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, exists, func, insert, or_, select, true, update
 
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.dataset_table import PRESENT, datasets
@@ -40,7 +40,7 @@ def claim_next(
         for experiment_id in _in_turn(connection, claimant):
             first = (
                 select(runs.c.id, runs.c.attempt, runs.c.alone, runs.c.retried)
-                .where(runs.c.experiment_id == experiment_id, _ready(claimant))
+                .where(runs.c.experiment_id == experiment_id, is_ready(claimant))
                 .order_by(runs.c.serial)
                 .limit(1)
                 .with_for_update(skip_locked=True)
@@ -58,7 +58,7 @@ def claim_next(
 
 def any_ready(database: Database, claimant: ClaimingWorker = ANYONE) -> bool:
     with database.read() as connection:
-        return bool(connection.scalar(select(runs.c.serial).where(_ready(claimant)).limit(1)))
+        return bool(connection.scalar(select(runs.c.serial).where(is_ready(claimant)).limit(1)))
 
 
 def _in_turn(connection: Connection, claimant: ClaimingWorker) -> list[str]:
@@ -85,18 +85,22 @@ def _in_turn(connection: Connection, claimant: ClaimingWorker) -> list[str]:
 
 
 def _suits(claimant: ClaimingWorker) -> ColumnElement[bool]:
-    queued = runs.c.status == Status.QUEUED
+    return (runs.c.status == Status.QUEUED) & has_data(claimant)
+
+
+def has_data(claimant: ClaimingWorker) -> ColumnElement[bool]:
+    """Match runs whose whole dataset the worker has, or can fetch."""
     if claimant.datasets is None:
-        return queued
+        return true()
     held = claimant.datasets.items()
-    return queued & or_(
+    return or_(
         # Any worker can fetch these from the artifact store.
         runs.c.dataset.in_(select(datasets.c.name).where(PRESENT)),
         *((runs.c.dataset == name) & (runs.c.images <= size) for name, size in held),
     )
 
 
-def _ready(claimant: ClaimingWorker) -> ColumnElement[bool]:
+def is_ready(claimant: ClaimingWorker) -> ColumnElement[bool]:
     """Match runs whose children have ended, and whose work no running run is doing."""
     child, other = runs.alias("child"), runs.alias("other")
     waiting = exists().where(child.c.parent_id == runs.c.id, child.c.status.in_(UNFINISHED))

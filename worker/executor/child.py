@@ -16,7 +16,7 @@ from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db.database import Database
 from shiftproof.store.queue.runs import Claim
 from shiftproof.store.settings import Settings, load_settings
-from shiftproof.worker.ipc import Kind, tell
+from shiftproof.worker.ipc import DUMP_STACKS, Kind, tell
 from shiftproof.worker.logs import entry, log_to
 from shiftproof.worker.processes import when_orphaned
 
@@ -36,8 +36,12 @@ def main() -> None:
     when_orphaned(lambda: os.killpg(os.getpid(), signal.SIGKILL), on_line=orders.put)
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    # If every process is told to stop, a loader's death would end the run before its checkpoint.
+    os.register_at_fork(
+        after_in_child=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    )
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)  # the worker asks where a hung run is
+    faulthandler.register(DUMP_STACKS)
     log_to(_ToWorker())
     try:
         settings = load_settings()
@@ -59,10 +63,19 @@ def _warm_up(settings: Settings) -> str:
 
     import shiftproof.worker.executor.attempt  # noqa: F401
     from shiftproof.worker.context.devices import require_device
+    from shiftproof.worker.executor.compatibility import incompatibility
 
     torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports torch's compiler
     gc.freeze()
-    return require_device(settings.device)
+    try:
+        device = require_device(settings.device)
+    except (ShiftproofError, RuntimeError) as error:
+        if cause := incompatibility():
+            raise ShiftproofError(cause) from error
+        raise
+    if device == "cpu" and settings.device == "auto" and (cause := incompatibility()):
+        log.warning("%s", cause)
+    return device
 
 
 def _work(

@@ -12,6 +12,6 @@ from shiftproof.worker.supervisor.app import run_worker
 if __name__ == "__main__":
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
     try:
-        sys.exit(run_worker(load_settings()))
+        sys.exit(run_worker(load_settings(), embedded=True))
     except ShiftproofError as error:
         sys.exit(f"Error: {error}")

@@ -2,29 +2,44 @@
 
 import os
 import re
-import subprocess
+from collections.abc import Mapping
+from itertools import takewhile
 
 from shiftproof.core.errors import ShiftproofError
+from shiftproof.worker.processes import nvidia_smi
 
 CPU = "cpu"
+_CARD = re.compile(r"^GPU (\d+): .*\(UUID: (GPU-[^)]+)\)(.*(?:\n[ \t]+MIG .*)*)", re.MULTILINE)
+_INSTANCE = re.compile(r"\(UUID: (MIG-[^)]+)\)")
+# CUDA reads its variable up to the first entry of another form, such as -1.
+_ENTRY = re.compile(r"\d+|(?:GPU|MIG)-.+")
 
 
 def devices(wanted: str = "auto") -> dict[str, str | None]:
-    """Return each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it."""
+    """Return each usable device's lasting name, and the CUDA_VISIBLE_DEVICES that picks it.
+
+    That is its UUID. A number means what it does to nvidia-smi and to SLURM, whereas CUDA would
+    count the fastest card first. A card that is partitioned with MIG stands for its instances.
+    """
     if wanted == CPU:
         return {CPU: ""}
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    try:
-        # With one faulty GPU it lists the others, and still exits with an error.
-        listed = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
-    except OSError:
-        return {CPU: None}
-    except subprocess.TimeoutExpired:
+    if (listed := nvidia_smi("-L")) is None:
         raise ShiftproofError(
             "nvidia-smi does not answer. Mend the driver, or set SHIFTPROOF_DEVICE=cpu."
-        ) from None
-    if not (gpus := re.findall(r"^GPU-\S+", listed, re.MULTILINE)):
+        )
+    numbered, parts = {}, {}
+    for number, card, below in _CARD.findall(listed):
+        instances = _INSTANCE.findall(below)
+        numbered[number] = card
+        parts |= {card: instances or [card]} | {each: [each] for each in instances}
+    if not numbered:
         return {CPU: None}
-    by_number = {str(number): gpu for number, gpu in enumerate(gpus)}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).replace(",", " ").split()
-    return {by_number.get(name, name): name for name in visible if name != "-1"} or {CPU: None}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(numbered)).replace(",", " ").split()
+    chosen = [numbered.get(entry, entry) for entry in takewhile(_ENTRY.fullmatch, visible)]
+    return {uuid: uuid for entry in chosen for uuid in _resolve(entry, parts)} or {CPU: None}
+
+
+def _resolve(entry: str, parts: Mapping[str, list[str]]) -> list[str]:
+    """Return the devices that a UUID, or the start of one, names. CUDA judges an unknown one."""
+    matches = [uuid for uuid in parts if uuid.startswith(entry)]
+    return parts[matches[0]] if len(matches) == 1 else [entry]

@@ -21,7 +21,7 @@ MAX_INTERVAL = 5.0
 @dataclass
 class Reconciler:
     host: Host
-    broker: Broker
+    broker: Broker | None
     slots: Sequence[Slot]
     heartbeat_file: Path | None = None
     _reachable_since: float | None = None
@@ -52,6 +52,7 @@ class Reconciler:
             self._reachable_since = None
             log.warning(explain(error))
             return
-        self.broker.prune()
+        if self.broker:
+            self.broker.prune()
         if self.heartbeat_file is not None and not all(slot.problem for slot in self.slots):
             self.heartbeat_file.touch()

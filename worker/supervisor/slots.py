@@ -22,6 +22,7 @@ from shiftproof.store.queue.runs import Claim
 from shiftproof.store.queue.workers import host_name
 from shiftproof.store.redaction import redact
 from shiftproof.store.settings import Settings
+from shiftproof.worker.processes import told_to_stop
 from shiftproof.worker.supervisor.child_process import START_SECONDS, ChildProcess
 from shiftproof.worker.supervisor.gpus import CPU
 from shiftproof.worker.supervisor.local_datasets import LocalDatasets
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 # With no message from the broker, an idle slot looks at the queue this often.
 _POLL_SECONDS = 2.0
-_UNFIT_SECONDS = 30
+_RETRY_SECONDS = 30
 # An idle child holds memory, on the GPU too.
 _IDLE_SECONDS = 300
 _EXCUSED = 3
@@ -78,6 +79,9 @@ class Slot:
         # As its child names it. None until one has started.
         self.device_name: str | None = None
         self.problem: str | None = None
+        self.unfit_since = monotonic()
+        # None while it has a run.
+        self._free_since: float | None = monotonic()
         self._host = host
         self._device = device
         self._woken = threading.Event()
@@ -92,6 +96,11 @@ class Slot:
             "version": version("shiftproof"),
             "started_at": now(),
         }
+
+    @property
+    def idle_seconds(self) -> float:
+        """How long it has had no run."""
+        return 0 if (since := self._free_since) is None else monotonic() - since
 
     def row(self) -> dict[str, Any]:
         datasets = self._host.holdings.summaries
@@ -117,7 +126,7 @@ class Slot:
             except Exception:  # if this thread ended, the device would lie idle
                 log.exception("Taking a run failed")
             if self.problem:
-                self._host.stopping.wait(_UNFIT_SECONDS)
+                self._host.stopping.wait(_RETRY_SECONDS)
             elif not self._host.stopping.is_set():
                 self.idle.set()
                 self._woken.wait(_POLL_SECONDS)
@@ -142,12 +151,16 @@ class Slot:
             if claim is None:
                 return False
             self.idle.clear()
-            supervise(claim, runner, host.database, host.settings, host.stopping)
+            self._free_since = None
+            try:
+                supervise(claim, runner, host.database, host.settings, host.stopping)
+            finally:
+                self._free_since = monotonic()
         self._mishaps = 0 if runner.ready else self._mishaps + 1
         if self._mishaps and not host.stopping.is_set():
             host.holdings.refresh(at_once=True)  # the data may be what went wrong
         if self._mishaps > _EXCUSED:  # a sick host must not race the healthy ones for the queue
-            host.stopping.wait(min(2 ** (self._mishaps - _EXCUSED), _UNFIT_SECONDS))
+            host.stopping.wait(min(2 ** (self._mishaps - _EXCUSED), _RETRY_SECONDS))
         return True
 
     def _ready_runner(self) -> ChildProcess | None:
@@ -167,7 +180,9 @@ class Slot:
         status = runner.process.returncode
         self._mishaps += 1
         excused = status == -signal.SIGKILL and not runner.problem and self._mishaps <= _EXCUSED
-        if not excused and not self._host.stopping.is_set():
+        if not excused and not told_to_stop(runner.process, self._host.stopping):
+            if not self.problem:
+                self.unfit_since = monotonic()
             self.problem = redact(runner.problem or describe_exit(status))
             log.error("No runs are taken on %s: %s", self._row["place"], self.problem)
         return None

@@ -10,6 +10,8 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.queue import attempts, runs
 from shiftproof.store.queue.runs import Claim, LeaseLostError
 from shiftproof.store.settings import Settings
+from shiftproof.worker.ipc import DUMP_STACKS
+from shiftproof.worker.processes import told_to_stop
 from shiftproof.worker.supervisor.child_process import ChildProcess
 from shiftproof.worker.supervisor.lease import heartbeat
 
@@ -47,8 +49,7 @@ def supervise(
         store_log()
         return
 
-    # A service manager signals the child and the worker together.
-    asked = stopping.wait(1 if runner.process.returncode == -signal.SIGTERM else 0)
+    asked = told_to_stop(runner.process, stopping)
     cause = cause or (
         "its worker was told to stop" if asked else describe_exit(runner.process.returncode)
     )
@@ -70,7 +71,7 @@ def _watch(
             ended = _ends_within(runner, _LOST_SECONDS)
             return None if ended else "the run was cancelled, or has gone to another worker"
         if time.monotonic() - runner.last_sign > stall_seconds:
-            runner.send(signal.SIGUSR1)  # it prints its stacks, into the run's log
+            runner.send(DUMP_STACKS)  # it prints its stacks, into the run's log
             if _ends_within(runner, 1) or time.monotonic() - runner.last_sign < stall_seconds:
                 continue  # the whole host was paused
             return f"it made no progress for {stall_seconds:g} s (SHIFTPROOF_STALL_SECONDS)"

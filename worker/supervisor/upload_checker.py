@@ -13,7 +13,7 @@ from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError
 from shiftproof.store.db.database import Database, explain
 from shiftproof.store.models import uploaded_models
 from shiftproof.store.settings import Settings
-from shiftproof.worker.processes import kill_group, spawn
+from shiftproof.worker.processes import kill_group, spawn, told_to_stop
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def check_in_subprocess(
             f"Model {model_id} is stored, but the database or the artifact store failed during its "
             "check. A worker checks it once they are back; `shiftproof doctor` says what is wrong."
         )
-    if process.returncode and not stopping.is_set():
+    if process.returncode and not told_to_stop(process, stopping):
         cause = (
             f"the worker could not check it: its process ended with status {process.returncode}, "
             f"as it does for want of memory or after {_LONGEST_SECONDS} s. The worker's log has "

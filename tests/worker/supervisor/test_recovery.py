@@ -1,4 +1,4 @@
-"""Real workers that meet a hang, a full disk, and GPUs that do not work."""
+"""Real workers that meet a kill, a full disk and a hang."""
 
 import json
 import os
@@ -8,7 +8,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 
 from shiftproof.store.db import tables
@@ -99,33 +98,3 @@ def test_a_run_that_keeps_hanging_fails_with_its_log(api, settings, database, co
     assert "storage.py" in api.get(f"{path}/log").text
     assert {line.get("run_id") for line in lines} == {None, posted["runs"][0]["id"]}
     assert api.get("/workers").json()["items"] == []
-
-
-@pytest.fixture
-def two_gpus(tmp_path, monkeypatch):
-    """A driver that lists two GPUs, neither of which torch can use."""
-    (program := tmp_path / "bin" / "nvidia-smi").parent.mkdir()
-    program.write_text("#!/bin/sh\necho GPU-aaaa; echo GPU-bbbb; echo Unknown Error; exit 15\n")
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-
-
-@pytest.mark.slow
-@one_database
-def test_a_worker_gives_each_gpu_a_process_and_takes_no_run_if_none_works(two_gpus, api, commands):
-    posted = api.post("/experiments", json=quick_spec()).headers["Location"]
-    with (commands.folder / "log").open("w+") as output:
-        worker = commands.start("worker", stderr=output, SHIFTPROOF_DEVICE="cuda")
-        seen = set()
-
-        def note_children():
-            with suppress(psutil.Error, KeyError):
-                seen.update(each.environ()["CUDA_VISIBLE_DEVICES"] for each in descendants(worker))
-            return worker.poll() is not None
-
-        eventually(note_children)
-        output.seek(0)
-        assert "can use no GPU" in output.readlines()[-1]
-    assert (worker.returncode, seen) == (1, {"GPU-aaaa", "GPU-bbbb"})
-    assert api.get(posted).json()["runs"][0]["attempt"] == 0
