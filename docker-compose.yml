@@ -16,12 +16,11 @@ x-environment: &environment
   SHIFTPROOF_RUNS_PER_DEVICE: ${SHIFTPROOF_RUNS_PER_DEVICE:-1}
   SHIFTPROOF_MAX_UPLOAD: ${SHIFTPROOF_MAX_UPLOAD:-10GB}
   SHIFTPROOF_LOG_FORMAT: ${SHIFTPROOF_LOG_FORMAT:-json}
-  # Passed on where they are set.
-  AWS_ACCESS_KEY_ID:
-  AWS_SECRET_ACCESS_KEY:
-  AWS_DEFAULT_REGION:
-  AWS_ENDPOINT_URL:
-  HF_TOKEN:
+  NO_PROXY: localhost,127.0.0.1,api,postgres,redis,${NO_PROXY:-${no_proxy:-}}
+
+x-build: &build
+  context: .
+  args: [HTTP_PROXY, HTTPS_PROXY, NO_PROXY, http_proxy, https_proxy, no_proxy]
 
 x-lasting: &lasting
   restart: unless-stopped
@@ -62,7 +61,7 @@ services:
       retries: 12
 
   migrate:
-    build: { context: ., target: api }
+    build: { <<: *build, target: api }
     command: [shiftproof, migrate]
     environment: *environment
     restart: "no"
@@ -72,9 +71,10 @@ services:
 
   api:
     <<: *lasting
-    build: { context: ., target: api }
+    build: { <<: *build, target: api }
     # Nobody is let in until:  docker compose exec api shiftproof token create NAME
     command: [shiftproof, api, --host, 0.0.0.0, --port, "8000", --require-token]
+    env_file: docker-compose.passed.env
     environment: *environment
     init: true
     depends_on: *after-migration
@@ -97,8 +97,9 @@ services:
 
   worker:
     <<: *lasting
-    build: { context: ., target: worker }
+    build: { <<: *build, target: worker }
     command: [shiftproof, worker, --heartbeat-file, /tmp/heartbeat]
+    env_file: docker-compose.passed.env
     environment:
       <<: *environment
       # Without its GPUs it exits and is restarted, rather than go on slowly on the CPU.

@@ -239,8 +239,13 @@ def _s3(url: str) -> tuple[str, dict[str, Any]]:
         )
     options: dict[str, Any] = {
         "client_kwargs": {_S3_OPTIONS[name]: value for name, value in query.items()},
-        # s3fs retries too.
-        "config_kwargs": {"connect_timeout": 5, "retries": {"total_max_attempts": 1}},
+        "config_kwargs": {
+            "connect_timeout": 5,
+            "retries": {"total_max_attempts": 1},  # s3fs retries too
+            # Some S3-compatible stores refuse botocore's checksums, and a name holds its own.
+            "request_checksum_calculation": "when_required",
+            "response_checksum_validation": "when_required",
+        },
         "use_listings_cache": False,
     }
     if parts[1]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from shiftproof.store.settings import Settings
 from support.needs import lacking
 from support.processes import ROOT, eventually, free_port
 from support.samples import quick_spec
@@ -59,6 +60,34 @@ def test_the_worker_has_every_gpu_and_the_override_takes_only_that_away():
     assert configured("docker-compose.cpu.yml") == services
 
 
+@pytest.mark.parametrize("service", ["api", "worker"])
+def test_a_sites_variables_are_passed_on_and_unset_ones_erase_nothing(service, monkeypatch):
+    proxies = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "no_proxy"]
+    site = {name: f"a $b #{name}" for name in (*proxies, "AWS_SESSION_TOKEN", "HF_ENDPOINT")}
+    for name in (*site, "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    bare = configured()[service]
+    assert not site.keys() & {*bare["environment"], *bare["build"].get("args", ())}
+
+    given = configured(**site)[service]
+    printed = {name: value.replace("$", "$$") for name, value in site.items()}
+    assert printed.items() <= given["environment"].items()
+    assert given["build"]["args"] == {name: printed[name] for name in proxies}
+    for spelling in ("NO_PROXY", "no_proxy"):
+        direct = configured(**{spelling: "s3.lab"})[service]["environment"]["NO_PROXY"]
+        assert {"127.0.0.1", "api", "postgres", "redis", "s3.lab"} <= set(direct.split(","))
+
+
+def test_every_setting_can_be_passed_but_those_that_compose_must_fix():
+    asked = {f"SHIFTPROOF_{name.upper()}": "/given" for name in Settings.model_fields}
+    passed = configured(**asked)["worker"]["environment"]
+    fixed = {"HOME", "DATA", "DATABASE_URL", "BROKER_URL", "DEVICE"}
+    # These are for a client, and for an API with no token.
+    unused = {"URL", "TOKEN", "ALLOWED_HOSTS"}
+    withheld = {name.removeprefix("SHIFTPROOF_") for name in asked if passed.get(name) != "/given"}
+    assert withheld == fixed | unused
+
+
 def test_lasting_services_restart_and_are_checked():
     for name, service in configured().items():
         lasting = name != "migrate"
@@ -77,7 +106,9 @@ def test_each_image_is_a_stage_that_is_not_root():
 
 @pytest.mark.slow
 def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_path):
-    services = configured("docker-compose.cpu.yml", POSTGRES_PASSWORD="p@ss/w:rd #1")
+    # Nothing within the service may go by way of a proxy.
+    proxies = dict.fromkeys(["HTTP_PROXY", "http_proxy"], f"http://127.0.0.1:{free_port()}")
+    services = configured("docker-compose.cpu.yml", POSTGRES_PASSWORD="p@ss/w:rd #1", **proxies)
     given = services["postgres"]["environment"]
     account = given["POSTGRES_USER"], given["POSTGRES_PASSWORD"]
     programs = [str(Path(sys.executable).parent), str(postgres_programs()), os.environ["PATH"]]

@@ -1,7 +1,9 @@
 """The artifact store, in a folder and on a real S3 server, and cleaning it."""
 
 import errno
+import threading
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import quote
 
 import pytest
@@ -63,6 +65,27 @@ def test_s3_holds_a_run_and_refuses_wrong_keys(api, settings, database, complete
             with pytest.raises(ArtifactsError, match="cannot be read") as refusal:
                 Artifacts(url).get(next(store.listed()).name)
             assert "secret" not in str(refusal.value)
+
+
+def test_an_upload_to_s3_carries_no_checksum_that_a_store_could_refuse():
+    sent = []
+
+    class Recorder(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # the client awaits 100 Continue
+
+        def do_PUT(self):
+            sent.append((str(self.headers), self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.send_header("Connection", "close")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        Artifacts(s3_url(f"http://127.0.0.1:{server.server_port}")).put("models/one/", b"weights")
+    ((headers, body),) = sent
+    assert body == b"weights"
+    assert "checksum" not in headers.lower()
 
 
 @pytest.mark.parametrize("url", ["s3://", "s3://key:hunter22@", "s3://k:hunter22@b?endpont=x"])
