@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from shiftproof.api import error_handlers
 from shiftproof.api.auth import STATIC, Access, Guard, Guarded, document
 from shiftproof.api.dependencies import Services
+from shiftproof.api.offloading import Forwarder, FromForwarder, Renderer
 from shiftproof.api.pages import routes as pages
 from shiftproof.api.pages.middleware import ForBrowsers
 from shiftproof.api.request_metrics import Observed
@@ -67,7 +68,27 @@ class _WithDatasets:
             await self._app(scope, receive, send)
 
 
-def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> FastAPI:
+def create_app(
+    settings: Settings, access: Access = Access.OPEN_AT_FIRST, renderer: Renderer | None = None
+) -> FastAPI:
+    """Return the API. It answers its heavy routes itself, unless it is given a `renderer`."""
+    app = _routed(settings, access)
+    app.state.forwarder = renderer and Forwarder(renderer)
+    app.add_middleware(Guarded, app.state.services.guard)
+    app.add_middleware(ForBrowsers)
+    app.add_middleware(Observed, app.state.services.registry)
+    return app
+
+
+def create_renderer(settings: Settings, key: str) -> FastAPI:
+    """Return the same routes, for the API that holds this key and has checked each request."""
+    app = _routed(settings, Access.TRUSTED)
+    app.state.forwarder = None
+    app.add_middleware(FromForwarder, key)
+    return app
+
+
+def _routed(settings: Settings, access: Access) -> FastAPI:
     database = Database(settings.database_url)
     guard = Guard(database, access, settings.allowed_hosts)
     services = Services(settings, database, Broker(settings.broker_url), guard)
@@ -89,9 +110,6 @@ def create_app(settings: Settings, access: Access = Access.OPEN_AT_FIRST) -> Fas
     )
     app.state.services = services
     app.add_middleware(_WithDatasets, database)
-    app.add_middleware(Guarded, guard)
-    app.add_middleware(ForBrowsers)
-    app.add_middleware(Observed, services.registry)
     error_handlers.install(app)
     for module in _ROUTES:
         app.include_router(module.router)

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Hashable
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
@@ -23,6 +24,7 @@ SESSION = "/ui/session"
 SIGNING = f"{SESSION}/signature"
 _KEY = "x-session-key"
 _SIGNED = re.compile(rb"(?:(.*)&)?signature=(\d{1,12}\.[0-9a-f]+)")
+_DRY_RUN = re.compile(rb"dry_run=true(&cursor=\d+)?")
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _HOW = "`shiftproof token create NAME` makes one; send it as `Authorization: Bearer TOKEN`."
 
@@ -66,6 +68,11 @@ class Guard:
         if not holder.may_write and not _only_reads(request):
             return problem(403, "This token is read-only. Use one made without --read-only.")
         return None
+
+    def credentials(self, request: Request) -> Hashable:
+        """Return a key that is equal for two GETs which were let in, and would be refused alike."""
+        presented = (request.headers.get(name) for name in ("authorization", "cookie", _KEY))
+        return *presented, getattr(request.state, "signature", None)
 
     def _signed_in(self, request: Request) -> tokens.Holder | None:
         """Return the cookie's holder, if the session's key or a signature comes with it."""
@@ -175,7 +182,7 @@ def _foreign_page(request: Request) -> Response | None:
 
 def _only_reads(request: Request) -> bool:
     path = request.scope["path"]
-    dry_run = (path, request.scope["query_string"]) == ("/experiments", b"dry_run=true")
+    dry_run = path == "/experiments" and bool(_DRY_RUN.fullmatch(request.scope["query_string"]))
     return request.method in ("GET", "HEAD") or dry_run or path in (SESSION, SIGNING)
 
 

@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 from prometheus_client import CollectorRegistry
 
 from shiftproof.api.auth import Guard
+from shiftproof.api.watcher import Watcher
 from shiftproof.store.artifacts.ownership import open_store
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db.database import Database
@@ -25,6 +26,12 @@ class Services:
     registry: CollectorRegistry = field(default_factory=CollectorRegistry)
     # Uploaded datasets are read one at a time, which leaves threads and memory for other requests.
     unpacking: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
+    # One figure is drawn at a time, while the next reads its data.
+    drawing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
+
+    @cached_property
+    def watcher(self) -> Watcher:
+        return Watcher(self.database, self.guard)
 
     @cached_property
     def artifacts(self) -> Artifacts:

@@ -13,8 +13,10 @@ from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.serialization import RUN_SETTINGS, TRAINING_CONFIG
 from shiftproof.store.db.tables import UNFINISHED, Status
 from shiftproof.store.experiments.dry_run import DryRunEntry
+from shiftproof.store.experiments.forecast import Basis, Forecast
 from shiftproof.store.experiments.progress import ExperimentProgress
-from shiftproof.store.experiments.queries import Row, StoredExperiment, run_status
+from shiftproof.store.experiments.queries import StoredExperiment, run_status
+from shiftproof.store.experiments.run_pages import Row, RunPage, fitting
 from shiftproof.store.queue.workers import Availability
 
 Fields = dict[str, Any]
@@ -96,6 +98,10 @@ class Run(Cell, State):
         cell = _cell(RUN_SETTINGS.validate_python(row["settings"]))
         return cls(**cell, **state, selected_draw=choice["draw"], draws=draws)
 
+    @classmethod
+    def all_of(cls, page: RunPage) -> list[Self]:
+        return [cls.of(row, page.children.get(row["id"], [])) for row in page.cells]
+
 
 class Overall(BaseModel):
     id: str
@@ -129,7 +135,8 @@ def _notices(found: ExperimentProgress, workers: Availability) -> Iterator[str]:
 class Experiment(Overall):
     created_at: datetime
     spec: Fields
-    runs: list[Run]
+    runs: list[Run] = Field(description="The first page: up to 1,000 runs and draws")
+    next_runs: str | None = Field(description="The `cursor` for the rest, at its /runs")
 
     @classmethod
     def of(cls, stored: StoredExperiment, workers: Availability) -> Self:
@@ -137,7 +144,8 @@ class Experiment(Overall):
             **cls.fields_of(stored.id, stored.standing, workers),
             created_at=stored.created_at,
             spec=stored.spec,
-            runs=[Run.of(row, stored.children.get(row["id"], [])) for row in stored.runs],
+            runs=Run.all_of(stored.runs),
+            next_runs=None if stored.runs.next is None else str(stored.runs.next),
         )
 
 
@@ -172,17 +180,35 @@ class PlannedRun(Cell, Reuse):
 
 class DryRun(BaseModel):
     spec: Fields
-    runs: list[PlannedRun]
+    runs: list[PlannedRun] = Field(description="One page: up to 1,000 runs and draws")
+    next_runs: str | None = Field(description="The `cursor` with which to post it for the rest")
+    total_runs: int
     new_trainings: int
     reused_trainings: int
     same_as: str | None = Field(description="A recent experiment that has this very spec")
+    new_bytes: int = Field(description="Roughly what it would add to the artifact store")
+    device_seconds: float = Field(description="Roughly how long it would take one device")
+    pace: Basis = Field(description="Whether that rests on recent runs here, or on an assumption")
 
     @classmethod
-    def of(cls, spec: Fields, runs: Sequence[DryRunEntry], same_as: str | None) -> Self:
+    def of(
+        cls,
+        spec: Fields,
+        runs: Sequence[DryRunEntry],
+        needs: Forecast,
+        same_as: str | None,
+        start: int,
+    ) -> Self:
+        end = start + fitting(len(run.children) for run in runs[start:])
         return cls(
             same_as=same_as,
             spec=spec,
-            runs=list(map(PlannedRun.of, runs)),
+            runs=list(map(PlannedRun.of, runs[start:end])),
+            next_runs=str(end) if end < len(runs) else None,
+            total_runs=len(runs),
+            new_bytes=needs.bytes,
+            device_seconds=needs.device_seconds,
+            pace=needs.basis,
             new_trainings=sum(run.new for run in runs),
             reused_trainings=sum(run.found for run in runs),
         )

@@ -16,6 +16,7 @@ from shiftproof.cli.commands import (
     compare,
     data,
     doctor,
+    experiments,
     import_sweep,
     model,
     report,
@@ -41,6 +42,7 @@ for command in (
     *(doctor.doctor, clean.clean, backup.backup, backup.restore, bench.bench),
 ):
     app.command()(command)
+app.add_typer(experiments.app, name="experiments")
 app.add_typer(data.app, name="data")
 app.add_typer(model.app, name="model")
 app.command("import")(import_sweep.import_sweep)

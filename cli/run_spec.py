@@ -13,13 +13,14 @@ from shiftproof.cli.output.sweeps import choices
 from shiftproof.cli.output.tables import print_envelopes, print_misdescriptions, print_results
 from shiftproof.cli.output.terminal import say
 from shiftproof.cli.require_option import Requirement, parse, parse_accepted
-from shiftproof.client import ServiceError
+from shiftproof.client import Client, ServiceError
 from shiftproof.client.connection import Document
 from shiftproof.core.errors import InputError, ShiftproofError
 from shiftproof.core.text.numbers import counted
 from shiftproof.store.settings import Settings
 
 NOT_MET = 3
+_OTHERS_NAMED = 3
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result rows as a JSON list.")]
 Require = Annotated[
@@ -103,22 +104,35 @@ def run_spec(settings: Settings, spec: Document, *, rows_only: bool) -> Finished
     interrupt_on_termination()
     with ExitStack() as stack:
         client = stack.enter_context(connect(settings))
-        experiment = client.submit(spec)
+        experiment = client.submit(spec, runs=False)
         try:
-            say(f"Experiment {experiment['id']}: {counted(len(experiment['runs']), 'run')}.")
+            size = counted(sum(experiment["counts"].values()), "run")
+            say(f"Experiment {experiment['id']}: {size}.")
+            _mention_others(client, experiment["id"])
             if workers is not None:
                 stack.enter_context(workers)
-            for state in watch(client, experiment):
-                experiment = state
+            for _ in watch(client, experiment):
                 if workers is not None:
                     workers.require_working()
         except (KeyboardInterrupt, ShiftproofError):  # or its runs would hold up the next spec
             with suppress(ServiceError):
-                client.cancel(experiment["id"])
+                client.cancel(experiment["id"], runs=False)
                 say("Cancelled. Finished models and evaluations are kept for the next time.")
             raise
+        experiment = client.experiment(experiment["id"])
         rows = client.results(experiment_id=experiment["id"])
         if rows_only:
             return Finished(experiment, rows, [], {})
         certificates = client.certificates(experiment["id"])
         return Finished(experiment, rows, certificates, client.summary(experiment["id"]))
+
+
+def _mention_others(client: Client, own_id: str) -> None:
+    """Name the experiments that share the workers, such as one whose command was killed."""
+    found = client.experiments(unfinished=True, limit=_OTHERS_NAMED + 2)
+    if others := [each["id"] for each in found if each["id"] != own_id]:
+        named = ", ".join(others[:_OTHERS_NAMED]) + ", …" * (len(others) > _OTHERS_NAMED)
+        say(
+            f"It takes turns with unfinished experiments: {named}. `shiftproof experiments list` "
+            "shows them, and `shiftproof experiments cancel ID` stops one."
+        )

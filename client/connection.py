@@ -50,15 +50,21 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def _all(self, path: str, filters: Mapping[str, Any]) -> list[Document]:
+    def _all(
+        self,
+        path: str,
+        filters: Mapping[str, Any],
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> list[Document]:
+        """Return the items of every page from `cursor` on, or the first `limit` of them."""
         items: list[Document] = []
-        params = query(filters, limit=_PAGE)
+        params = query(filters, limit=min(limit or _PAGE, _PAGE))
         while True:
-            page = self._call("GET", path, params=params)
+            page = self._call("GET", path, params=params | ({"cursor": cursor} if cursor else {}))
             items += page["items"]
-            if page["next"] is None:
-                return items
-            params["cursor"] = page["next"]
+            if (cursor := page["next"]) is None or (limit and len(items) >= limit):
+                return items[:limit]
 
     def _content(self, path: str, params: Mapping[str, Any]) -> bytes:
         with self._answer("GET", path, params=params, timeout=_DRAWING_SECONDS) as response:

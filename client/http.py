@@ -22,21 +22,38 @@ if TYPE_CHECKING:
 
 
 class Client(DatasetCalls, ModelCalls, ImportCalls):
-    def submit(self, spec: Mapping[str, Any]) -> Document:
-        """Queue a spec, and return its experiment."""
-        return self._call("POST", "/experiments", json=spec)
+    """The service. A method that returns an experiment fetches every page of its `runs`.
 
-    def dry_run(self, spec: Mapping[str, Any]) -> Document:
-        """Return the runs that a spec would make, and what they would reuse. Nothing is queued."""
-        return self._call("POST", "/experiments", json=spec, params={"dry_run": True})
+    With `runs=False` it leaves them out, which is quick for any grid.
+    """
+
+    def submit(self, spec: Mapping[str, Any], *, runs: bool = True) -> Document:
+        """Queue a spec, and return its experiment."""
+        return self._with_runs(self._call("POST", "/experiments", json=spec), runs)
+
+    def dry_run(self, spec: Mapping[str, Any], *, all_runs: bool = True) -> Document:
+        """Return a spec's runs, what they would reuse, and its room and time. Nothing is queued."""
+        params: Document = {"dry_run": True}
+        planned = self._call("POST", "/experiments", json=spec, params=params)
+        while all_runs and (cursor := planned["next_runs"]):
+            page = self._call("POST", "/experiments", json=spec, params=params | {"cursor": cursor})
+            planned["runs"] += page["runs"]
+            planned["next_runs"] = page["next_runs"]
+        return planned
 
     def experiment(self, experiment_id: str, *, runs: bool = True) -> Document:
-        """Return one experiment. Without its `runs`, the answer is quick for any grid."""
-        return self._call("GET", _path(experiment_id), params={"runs": runs})
+        found = self._call("GET", _path(experiment_id), params={"runs": runs})
+        return self._with_runs(found, runs)
 
-    def experiments(self) -> list[Document]:
+    def experiments(self, *, unfinished: bool = False, limit: int | None = None) -> list[Document]:
         """Return the experiments, newest first and without their runs."""
-        return self._all("/experiments", {"runs": False})
+        return self._all("/experiments", {"runs": False, "unfinished": unfinished}, limit)
+
+    def runs(
+        self, experiment_id: str, *, status: str | None = None, limit: int | None = None
+    ) -> list[Document]:
+        """Return an experiment's runs, in the grid's order."""
+        return self._all(_path(experiment_id, "runs"), {"status": status}, limit)
 
     def wait(
         self, experiment_id: str, *, timeout: float | None = None, progress: bool = True
@@ -49,12 +66,12 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
             lambda runs: self.experiment(experiment_id, runs=runs), timeout, progress
         )
 
-    def cancel(self, experiment_id: str) -> Document:
-        return self._call("POST", _path(experiment_id, "cancel"))
+    def cancel(self, experiment_id: str, *, runs: bool = True) -> Document:
+        return self._with_runs(self._call("POST", _path(experiment_id, "cancel")), runs)
 
-    def retry(self, experiment_id: str) -> Document:
+    def retry(self, experiment_id: str, *, runs: bool = True) -> Document:
         """Queue its failed runs again."""
-        return self._call("POST", _path(experiment_id, "retry"))
+        return self._with_runs(self._call("POST", _path(experiment_id, "retry")), runs)
 
     def delete(self, experiment_id: str) -> None:
         """Stop it, and remove it with its result rows."""
@@ -148,6 +165,12 @@ class Client(DatasetCalls, ModelCalls, ImportCalls):
     def require_ready(self) -> None:
         """Raise `ServiceError`, with the cause, unless the database and the broker answer."""
         self._call("GET", "/readyz")
+
+    def _with_runs(self, experiment: Document, wanted: bool) -> Document:
+        runs = experiment["runs"] if wanted else []
+        if wanted and (cursor := experiment["next_runs"]):
+            runs += self._all(_path(experiment["id"], "runs"), {}, cursor=cursor)
+        return experiment | {"runs": runs, "next_runs": None}
 
 
 def _file_format(file: File, format: str | None) -> str:

@@ -3,18 +3,17 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel
 
+from shiftproof.core.text.spreadsheets import inert
+
 Pages = Iterable[Sequence[Mapping[Any, Any]]]
 
 _JSON = json.JSONEncoder(ensure_ascii=False)
-# Some spreadsheets skip leading blanks, and some take the full-width signs too.
-_COMPUTED = re.compile(r"['\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def _flattened(model: type[BaseModel], pages: Pages) -> Iterator[list[dict[str, Any]]]:
@@ -28,14 +27,9 @@ def _flattened(model: type[BaseModel], pages: Pages) -> Iterator[list[dict[str, 
         ]
 
 
-def _inert(value: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would compute, or that has one."""
-    return f"'{value}" if isinstance(value, str) and _COMPUTED.match(value) else value
-
-
 def csv_text(lines: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, line) for line in lines)
+    csv.writer(text).writerows(map(inert, line) for line in lines)
     return text.getvalue()
 
 

@@ -8,6 +8,7 @@ from shiftproof.core.catalogue.attacks import NORMS
 from shiftproof.core.errors import InputError
 from shiftproof.core.text.names import joined, match
 from shiftproof.core.text.numbers import counted
+from shiftproof.spec.cost import GPU_FLOPS
 from shiftproof.spec.kinds.attacks import ATTACKED
 from shiftproof.spec.kinds.base import EvaluationKind
 from shiftproof.spec.kinds.certificates import CERTIFIED
@@ -39,8 +40,6 @@ _SAMPLES = (100_000, 10_000, 1000)
 _WELL_CERTIFIED = 100
 # That of a ResNet-50, for a model whose own is not known.
 _USUAL_COST = {"flops": 8e9, "seconds": 0.15}
-# A guess at what a GPU sustains.
-_GPU_FLOPS = 5e12
 # In gradients: an image that falls at once, one that withstands, and a sample with survivors.
 _FRAGILE, _WITHSTANDING, _FIXED = 5, 70, 2000
 _START_SECONDS = 15
@@ -111,7 +110,7 @@ class AuditPlan:
         )
         if not (attacked or certified or distances or corrupted):
             return "All of this has been measured before, and is reused."
-        gradient = 2 * self._cost["flops"] / _GPU_FLOPS if self.on_gpu else self._cost["seconds"]
+        gradient = 2 * self._cost["flops"] / GPU_FLOPS if self.on_gpu else self._cost["seconds"]
         spec = planned["spec"]
         if corrupted and spec["evaluate"]["corruptions"]["attacks"] is None:
             attacked += corrupted * bool(spec["evaluate"]["attacks"])

@@ -32,7 +32,7 @@ def standing(services: Services, experiment_id: str) -> dict[str, Any]:
 def show_experiments(
     request: Request, services: Shared, cursor: Annotated[Cursor | None, Query()] = None
 ) -> Response:
-    query = Listing.model_construct(limit=_PAGE_SIZE, cursor=cursor, runs=False)
+    query = Listing.model_construct(limit=_PAGE_SIZE, cursor=cursor, runs=False, unfinished=False)
     found = list_experiments(query, services)
     return page(
         request, "experiments.html", experiments=found.items, cursor=cursor, older=found.next

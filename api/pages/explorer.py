@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 
 from shiftproof.api.dependencies import Shared
-from shiftproof.api.pages import formatting
+from shiftproof.api.offloading import Offloaded
 from shiftproof.api.pages.findings import tables
 from shiftproof.api.pages.pager import PageNumber
 from shiftproof.api.pages.rendering import page
@@ -17,12 +17,13 @@ from shiftproof.core.catalogue.algorithms import ALGORITHMS
 from shiftproof.core.text.numbers import as_typed
 from shiftproof.reporting.tables.labels import differences
 from shiftproof.spec.kinds.registry import metrics
+from shiftproof.spec.titles import title
 from shiftproof.store.db.database import Database
 from shiftproof.store.results import browsing, table_data
 from shiftproof.store.results import queries as results
 from shiftproof.store.results.queries import Filters, FiltersWithClean
 
-router = APIRouter()
+router = APIRouter(route_class=Offloaded)
 
 _ROWS_A_PAGE = 50
 _MOST_VALUES = 100
@@ -88,11 +89,11 @@ def _differences(database: Database, rows: Sequence[Mapping[str, Any]]) -> dict[
 
 def _facets(database: Database, typed: Mapping[str, list[str]]) -> dict[str, list[Option]]:
     specs = browsing.specs(database, typed["experiment_id"], _NEWEST_EXPERIMENTS)
-    titles = {key: formatting.title(spec) for key, spec in specs.items()}
+    titles = {key: title(spec) for key, spec in specs.items()}
     uses = Counter(titles.values())
     labels: dict[str, Mapping[Any, str]] = {
         "experiment_id": {
-            key: title + f" ({key[:8]})" * (uses[title] > 1) for key, title in titles.items()
+            key: text + f" ({key[:8]})" * (uses[text] > 1) for key, text in titles.items()
         },
         "role": {role: role for role in ("target", "source")},
     }

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import AfterValidator
 
 from shiftproof.api.dependencies import Services, Shared
+from shiftproof.api.offloading import Drawn, Offloaded
 from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import page
@@ -23,7 +24,8 @@ from shiftproof.spec.kinds.registry import metrics
 from shiftproof.store.results import browsing
 from shiftproof.store.results.queries import Filters
 
-router = APIRouter()
+router = APIRouter(route_class=Offloaded)
+_drawing = APIRouter(route_class=Drawn)
 
 Metric = Annotated[str, AfterValidator(lambda name: match("metric", name, list(metrics())))]
 
@@ -88,7 +90,10 @@ def _by_distance(found: list[DistanceAndGap], metric: str) -> list[list[Distance
     ]
 
 
-@router.get("/ui/experiments/{experiment_id}/figures/{name}")
+@_drawing.get("/ui/experiments/{experiment_id}/figures/{name}")
 def show_figure(experiment_id: str, name: str, services: Shared) -> Response:
     """Draw a figure, ignoring the query by which a page makes the browser ask again."""
     return draw_figure(experiment_id, name, FigureQuery(), services)
+
+
+router.include_router(_drawing)

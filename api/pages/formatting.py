@@ -3,30 +3,18 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
 from markupsafe import Markup, escape
 
 from shiftproof.api.routes.models import Model
 from shiftproof.api.views import Cell
 from shiftproof.core.formats.model_card import size_text
-from shiftproof.core.text.numbers import as_typed, counted
+from shiftproof.core.text.numbers import as_typed, counted, duration
 from shiftproof.spec.kinds.registry import config_of, kind_of
+from shiftproof.spec.titles import few, methods, title
 from shiftproof.store.db.tables import now
-
-_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
-
-
-def duration(seconds: float, parts: int = 2) -> str:
-    left = max(1, round(seconds))
-    words: list[str] = []
-    for unit, size in _UNITS:
-        count, left = divmod(left, size)
-        if count or words:
-            words.append(f"{count} {unit}" if count else "")
-    return " ".join(words[:parts]).strip()
 
 
 def ago(moment: datetime) -> Markup:
@@ -39,21 +27,6 @@ def ago(moment: datetime) -> Markup:
 def prose(text: str) -> Markup:
     """Escape a message, and show what it has between backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
-
-
-def few(values: object, most: int = 4) -> str:
-    names = list(map(str, values if isinstance(values, list | tuple) else [values]))
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
-
-
-def title(spec: Mapping[str, Any]) -> str:
-    name = (spec.get("name") or "").strip()
-    return name or f"{methods(spec, 3)} on {few(spec['dataset'], 2)}"
-
-
-def methods(spec: Mapping[str, Any], most: int = 4) -> str:
-    return f"model {spec['model'][:8]}" if spec.get("model") else few(spec["algorithm"], most)
 
 
 def model_title(model: Model) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from shiftproof.api.dependencies import Shared
+from shiftproof.api.offloading import Offloaded
 from shiftproof.api.pages.experiments import standing
 from shiftproof.api.pages.pager import PageNumber, Pager
 from shiftproof.api.pages.rendering import WITH_DATA_URLS, page
@@ -30,7 +31,7 @@ from shiftproof.reporting.summary.leaderboards import leaderboards
 from shiftproof.reporting.summary.standings import ranked
 from shiftproof.spec.field_types import Section
 
-router = APIRouter()
+router = APIRouter(route_class=Offloaded)
 
 _PAGE_SIZE, _MOST_MODELS = 48, 500
 _KEPT = "with a perturbation"

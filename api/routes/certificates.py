@@ -7,13 +7,14 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from shiftproof.api.dependencies import Shared
+from shiftproof.api.offloading import Offloaded
 from shiftproof.api.paging import Page, Paging
 from shiftproof.core.analysis.envelope import curve, envelope
 from shiftproof.core.catalogue.smoothings import FIXED, SMOOTHINGS
 from shiftproof.core.warning_codes import has_one_answer
 from shiftproof.store.results.certificates import Member, families
 
-router = APIRouter(tags=["results"])
+router = APIRouter(tags=["results"], route_class=Offloaded)
 
 
 class Curve(BaseModel):

@@ -6,11 +6,12 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from shiftproof.api.dependencies import Shared
+from shiftproof.api.offloading import Offloaded
 from shiftproof.api.paging import Page, Paging
 from shiftproof.core.analysis.correlation import pearson, spearman
 from shiftproof.store.results.distances import Pairing, pairings
 
-router = APIRouter(tags=["results"])
+router = APIRouter(tags=["results"], route_class=Offloaded)
 
 
 class DistanceSetting(BaseModel):

@@ -3,40 +3,24 @@
 from collections.abc import AsyncIterator
 from time import monotonic
 
-from anyio import sleep, to_thread
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 
 from shiftproof.api.dependencies import Services, Shared
-from shiftproof.api.views import Overall
-from shiftproof.store.db.errors import NotFoundError
+from shiftproof.api.watcher import Progress
 from shiftproof.store.db.tables import UNFINISHED
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.queue import workers
 
 router = APIRouter(tags=["experiments"])
 
-_LOOK_SECONDS = 1.0
 # A proxy closes a connection that is silent for long.
 _SILENT_SECONDS = 15
 
 
 class EventStream(StreamingResponse):
     media_type = "text/event-stream"
-
-
-class Going(BaseModel):
-    id: str
-    parent_id: str | None
-    stage: str | None
-    progress: float
-    seconds_left: float | None
-
-
-class Progress(Overall):
-    running: list[Going] = Field(description="The runs and draws that a worker has now")
 
 
 _EVENT = {
@@ -55,16 +39,11 @@ _EVENT = {
 )
 def follow(experiment_id: str, request: Request, services: Shared) -> EventStream:
     """Stream a `progress` event at each change, and at last `end`, or `deleted`."""
-    first = _look(services, experiment_id)  # while a failure can still be an error status
+    # While a failure can still be an error status.
+    found = experiments.progress_of(services.database, experiment_id)
+    first = Progress.of(experiment_id, found, workers.availability(services.database))
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return EventStream(_events(first, request, services), headers=headers)
-
-
-def _look(services: Services, experiment_id: str) -> Progress:
-    found = experiments.progress_of(services.database, experiment_id)
-    running = [Going.model_validate(row, from_attributes=True) for row in found.running]
-    available = workers.availability(services.database)
-    return Progress(**Overall.fields_of(experiment_id, found, available), running=running)
 
 
 async def _events(state: Progress, request: Request, services: Services) -> AsyncIterator[str]:
@@ -73,16 +52,16 @@ async def _events(state: Progress, request: Request, services: Services) -> Asyn
         if state != sent or monotonic() - last_sent > _SILENT_SECONDS:
             yield _event("progress", state) if state != sent else ": waiting\n\n"
             sent, last_sent = state, monotonic()
-        await sleep(_LOOK_SECONDS)
         try:
-            if await to_thread.run_sync(services.guard.refusal, request):
-                return  # its token was revoked meanwhile
-            state = await to_thread.run_sync(_look, services, state.id)
-        except NotFoundError:
-            yield "event: deleted\ndata: {}\n\n"
-            return
+            refused, progress = await services.watcher.next_look(state.id, request)
         except OperationalError:
             continue
+        if refused:
+            return
+        if progress is None:
+            yield "event: deleted\ndata: {}\n\n"
+            return
+        state = progress
     yield _event("end", state)
 
 

@@ -1,7 +1,5 @@
 """Post, watch and control experiments."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Depends, Header, Query, Request, Response
@@ -9,14 +7,17 @@ from pydantic import BaseModel, Field
 
 from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.json_body import JsonRoute
-from shiftproof.api.paging import Page, Paging
-from shiftproof.api.views import DryRun, Experiment
+from shiftproof.api.paging import Cursor, Page, Paging
+from shiftproof.api.views import DryRun, Experiment, Run
+from shiftproof.core.errors import InputError
 from shiftproof.spec.field_types import Section, Text
 from shiftproof.spec.plan import plan
 from shiftproof.spec.schema import Spec
+from shiftproof.store.db.tables import Status
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.experiments.dry_run import plan_reuse
-from shiftproof.store.experiments.submission import check_data, draft, same_as
+from shiftproof.store.experiments.forecast import forecast
+from shiftproof.store.experiments.submission import check_data, draft, estimators, same_as
 from shiftproof.store.models import queries as models
 from shiftproof.store.queue import workers
 
@@ -25,6 +26,7 @@ router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=Json
 
 class Submission(Section):
     dry_run: bool = Field(False, description="List the runs and what they would reuse; queue none")
+    cursor: Cursor | None = Field(None, description="Of a dry run: its `next_runs`")
 
 
 class Detail(Section):
@@ -32,7 +34,11 @@ class Detail(Section):
 
 
 class Listing(Paging, Detail):
-    pass
+    unfinished: bool = Field(False, description="Only those that are queued or running")
+
+
+class RunsQuery(Paging):
+    status: Status | None = None
 
 
 async def _as_posted(request: Request) -> object:
@@ -54,25 +60,19 @@ def submit(
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Response:
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
+    if options.cursor is not None and not options.dry_run:
+        raise InputError("only a dry run has pages. Add dry_run=true.", field="cursor")
     model = models.named_by(services.database, spec)
     planned = plan(spec, model, models.start_of(services.database, spec))
     contents = check_data(services.database, services.settings.data, planned, model)
+    database = services.database
     if options.dry_run:
-        reuse = plan_reuse(services.database, planned.runs, contents)
-        return _json(DryRun.of(planned.spec, reuse, same_as(services.database, planned)), 200)
-    images = {name: each.size for name, each in contents.items()}
-    new, database = draft(planned, images, posted), services.database
-    available = workers.availability(database)
-    with ThreadPoolExecutor(1) as thread:  # the answer is written while the database works
-        storing = thread.submit(copy_context().run, new.store, database, idempotency_key or None)
-        answer = _accepted(Experiment.of(new.as_stored(), available))
+        reuse = plan_reuse(database, planned.runs, contents, estimators(planned, contents, model))
+        needs, twin = forecast(database, reuse), same_as(database, planned)
+        return _json(DryRun.of(planned.spec, reuse, needs, twin, options.cursor or 0), 200)
+    new = draft(planned, contents, posted, model)
+    experiment = _shown(new.store(database, idempotency_key or None), services)
     afterwards.add_task(services.broker.wake, len(new.runs))
-    if (stored_id := storing.result()) != new.row["id"]:
-        return _accepted(_shown(stored_id, services))
-    return answer
-
-
-def _accepted(experiment: Experiment) -> Response:
     return _json(experiment, 202, Location=f"/experiments/{experiment.id}")
 
 
@@ -83,17 +83,29 @@ def _json(answer: BaseModel, status: int, **headers: str) -> Response:
 
 @router.get("")
 def list_experiments(query: Annotated[Listing, Query()], services: Shared) -> Page[Experiment]:
-    """List experiments, newest first. A page ends early if its runs would pass a grid's limit."""
+    """List experiments, newest first. A page ends early if its runs would pass 1,000."""
     database = services.database
-    stored, position = experiments.newest(database, query.limit, query.cursor, with_runs=query.runs)
+    stored, position = experiments.newest(
+        database, query.limit, query.cursor, with_runs=query.runs, unfinished=query.unfinished
+    )
     available = workers.availability(database)
     return Page[Experiment].of([Experiment.of(each, available) for each in stored], position)
 
 
 @router.get("/{experiment_id}")
 def show(experiment_id: str, query: Annotated[Detail, Query()], services: Shared) -> Experiment:
-    """Return an experiment's status, progress and runs."""
+    """Return an experiment's status, progress and first page of runs."""
     return _shown(experiment_id, services, with_runs=query.runs)
+
+
+@router.get("/{experiment_id}/runs")
+def list_runs(
+    experiment_id: str, query: Annotated[RunsQuery, Query()], services: Shared
+) -> Page[Run]:
+    """List its runs in the grid's order. A page ends early if, with draws, it would pass 1,000."""
+    wanted = query.limit, query.cursor, query.status
+    found = experiments.runs_of(services.database, experiment_id, *wanted)
+    return Page[Run].of(Run.all_of(found), found.next)
 
 
 def _shown(experiment_id: str, services: Services, *, with_runs: bool = True) -> Experiment:

@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from shiftproof.api.dependencies import Shared
+from shiftproof.api.offloading import Drawn, Offloaded
 from shiftproof.api.paging import Page
 from shiftproof.core.errors import InputError
 from shiftproof.reporting.figures.experiment_results import Scope, gather
@@ -17,7 +18,8 @@ from shiftproof.reporting.summary import ExperimentSummary, summarise
 from shiftproof.spec.field_types import choice
 from shiftproof.store.db.errors import NotFoundError
 
-router = APIRouter(tags=["results"])
+router = APIRouter(tags=["results"], route_class=Offloaded)
+_drawing = APIRouter(route_class=Drawn)
 
 
 class Figure(BaseModel):
@@ -46,7 +48,7 @@ def list_figures(
     return Page[Figure].of(found, None)
 
 
-@router.get(
+@_drawing.get(
     "/experiments/{experiment_id}/figures/{name}",
     response_class=Response,
     responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
@@ -68,7 +70,7 @@ def draw_figure(
     return Response(content, 200, {"Content-Disposition": disposition}, MEDIA_TYPES[query.format])
 
 
-@router.get("/experiments/{experiment_id}/report", response_class=HTMLResponse)
+@_drawing.get("/experiments/{experiment_id}/report", response_class=HTMLResponse)
 def show_report(experiment_id: str, services: Shared) -> HTMLResponse:
     """One self-contained page that has the summary, and all that the runs have found."""
     page = write_report(services, experiment_id)
@@ -80,7 +82,7 @@ def show_report(experiment_id: str, services: Shared) -> HTMLResponse:
     return HTMLResponse(page, headers=headers)
 
 
-@router.get(
+@_drawing.get(
     "/experiments/{experiment_id}/paper",
     response_class=Response,
     responses={200: {"content": {"application/zip": {}}}},
@@ -90,3 +92,6 @@ def download_paper(experiment_id: str, services: Shared) -> Response:
     content = write_paper(gather(services, experiment_id, Scope()))
     headers = {"Content-Disposition": f'attachment; filename="paper-{experiment_id}.zip"'}
     return Response(content, headers=headers, media_type="application/zip")
+
+
+router.include_router(_drawing)

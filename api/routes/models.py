@@ -54,7 +54,10 @@ class Model(BaseModel):
 
     id: str
     origin: Literal["trained", "uploaded"]
-    status: Readiness = Field(description="An upload is checking until a worker has read it")
+    status: Readiness = Field(
+        description="An upload is checking until a worker has read it. A draw that another has "
+        "beaten is discarded, and has no weights"
+    )
     error: str | None = Field(description="Why it was refused")
     backbone: str
     classes: list[str] = Field(description="In the order of its outputs")

@@ -1,22 +1,31 @@
 """Query and export result rows, and each image's outcome."""
 
+from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from shiftproof.api.dependencies import Shared
+from shiftproof.api.offloading import Offloaded
 from shiftproof.api.paging import DEFAULT_LIMIT, MAX_LIMIT, Cursor, Limit, Page
-from shiftproof.reporting.exports import EXPORTS, Pages
+from shiftproof.reporting.exports import EXPORTS, Pages, csv_text
 from shiftproof.spec.field_types import choice
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.results import queries as results
 from shiftproof.store.results.examples import Example, examples
+from shiftproof.store.results.postgres_csv import csv_pages
 from shiftproof.store.results.queries import FiltersWithClean, Result
 
-router = APIRouter(tags=["results"])
+
+class _OffloadedButForRows(Offloaded):
+    def is_heavy(self, request: Request) -> bool:
+        return self.path != "/results" or request.query_params.get("format", "json") != "json"
+
+
+router = APIRouter(tags=["results"], route_class=_OffloadedButForRows)
 
 _FILES: dict[int | str, dict[str, Any]] = {
     200: {"content": {export.media_type: {} for export in EXPORTS.values()}}
@@ -38,6 +47,10 @@ def list_results(
         page = results.page(services.database, query, query.limit or DEFAULT_LIMIT, query.cursor)
         return Page[Result].of([Result.model_validate(dict(row)) for row in page.rows], page.next)
 
+    if query.limit is None and query.format == "csv" and not services.database.file:
+        lines = csv_pages(services.database, query, query.cursor)
+        header = csv_text([Result.model_fields]).encode()
+        return _download("results", query, chain([header + next(lines)], lines))
     if query.limit is None:
         return _file(
             "results", Result, query, results.every_page(services.database, query, query.cursor)
@@ -71,11 +84,15 @@ def _file(
     pages: Pages,
     position: int | None = None,
 ) -> Response:
+    first = next(pages := iter(pages), [])  # while a failure can still be an error status
+    content = EXPORTS[query.format].write(model, chain([first], pages))
+    return _download(name, query, content, position)
+
+
+def _download(
+    name: str, query: ResultsQuery, content: Iterable[bytes], position: int | None = None
+) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{name}.{query.format}"'}
     if position is not None:
         headers["X-Next-Cursor"] = str(position)
-    first = next(pages := iter(pages), [])  # while a failure can still be an error status
-    export = EXPORTS[query.format]
-    return StreamingResponse(
-        export.write(model, chain([first], pages)), headers=headers, media_type=export.media_type
-    )
+    return StreamingResponse(content, headers=headers, media_type=EXPORTS[query.format].media_type)

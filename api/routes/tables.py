@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from shiftproof.api.dependencies import Shared
+from shiftproof.api.offloading import Offloaded
 from shiftproof.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, Paging
 from shiftproof.reporting.comparison import Comparison, compare
 from shiftproof.reporting.tables import Table, build_tables
@@ -18,7 +19,7 @@ from shiftproof.spec.field_types import Text, choice
 from shiftproof.store.models import queries as models
 from shiftproof.store.results.queries import Algorithms, Filters, FiltersWithClean
 
-router = APIRouter(tags=["results"])
+router = APIRouter(tags=["results"], route_class=Offloaded)
 
 
 class _File(NamedTuple):

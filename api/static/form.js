@@ -56,11 +56,26 @@ function showFaults(problem) {
   }
 }
 
+/** An amount in the largest of these units, with their sizes, of which it has two. */
+function rough(amount, units) {
+  const [unit, size] = Object.entries(units).findLast(([, size], at) => !at || amount >= 2 * size);
+  const format = { style: "unit", unit, unitDisplay: "long", maximumSignificantDigits: 2 };
+  return Math.ceil(amount / size).toLocaleString("en", format);
+}
+
+function needs(plan) {
+  const room = rough(plan.new_bytes, { megabyte: 1e6, gigabyte: 1e9, terabyte: 1e12 });
+  const time = rough(plan.device_seconds, { minute: 60, hour: 3600, day: 86400 });
+  const device = { measured: "one device", assumed_cpu: "two CPU cores", assumed_gpu: "one GPU" };
+  return `Roughly ${room} of storage, and ${time} on ${device[plan.pace]}.`;
+}
+
 function showSize(plan) {
-  const counts = plan && [plan.runs.length, plan.new_trainings, plan.reused_trainings];
+  const counts = plan && [plan.total_runs, plan.new_trainings, plan.reused_trainings];
   size.querySelectorAll("dd").forEach((cell, at) => {
     cell.textContent = counts?.[at].toLocaleString("en") ?? "–";
   });
+  document.getElementById("needs").textContent = plan ? needs(plan) : "";
   size.setAttribute("aria-busy", "false");
   existing.hidden = !plan?.same_as || Boolean(unsent.textContent);
   existing.querySelector("a").href = `/ui/experiments/${plan?.same_as}`;

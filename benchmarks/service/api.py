@@ -1,22 +1,23 @@
 """The service over HTTP on Postgres, each case beside a plainer way to do the same."""
 
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from importlib.util import find_spec
-from itertools import pairwise
+from itertools import pairwise, starmap
 from random import Random
-from statistics import median, quantiles
+from statistics import median
 from typing import Any
 
-import httpx
-
+from shiftproof.benchmarks.service.load import large_grid, under_load
 from shiftproof.benchmarks.service.rows import Filler, Row
 from shiftproof.benchmarks.service.scratch import Scratch, scratch_service
+from shiftproof.benchmarks.service.timing import Entry, megabytes, p95, timed
+from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.text.names import match
+from shiftproof.spec.cost import CostEstimator
 from shiftproof.spec.plan import plan
 from shiftproof.spec.schema import Spec
 from shiftproof.store.db import tables
@@ -25,9 +26,7 @@ from shiftproof.store.results.queries import Filters
 from shiftproof.store.settings import Settings
 from shiftproof.worker.supervisor.child_process import ChildProcess
 
-Entry = dict[str, Any]
-
-CASES = ("submit", "between_runs", "results_page", "csv_export")
+CASES = ("submit", "between_runs", "results_page", "csv_export", "under_load", "large_grid")
 ROWS, GRID_SEEDS, PAGES, RUNS_IN_A_ROW = 1_000_000, 1000, 400, 21
 _PAGES_PER_PEER_PAGE = 10
 _WITHOUT_INDEXES = "-c enable_indexscan=off -c enable_bitmapscan=off"
@@ -35,9 +34,9 @@ _WITHOUT_INDEXES = "-c enable_indexscan=off -c enable_bitmapscan=off"
 
 def run(settings: Settings, only: Sequence[str], say: Callable[[str], None]) -> Iterator[Entry]:
     chosen = {match("case", name, CASES) for name in only} or set(CASES)
-    if "between_runs" in chosen and find_spec("torch") is None:
-        say("between_runs is left out: it needs torch.")
-        chosen.remove("between_runs")
+    for name in chosen & {"between_runs", "under_load"} if find_spec("torch") is None else ():
+        say(f"{name} is left out: it needs torch.")
+        chosen.remove(name)
     measures = {"results_page": _pages, "csv_export": _export}
     with scratch_service(settings) as scratch:
         filler = Filler(scratch.database)
@@ -50,7 +49,12 @@ def run(settings: Settings, only: Sequence[str], say: Callable[[str], None]) -> 
         for name, (small, large) in found.items():
             yield _entry(f"{name}_at_a_tenth", small)
             yield _entry(name, large | {"growth": large["seconds"] / small["seconds"]})
-        for name, measure in (("between_runs", _between_runs), ("submit", _submit)):
+        if "under_load" in chosen:
+            say("Measuring under_load")
+            filler.fill_to(ROWS)
+            yield from starmap(_entry, under_load(scratch))
+        others = {"large_grid": large_grid, "between_runs": _between_runs, "submit": _submit}
+        for name, measure in others.items():
             if name in chosen:
                 say(f"Measuring {name}")
                 yield _entry(name, measure(scratch))
@@ -65,14 +69,14 @@ def _pages(scratch: Scratch, filler: Filler) -> Entry:
     draw = Random(1)
     queries = [_query(draw, filler) for _ in range(PAGES)]
 
-    def timed(options: str, asked: Sequence[Row]) -> list[float]:
+    def times(options: str, asked: Sequence[Row]) -> list[float]:
         with scratch.api(options) as (http, _):
             http.get("/results").raise_for_status()
-            return [_timed(http, "GET", "/results", params=query)[0] for query in asked]
+            return [timed(http, "GET", "/results", params=query)[0] for query in asked]
 
-    ours, peer = timed("", queries), timed(_WITHOUT_INDEXES, queries[::_PAGES_PER_PEER_PAGE])
+    ours, peer = times("", queries), times(_WITHOUT_INDEXES, queries[::_PAGES_PER_PEER_PAGE])
     figures = {"n": filler.count, "median_seconds": median(ours), "worst_seconds": max(ours)}
-    return figures | {"seconds": _tail(ours), "peer_seconds": _tail(peer)}
+    return figures | {"seconds": p95(ours), "peer_seconds": p95(peer)}
 
 
 def _query(draw: Random, filler: Filler) -> Row:
@@ -94,7 +98,7 @@ def _export(scratch: Scratch, filler: Filler) -> Entry:
                 lines += part.count(b"\n")
                 if time.perf_counter() >= next_look:
                     memory, next_look = (
-                        max(memory, _megabytes(process_id)),
+                        max(memory, megabytes(process_id)),
                         time.perf_counter() + 0.5,
                     )
         seconds = time.perf_counter() - start
@@ -114,14 +118,15 @@ def _submit(scratch: Scratch) -> Entry:
     spec = {"dataset": "rotated_digits", "held_out": ["0", "15", "30", "45", "60"]}
     grid = spec | {"algorithm": ["erm", "at"], "seed": list(range(GRID_SEEDS))}
     with scratch.api() as (http, _):
-        posts = [_timed(http, "POST", "/experiments", json=grid) for _ in range(3)]
+        posts = [timed(http, "POST", "/experiments", json=grid) for _ in range(3)]
     accepted = posts[0][1].json()
     start, shared = time.perf_counter(), {"experiment_id": accepted["id"], "priority": 0}
+    costs = CostEstimator(DATASETS["rotated_digits"].domains)
     for settings in plan(Spec.model_validate(grid)).runs:
         with scratch.database.write() as connection:
-            rows = list(rows_of(settings))
+            rows = list(rows_of(settings, costs))
             scratch.database.insert_many(connection, tables.runs, rows, shared)
-    figures = {"n": len(accepted["runs"]), "peer_seconds": time.perf_counter() - start}
+    figures = {"n": sum(accepted["counts"].values()), "peer_seconds": time.perf_counter() - start}
     return figures | {"seconds": max(seconds for seconds, _ in posts)}
 
 
@@ -134,16 +139,13 @@ def _between_runs(scratch: Scratch) -> Entry:
     spec |= {"evaluate": {"attacks": []}}
     with scratch.api() as (http, _):
         measured, backlog = (
-            _timed(http, "POST", "/experiments", json=spec | changes)[1].headers["Location"]
+            timed(http, "POST", "/experiments", json=spec | changes)[1].headers["Location"]
             for changes in (
                 {"seed": list(range(RUNS_IN_A_ROW)), "priority": 1},
                 {"seed": list(range(RUNS_IN_A_ROW, RUNS_IN_A_ROW + 10 * GRID_SEEDS))},
             )
         )
-        with scratch.process("worker") as worker:
-            while http.get(f"{measured}?runs=false").json()["status"] in tables.UNFINISHED:
-                scratch.require_alive(worker)
-                time.sleep(1)
+        scratch.work_on(http, measured)
         http.delete(backlog)
         runs = [
             http.get(f"/runs/{each['id']}").json() for each in http.get(measured).json()["runs"]
@@ -170,19 +172,3 @@ def _gap(before: Entry, after: Entry) -> float:
     (training,) = (each for each in after["provenance"]["stages"] if each["stage"] == "training")
     end, step = map(datetime.fromisoformat, (before["finished_at"], training["first_progress_at"]))
     return (step - end).total_seconds()
-
-
-def _timed(
-    http: httpx.Client, method: str, path: str, **given: Any
-) -> tuple[float, httpx.Response]:
-    start = time.perf_counter()
-    response = http.request(method, path, **given).raise_for_status()
-    return time.perf_counter() - start, response
-
-
-def _tail(seconds: Sequence[float]) -> float:
-    return quantiles(seconds, n=20, method="inclusive")[-1]
-
-
-def _megabytes(process_id: int) -> float:
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process_id)])) / 1000

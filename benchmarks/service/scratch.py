@@ -18,6 +18,7 @@ from shiftproof.benchmarks.service import postgres
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.migration import migrate
+from shiftproof.store.db.tables import UNFINISHED
 from shiftproof.store.settings import Settings
 
 
@@ -61,6 +62,13 @@ class Scratch:
                     break
                 time.sleep(0.1)
             yield http, process.pid
+
+    def work_on(self, http: httpx.Client, experiment_path: str) -> None:
+        """Run a worker until this experiment has ended."""
+        with self.process("worker") as worker:
+            while http.get(f"{experiment_path}?runs=false").json()["status"] in UNFINISHED:
+                self.require_alive(worker)
+                time.sleep(1)
 
     def require_alive(self, process: subprocess.Popen[bytes]) -> None:
         if process.poll() is not None:

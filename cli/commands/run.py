@@ -17,7 +17,7 @@ def run(
     spec: Annotated[Path, typer.Argument(help="A JSON or YAML file, or - for standard input.")],
     as_json: AsJson = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only list the runs, and what they would reuse.")
+        bool, typer.Option("--dry-run", help="Only list the runs, their reuse, room and time.")
     ] = False,
     require: Require = None,
     accept: Accept = None,
@@ -32,7 +32,8 @@ def run(
     gate = Gate.of(require, accept)
     if dry_run or gate.requirements:
         with connect(settings) as client:
-            gate.require_measured_by(planned := client.dry_run(document))
+            planned = client.dry_run(document, all_runs=as_json or bool(gate.requirements))
+        gate.require_measured_by(planned)
     if dry_run:
         print(json.dumps(planned, indent=1) if as_json else "\n".join(plan_reuse(planned)))
         if gate.requirements:

@@ -13,6 +13,7 @@ from shiftproof.core.text.numbers import as_typed
 
 _POLL_SECONDS = 0.5
 _LOG_SECONDS = 15
+_MOST_BARS = 20
 _OUTAGE_SECONDS = 120
 # Until the first attack is over, the time left assumes that an upload withstands on every image.
 _TELLING = 0.05
@@ -35,24 +36,26 @@ def label(run: Document) -> str:
     return ", ".join(parts)
 
 
-def watch(client: Client, experiment: Document) -> Iterator[Document]:
-    """Show progress, and yield the experiment at each look. The last has ended."""
-    with _Display(len(experiment["runs"])) as display:
+def watch(client: Client, experiment: Document) -> Iterator[None]:
+    """Show progress until the experiment has ended, and yield after each look."""
+    running: list[Document] = []
+    with _Display(sum(experiment["counts"].values())) as display:
         while True:
-            display.show(experiment)
-            yield experiment
+            display.show(experiment, running)
+            yield
             if experiment["status"] not in _UNFINISHED:
                 return
-            time.sleep(_POLL_SECONDS + len(experiment["runs"]) / 1000)
-            experiment = _look(client, experiment["id"])
+            time.sleep(_POLL_SECONDS)
+            experiment, running = _look(client, experiment["id"])
 
 
-def _look(client: Client, experiment_id: str) -> Document:
-    """Fetch the experiment, waiting out a restart of the service."""
+def _look(client: Client, experiment_id: str) -> tuple[Document, list[Document]]:
+    """Fetch the experiment and its running runs, waiting out a restart of the service."""
     deadline = time.monotonic() + _OUTAGE_SECONDS
     while True:
         try:
-            return client.experiment(experiment_id)
+            experiment = client.experiment(experiment_id, runs=False)
+            return experiment, client.runs(experiment_id, status="running", limit=_MOST_BARS)
         except ServiceError as error:
             if (error.status or 500) < 500 or time.monotonic() > deadline:
                 raise
@@ -78,12 +81,11 @@ class _Display(Progress):
         # The command's own workers take a moment to report.
         self._notices_from = time.monotonic() + _LOG_SECONDS
 
-    def show(self, experiment: Document) -> None:
-        runs = experiment["runs"]
-        ended = sum(run["status"] not in _UNFINISHED for run in runs)
-        running = {run["id"]: run for run in runs if run["status"] == "running"}
-        summary = f"{ended} of {len(runs)} runs done"
-        if not running and ended < len(runs):
+    def show(self, experiment: Document, runs: list[Document]) -> None:
+        counts, running = experiment["counts"], {run["id"]: run for run in runs}
+        ended = sum(count for status, count in counts.items() if status not in _UNFINISHED)
+        summary = f"{ended} of {sum(counts.values())} runs done"
+        if counts["queued"] and not counts["running"]:
             summary += ", waiting for a free worker"
         if experiment["notice"] and time.monotonic() >= self._notices_from:
             summary += f". {experiment['notice']}"

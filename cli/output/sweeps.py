@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator
 
+from rich.filesize import decimal
+
 from shiftproof.cli.output.progress import label
 from shiftproof.client.http import Document
-from shiftproof.core.text.numbers import percent
+from shiftproof.core.text.numbers import duration, percent
+
+_PACES = {
+    "measured": "on one device, at the pace of recent runs",
+    "assumed_cpu": "on two CPU cores, at an assumed pace",
+    "assumed_gpu": "on one GPU, at an assumed pace",
+}
 
 
 def choices(experiment: Document) -> Iterator[str]:
@@ -33,7 +41,13 @@ def plan_reuse(dry_run: Document) -> Iterator[str]:
         if run["measured"]:
             work += f"; already measured on {', '.join(run['measured'])}"
         yield f"{run['dataset']}, {label(run)}: {work}"
+    if unlisted := dry_run["total_runs"] - len(dry_run["runs"]):
+        yield f"… and {unlisted:,} more, which --json lists."
     yield (
-        f"Runs: {len(dry_run['runs']):,}. Trainings: {dry_run['new_trainings']:,} new, "
+        f"Runs: {dry_run['total_runs']:,}. Trainings: {dry_run['new_trainings']:,} new, "
         f"{dry_run['reused_trainings']:,} reused."
+    )
+    yield (
+        f"It needs roughly {decimal(dry_run['new_bytes'])} of storage, and "
+        f"{duration(dry_run['device_seconds'])} {_PACES[dry_run['pace']]}."
     )

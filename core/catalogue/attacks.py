@@ -12,6 +12,10 @@ Norm = Literal["linf", "l2"]
 NORMS: tuple[Norm, ...] = get_args(Norm)
 DEFAULT_ATTACKS = ("fgsm", "pgd", "autoattack")
 MAX_L2_EPSILON = 1000
+# In forward passes.
+GRADIENT_COST = 3
+# Of the PGD under which a checkpoint is scored, where selection is by robust accuracy.
+VALIDATION_ATTACK_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -21,14 +25,16 @@ class AttackEntry:
     follows: str
     # A function from the number of classes to the attack's stages.
     implementation: str
+    # Roughly, the forward passes that it spends on an image that survives.
+    cost: int = 100
 
 
 ATTACKS = Registry(
     "attack",
-    AttackEntry("fgsm", "clean", "shiftproof.core.attacks.fgsm:stages"),
-    AttackEntry("pgd", "fgsm", "shiftproof.core.attacks.pgd:stages"),
-    AttackEntry("fast", "pgd", "shiftproof.core.attacks.fast:stages"),
-    AttackEntry("autoattack", "pgd", "shiftproof.core.attacks.autoattack:stages"),
+    AttackEntry("fgsm", "clean", "shiftproof.core.attacks.fgsm:stages", 3),
+    AttackEntry("pgd", "fgsm", "shiftproof.core.attacks.pgd:stages", 60),
+    AttackEntry("fast", "pgd", "shiftproof.core.attacks.fast:stages", 300),
+    AttackEntry("autoattack", "pgd", "shiftproof.core.attacks.autoattack:stages", 13_400),
 )
 
 

@@ -30,6 +30,9 @@ class BackboneEntry:
     weights: tuple[str, ...] = ()
     # The image's side must be a multiple of it.
     patch: int = 1
+    # For forecasts: a forward pass's operations for each pixel, and the size of a trained file.
+    flops_per_pixel: float = 0
+    weight_bytes: float = 0
 
     @property
     def offers_weights(self) -> bool:
@@ -55,15 +58,24 @@ _RESNET_TAGS = (
     "fb_swsl_ig1b_ft_in1k",
 )
 _TIMM = "shiftproof.core.networks.timm_models:build"
+_OWN = "shiftproof.core.networks.{}:build".format
 
 BACKBONES = Registry(
     "backbone",
-    BackboneEntry("small_cnn", "shiftproof.core.networks.small_cnn:build"),
-    BackboneEntry("mnist_cnn", "shiftproof.core.networks.mnist_cnn:build"),
-    BackboneEntry("compact_cnn", "shiftproof.core.networks.compact_cnn:build"),
-    BackboneEntry("resnet18", _TIMM, _RESNET_TAGS),
-    BackboneEntry("resnet50", _TIMM, (*_RESNET_TAGS, "tv2_in1k", "a1h_in1k", "ram_in1k")),
-    BackboneEntry("vit_base", "shiftproof.core.networks.vit_base:build", ("google",), patch=16),
+    BackboneEntry("small_cnn", _OWN("small_cnn"), flops_per_pixel=2500, weight_bytes=1.7e6),
+    BackboneEntry("mnist_cnn", _OWN("mnist_cnn"), flops_per_pixel=185e3, weight_bytes=1.5e6),
+    BackboneEntry("compact_cnn", _OWN("compact_cnn"), flops_per_pixel=17e3, weight_bytes=0.59e6),
+    BackboneEntry("resnet18", _TIMM, _RESNET_TAGS, flops_per_pixel=72e3, weight_bytes=45e6),
+    BackboneEntry(
+        "resnet50",
+        _TIMM,
+        (*_RESNET_TAGS, "tv2_in1k", "a1h_in1k", "ram_in1k"),
+        flops_per_pixel=163e3,
+        weight_bytes=94e6,
+    ),
+    BackboneEntry(
+        "vit_base", _OWN("vit_base"), ("google",), 16, flops_per_pixel=672e3, weight_bytes=343e6
+    ),
 )
 
 

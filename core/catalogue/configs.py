@@ -124,6 +124,12 @@ class TrainingConfig:
         """Whether it gives the same model whichever other domain is held out."""
         return bool(self.sources) and self.left_out is None and self.selection != "oracle"
 
+    @property
+    def gradients(self) -> float:
+        """How many gradients a step takes of each image, on average, with its attack's."""
+        attack = self.hparams.get("attack_steps", 0)
+        return 2 + attack / every if (every := self.hparams.get("guard_every")) else 1 + attack
+
     def sources_among(self, domains: Iterable[str]) -> list[str]:
         return list(self.sources or (name for name in domains if name != self.held_out))
 

@@ -74,3 +74,14 @@ def seed(value: object) -> int:
 def as_radius(value: float, norm: str) -> str:
     """Format a measured distance. A small one in ℓ∞ is given in steps of an 8-bit image."""
     return f"{255 * value:.3g}/255" if norm == "linf" and 0 < value < 0.1 else f"{value:.3g}"
+
+
+def duration(seconds: float, parts: int = 2) -> str:
+    """Format a time in its largest units, as in 3 h 20 min."""
+    left = max(1, round(seconds))
+    words: list[str] = []
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
+        count, left = divmod(left, size)
+        if count or words:
+            words.append(f"{count:,} {unit}" if count else "")
+    return " ".join(words[:parts]).strip()

@@ -1,12 +1,18 @@
 """Attacks: clean accuracy, and accuracy under each attack at each ε."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator
 
-from shiftproof.core.catalogue.attacks import ATTACKS, check_epsilon, in_order
+from shiftproof.core.catalogue.attacks import (
+    ATTACKS,
+    GRADIENT_COST,
+    check_epsilon,
+    in_order,
+    with_included,
+)
 from shiftproof.core.catalogue.configs import AttackSettings, RunSettings
 from shiftproof.core.errors import InputError, about
 from shiftproof.core.text.numbers import as_typed
@@ -22,6 +28,18 @@ AttackNames = Annotated[
     AfterValidator(lambda names: list(in_order(names))),
 ]
 _UNATTACKED = ("clean", "majority", "auroc", "ece")
+# Six digits, or three colour images of 224×224.
+_GALLERY_BYTES_PER_PIXEL, _MOST_GALLERY_BYTES = 36, 900_000
+
+
+def attack_cost(run: RunSettings, attacks: Iterable[str]) -> float:
+    """Guess the forward passes for one image at one radius.
+
+    Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
+    undefended model has next to none.
+    """
+    surviving = 0.003 if run.model.epsilon is None and not run.given else 0.5
+    return 1 + 2 * GRADIENT_COST + surviving * sum(each.cost for each in with_included(attacks))
 
 
 class Attacks(EvaluationKind):
@@ -49,6 +67,16 @@ class Attacks(EvaluationKind):
         """Yield one for each radius, the smallest first: an example that has fallen stays so."""
         radii = config.radii
         return (replace(config, epsilon=r, epsilons=radii[:at]) for at, r in enumerate(radii))
+
+    def cost(self, run: RunSettings) -> float:
+        assert isinstance(run.measure, AttackSettings)
+        return attack_cost(run, run.measure.attacks) * len(run.measure.radii)
+
+    def stored_bytes(self, run: RunSettings, images: int) -> int:
+        assert isinstance(run.measure, AttackSettings)
+        gallery = min(_GALLERY_BYTES_PER_PIXEL * run.model.image_size**2, _MOST_GALLERY_BYTES)
+        galleries = len(run.measure.radii) * bool(run.measure.attacks)
+        return super().stored_bytes(run, images) + galleries * gallery
 
     def expected_rows(self, config: AttackSettings) -> list[RowKey]:
         attacked = [RowKey(name, r, config.norm) for name in config.attacks for r in config.radii]

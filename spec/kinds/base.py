@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 Fields = dict[str, Any]
 Epsilons = Sequence[float | None]
 
+# What one evaluation stores of an image, beside its scores for each class.
+_OUTCOME_BYTES = 80
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -106,6 +109,14 @@ class EvaluationKind:
     def steps(self, config: Any) -> Iterator[Any]:
         """Yield the run's evaluations in order. Each is stored, and reused on its own."""
         yield config
+
+    def cost(self, run: RunSettings) -> float:
+        """Guess the forward passes for one image. Only progress and forecasts depend on it."""
+        return 2
+
+    def stored_bytes(self, run: RunSettings, images: int) -> int:
+        """Guess the size of the run's outcomes in one environment."""
+        return _OUTCOME_BYTES * images * sum(1 for _ in self.steps(run.measure))
 
     def expected_rows(self, config: Any) -> list[RowKey]:
         """Return the rows that the run gives in each environment."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from shiftproof.core.catalogue import smoothings
+from shiftproof.core.catalogue.attacks import GRADIENT_COST
 from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings
 from shiftproof.core.errors import about
 from shiftproof.spec.field_types import Listed, MaxExamples, Real, SpecSection, choice, parsed
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from shiftproof.spec.schema import Spec
 
 _SHOWN = ("samples", "alpha", "radii", "method", "attack")
+
+# In forward passes: two searches of 20 gradients, each over 32 noisy copies.
+_ATTACK_COST = 2 * 20 * 32 * GRADIENT_COST
 
 
 class Certify(SpecSection):
@@ -55,6 +59,13 @@ class Certificates(EvaluationKind):
     def steps(self, config: CertificateSettings) -> Iterator[CertificateSettings]:
         """Yield the certificates, and then any attack on what they leave open."""
         return iter(dict.fromkeys([replace(config, attack=False), config]))
+
+    def cost(self, run: RunSettings) -> float:
+        asked = run.measure
+        assert isinstance(asked, CertificateSettings)
+        # Sequential sampling mostly stops long before its limit.
+        usual = asked.samples if asked.method == smoothings.FIXED else 30 * asked.samples**0.5
+        return float(min(asked.samples, usual)) + _ATTACK_COST * asked.attack
 
     def sample_sizes(self, spec: "Spec") -> Fields:
         return {"max_examples": spec.certify.max_examples}

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator, Field
 
 from shiftproof.core.catalogue import corruptions
-from shiftproof.core.catalogue.configs import OptionSettings
+from shiftproof.core.catalogue.configs import OptionSettings, RunSettings
 from shiftproof.core.errors import InputError
 from shiftproof.core.text.numbers import as_typed, counted
 from shiftproof.spec.field_types import Listed, MaxExamples, Name, SpecSection
-from shiftproof.spec.kinds.attacks import AttackNames
+from shiftproof.spec.kinds.attacks import AttackNames, attack_cost
 from shiftproof.spec.kinds.base import Epsilons, EvaluationKind, Fields, Metric, RowKey
 
 if TYPE_CHECKING:
@@ -72,6 +72,12 @@ class Corruptions(EvaluationKind):
         threat = dict(config.options)
         for place in product(threat.pop("names"), threat.pop("severities")):
             yield OptionSettings(self.name, threat | dict(zip(_PLACE, place, strict=True)))
+
+    def cost(self, run: RunSettings) -> float:
+        assert isinstance(run.measure, OptionSettings)
+        asked = run.measure.options
+        each = attack_cost(run, asked.get("attacks", ()))
+        return each * len(asked["names"]) * len(asked["severities"])
 
     def expected_rows(self, config: OptionSettings) -> list[RowKey]:
         asked = config.options

@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from shiftproof.core.catalogue.configs import OptionSettings
+from shiftproof.core.catalogue.attacks import GRADIENT_COST
+from shiftproof.core.catalogue.configs import OptionSettings, RunSettings
 from shiftproof.spec.field_types import MaxExamples, SpecSection
 from shiftproof.spec.kinds.base import EvaluationKind, Fields, Metric, RowKey
 
 if TYPE_CHECKING:
     from shiftproof.spec.schema import Spec
+
+_USUAL_STEPS = 150
 
 
 class Options(SpecSection):
@@ -25,6 +28,9 @@ class MinDistance(EvaluationKind):
 
     def sample_sizes(self, spec: "Spec") -> Fields:
         return self.own_sample_sizes(spec)
+
+    def cost(self, run: RunSettings) -> float:
+        return _USUAL_STEPS * GRADIENT_COST
 
     def expected_rows(self, config: OptionSettings) -> list[RowKey]:
         return [RowKey(self.name, norm=config.options["norm"])]

@@ -35,11 +35,13 @@ class Status(StrEnum):
 
 
 class Readiness(StrEnum):
-    """A model's state. Only an upload is ever anything but ready."""
+    """A model's state. Only an upload is checked, and only a search's draw is discarded."""
 
     CHECKING = "checking"
     READY = "ready"
     REFUSED = "refused"
+    # Another draw beat it, so its curve is kept and its weights are not.
+    DISCARDED = "discarded"
 
 
 UNFINISHED = (Status.QUEUED, Status.RUNNING)
@@ -213,6 +215,9 @@ runs = Table(
     _required("retried", Boolean, server_default=false()),
     # It ran out of memory on a shared device.
     _required("alone", Boolean, server_default=false()),
+    # Estimates, from `spec.cost`. Null for an import, and from before schema 0011.
+    Column("training_flops", Double),
+    Column("measuring_flops", Double),
     Index(None, "parent_id", "status"),
     Index("ix_runs_queue", "status", "experiment_id", "serial"),
     CheckConstraint(f"status IN ({', '.join(repr(s.value) for s in Status)})", name="status"),

@@ -13,9 +13,11 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, rounds, trainings
 from shiftproof.core.hashing import digest
 from shiftproof.spec.cache_keys import LookupKeys
+from shiftproof.spec.cost import CostEstimator, weight_bytes
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.store.db.database import Database
-from shiftproof.store.db.tables import curves, distances, evaluations, models
+from shiftproof.store.db.tables import Readiness, curves, distances, evaluations, models
+from shiftproof.store.experiments.pace import Cost
 from shiftproof.store.models.feature_models import require_models
 
 _KEYS_PER_QUERY = 500
@@ -43,20 +45,32 @@ class DryRunEntry:
     measured: list[str]
     # Set if every draw is known to diverge.
     error: str | None
+    # Of the work that is not stored yet.
+    cost: Cost
+    bytes: int
 
 
 def plan_reuse(
-    database: Database, runs: Sequence[RunSettings], contents: Mapping[str, Contents]
+    database: Database,
+    runs: Sequence[RunSettings],
+    contents: Mapping[str, Contents],
+    costs: Mapping[str, CostEstimator],
 ) -> list[DryRunEntry]:
     require_models(database, runs)
     with database.read() as connection:
-        runner = _DryRunner(connection, contents)
+        runner = _DryRunner(connection, contents, costs)
         return runner.runs(runs)
 
 
 class _DryRunner:
-    def __init__(self, connection: Connection, contents: Mapping[str, Contents]) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        contents: Mapping[str, Contents],
+        costs: Mapping[str, CostEstimator],
+    ) -> None:
         self._connection = connection
+        self._costs = costs
         self._keys_by_dataset = {name: LookupKeys(each) for name, each in contents.items()}
         self._stored: dict[str, RowMapping] = {}
         self._planned: set[str] = set()
@@ -68,7 +82,9 @@ class _DryRunner:
 
     def _run(self, run: RunSettings, recipes: list[tuple[str, TrainingConfig]]) -> DryRunEntry:
         if run.given:
-            return DryRunEntry(run, [], 0, 0, run.given.id, self._measured(run, run.given.id), None)
+            measured = self._measured(run, run.given.id)
+            cost, size = self._left_to_do(run, [], [], measured)
+            return DryRunEntry(run, [], 0, 0, run.given.id, measured, None, cost, size)
         made = [
             PlannedTraining(
                 recipe, self._reuses(lookup), self._model_id(lookup), self._error(lookup)
@@ -85,6 +101,10 @@ class _DryRunner:
             final = winner or digest([run.model.held_out, [lookup for lookup, _ in recipes]])
             self._load([winner] if winner else [])
             reuses.append(self._reuses(final))
+        if winner in self._stored and self._stored[winner].get("status") == Readiness.DISCARDED:
+            # It lost another search, so it is trained once more.
+            again = self._reuses(digest([winner, "again"]))
+            reuses = [*reuses, again] if is_sweep(run) else [again]
         model_id = self._model_id(winner) if winner else None
         if isinstance(run.measure, DistanceSettings):
             measured = self._measured_distances(run, run.measure.targets)
@@ -94,7 +114,22 @@ class _DryRunner:
         errors = {each.recipe.draw: each.error for each in made if each.error}
         error = errors[0] if len(errors) == run.draws else None
         counts = reuses.count(False), sum(reuses)
-        return DryRunEntry(run, children, *counts, model_id, measured, error)
+        cost, size = self._left_to_do(run, [recipe for _, recipe in recipes], reuses, measured)
+        return DryRunEntry(run, children, *counts, model_id, measured, error, cost, size)
+
+    def _left_to_do(
+        self, run: RunSettings, first: list[TrainingConfig], reuses: list[bool], measured: list[str]
+    ) -> tuple[Cost, int]:
+        """Return the new work's cost and bytes. `reuses` is of `first`, and any later trainings."""
+        costs, later = self._costs[run.model.dataset], reuses[len(first) :]
+        new = [recipe for recipe, reused in zip(first, reuses, strict=False) if not reused]
+        training = sum(map(costs.training, new))
+        if later:
+            own = costs.own_training(run) or costs.training(run.model)
+            training += own * later.count(False) / len(later)
+        share = max(0, 1 - len(measured) / len(costs.samples(run)))
+        size = share * costs.outcome_bytes(run) + (not all(reuses)) * weight_bytes(run.model)
+        return Cost(1 + len(new) * is_sweep(run), training, share * costs.measuring(run)), int(size)
 
     def _ranked(self, recipes: list[tuple[str, TrainingConfig]]) -> list[Candidate]:
         """Rank the stored trainings. It is empty until every one is stored."""

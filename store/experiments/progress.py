@@ -1,13 +1,15 @@
 """How far an experiment is, by counting in the database: it may have 50,000 runs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, exists, func, select
 
-from shiftproof.store.db.tables import UNFINISHED, Status, now, runs
+from shiftproof.store.db.tables import UNFINISHED, Status, attempts, runs
+from shiftproof.store.experiments import pace
+from shiftproof.store.experiments.pace import MEASURING, TRAINING, Cost, Pace
 
 _RECENT_RUNS = 50
 
@@ -34,29 +36,37 @@ def overall_status(statuses: Collection[Status]) -> Status:
     return Status.CANCELLED if Status.CANCELLED in statuses else Status.FAILED
 
 
-def untouched(rows: Sequence[Mapping[str, Any]]) -> ExperimentProgress:
-    """Return the progress of an experiment whose runs have just been queued."""
-    counts = dict.fromkeys(Status, 0) | {Status.QUEUED: sum(not row["parent_id"] for row in rows)}
-    return ExperimentProgress(
-        Status.QUEUED, counts, 0, None, [], {row["dataset"]: row["images"] for row in rows}
-    )
+def shown_as(status: Status) -> ColumnElement[bool]:
+    """Match runs by their shown status. A sweep is running once one of its draws has begun."""
+    stored = runs.c.status == status
+    if status not in UNFINISHED:
+        return stored
+    child = runs.alias("child")
+    begun = exists().where(child.c.parent_id == runs.c.id, child.c.status != Status.QUEUED)
+    searching = (runs.c.status == Status.QUEUED) & begun
+    return stored | searching if status == Status.RUNNING else stored & ~begun
 
 
 def standing(connection: Connection, experiment_id: str) -> ExperimentProgress | None:
     """Return an experiment's progress, or None if it has been deleted."""
-    own = runs.c.experiment_id == experiment_id
-    kinds = (runs.c.parent_id, runs.c.status, runs.c.dataset, runs.c.images)
-    sizes = (func.count().label("size"), func.sum(runs.c.progress).label("progress"))
-    groups = connection.execute(select(*kinds, *sizes).where(own).group_by(*kinds)).all()
-    if not groups:
+    own, left = runs.c.experiment_id == experiment_id, 1 - runs.c.progress
+    kinds = (runs.c.parent_id.is_(None).label("cell"), runs.c.status, runs.c.dataset, runs.c.images)
+    sums = {
+        "size": func.count(),
+        "progress": func.sum(runs.c.progress),
+        "training": func.sum(TRAINING * left),
+        "measuring": func.sum(MEASURING * left),
+    }
+    query = select(*kinds, *(each.label(name) for name, each in sums.items())).where(own)
+    if not (groups := connection.execute(query.group_by(*kinds)).all()):
         return None
     counts = dict.fromkeys(Status, 0)
     for group in groups:
-        counts[Status(group.status)] += group.size * (group.parent_id is None)
-    if begun := {each.parent_id for each in groups if each.status != Status.QUEUED} - {None}:
-        # A sweep waits in the queue while its children train, but to a user it has begun.
-        queued_cells = select(runs.c.id).where(own, runs.c.status == Status.QUEUED)
-        searching = len(begun.intersection(connection.scalars(queued_cells)))
+        counts[Status(group.status)] += group.size * group.cell
+    if any(not each.cell and each.status != Status.QUEUED for each in groups):
+        waiting = own & runs.c.parent_id.is_(None) & (runs.c.status == Status.QUEUED)
+        begun = connection.scalar(select(func.count()).where(waiting, shown_as(Status.RUNNING)))
+        searching = min(begun or 0, counts[Status.QUEUED])  # a retry may have come in between
         counts[Status.QUEUED] -= searching
         counts[Status.RUNNING] += searching
 
@@ -66,38 +76,41 @@ def standing(connection: Connection, experiment_id: str) -> ExperimentProgress |
     progress = done / sum(each.size for each in groups)
     if status not in UNFINISHED:
         return ExperimentProgress(status, counts, progress, None, [], {})
-    going = select(runs).where(own, runs.c.status == Status.RUNNING).order_by(runs.c.serial)
-    running = connection.execute(going).all()
+    going = select(runs, TRAINING, MEASURING).where(own, runs.c.status == Status.RUNNING)
+    running = connection.execute(going.order_by(runs.c.serial)).all()
     queued = [each for each in groups if each.status == Status.QUEUED]
-    recent = _recent_seconds(connection, experiment_id)
-    left = _seconds_left(running, sum(each.size - each.progress for each in queued), recent)
+    costs = [Cost(each.size - each.progress, each.training, each.measuring) for each in queued]
+    seconds = None if status == Status.QUEUED else _left(connection, experiment_id, running, costs)
     return ExperimentProgress(
-        status, counts, progress, left, running, {each.dataset: each.images for each in queued}
+        status, counts, progress, seconds, running, {each.dataset: each.images for each in queued}
     )
 
 
-def _recent_seconds(connection: Connection, experiment_id: str) -> list[float]:
-    """Return the durations of recent runs that did all their work in one attempt."""
-    whole = (runs.c.status == Status.SUCCEEDED) & (runs.c.attempt == 1)
-    settled = runs.c.parent_id.is_not(None) & runs.c.reused
-    query = select(runs.c.started_at, runs.c.finished_at)
-    query = query.where(runs.c.experiment_id == experiment_id, whole, ~settled)
-    latest = connection.execute(query.order_by(runs.c.serial.desc()).limit(_RECENT_RUNS))
-    return [max(0, (end - start).total_seconds()) for start, end in latest]
+def tallies(connection: Connection, experiment_ids: Collection[str]) -> dict[str, set[Any]]:
+    """Return, in one query, a value for each experiment that changes when a run's status does."""
+    kinds = runs.c.experiment_id, runs.c.status
+    query = select(*kinds, func.count(), func.sum(runs.c.attempt)).group_by(*kinds)
+    found = defaultdict(set)
+    for row in connection.execute(query.where(runs.c.experiment_id.in_(experiment_ids))):
+        found[row.experiment_id].add(tuple(row))
+    return found
 
 
-def _seconds_left(running: Sequence[Row[Any]], queued: float, recent: list[float]) -> float | None:
-    """Estimate the time left, if the workers stay and the other runs are like those so far."""
-    projected = [
-        max(0, (now() - run.started_at).total_seconds()) + run.seconds_left
-        for run in running
-        if run.seconds_left is not None
-    ]
-    if not (known := recent + projected):
+def _left(
+    connection: Connection, experiment_id: str, running: Sequence[Row[Any]], queued: list[Cost]
+) -> float | None:
+    """Estimate the seconds left, if the workers stay and keep their pace."""
+    recent = pace.finished(connection, attempts.c.experiment_id == experiment_id, _RECENT_RUNS)
+    timings = [timing for _, timing in recent]
+    overhead = Pace.of(timings).overhead
+    timings += [pace.projected(run, overhead) for run in running if run.seconds_left is not None]
+    if not timings:
         return None
-    typical = fmean(known)
+    seconds = Pace.of(timings).seconds
     each = [
-        typical * (1 - run.progress) if run.seconds_left is None else run.seconds_left
+        seconds(Cost(1, run.training, run.measuring)) * (1 - run.progress)
+        if run.seconds_left is None
+        else run.seconds_left
         for run in running
     ]
-    return float(max([*each, (sum(each) + queued * typical) / max(1, len(running))]))
+    return float(max([*each, (sum(each) + sum(map(seconds, queued))) / max(1, len(running))]))

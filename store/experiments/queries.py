@@ -1,7 +1,6 @@
 """Read and control experiments."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -18,15 +17,14 @@ from sqlalchemy import (
 )
 
 from shiftproof.core.text.names import quoted
-from shiftproof.spec.plan import MAX_RUNS
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.errors import NotFoundError
 from shiftproof.store.db.paging import Rows, fetch_page
 from shiftproof.store.db.tables import UNFINISHED, Status, curves, ended, experiments, models, runs
+from shiftproof.store.experiments import run_pages
 from shiftproof.store.experiments.progress import ExperimentProgress, standing
+from shiftproof.store.experiments.run_pages import Row, RunPage, read_page
 from shiftproof.store.queue import attempts
-
-Row = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,8 @@ class StoredExperiment:
     id: str
     spec: dict[str, Any]
     created_at: datetime
-    # The cells of the grid, and by their ids the children of those that are sweeps.
-    runs: Sequence[Row]
-    children: Mapping[str, Sequence[Row]]
+    # The first page.
+    runs: RunPage
     standing: ExperimentProgress
 
     @property
@@ -52,23 +49,44 @@ def run_status(run: Row, children: Sequence[Row]) -> Status:
 
 def get(database: Database, experiment_id: str, *, with_runs: bool = True) -> StoredExperiment:
     with database.read() as connection:
-        found = _whole(connection, [find(connection, experiment_id)], with_runs)
-    if not found:
+        found = _stored(connection, find(connection, experiment_id), with_runs)
+    if found is None:
         raise _not_found(experiment_id)
-    return found[0]
+    return found
 
 
 def newest(
-    database: Database, limit: int, before: int | None, *, with_runs: bool = True
+    database: Database,
+    limit: int,
+    before: int | None,
+    *,
+    with_runs: bool = True,
+    unfinished: bool = False,
 ) -> tuple[list[StoredExperiment], int | None]:
+    """Return a page of experiments. It ends early rather than hold more than a page of runs."""
     query = select(experiments).order_by(experiments.c.serial.desc())
     if before is not None:
         query = query.where(experiments.c.serial < before)
+    if unfinished:
+        going = (runs.c.experiment_id == experiments.c.id) & runs.c.status.in_(UNFINISHED)
+        query = query.where(exists().where(going))
+    page: list[StoredExperiment] = []
     with database.read() as connection:
         rows, position = fetch_page(connection, query, limit)
-        if with_runs and (fitting := _fitting(connection, rows)) < len(rows):
-            rows, position = rows[:fitting], rows[fitting - 1]["serial"]
-        return _whole(connection, rows, with_runs), position
+        for row in rows:
+            if found := _stored(connection, row, with_runs):
+                if page and sum(each.runs.size for each in (*page, found)) > run_pages.PAGE_SIZE:
+                    return page, row["serial"] + 1
+                page.append(found)
+    return page, position
+
+
+def runs_of(
+    database: Database, experiment_id: str, limit: int, after: int | None, status: Status | None
+) -> RunPage:
+    with database.read() as connection:
+        find(connection, experiment_id)
+        return read_page(connection, experiment_id, limit, after, status)
 
 
 def as_posted(database: Database, experiment_id: str) -> dict[str, Any] | None:
@@ -147,46 +165,19 @@ def find(connection: Connection, experiment_id: str) -> RowMapping:
     return row
 
 
-def _fitting(connection: Connection, rows: Sequence[RowMapping]) -> int:
-    """Return how many of these experiments, one at least, fit in an answer with their runs."""
-    total = 0
-    for count, row in enumerate(rows):
-        total += (
-            connection.scalar(select(func.count()).where(runs.c.experiment_id == row["id"])) or 0
-        )
-        if count and total > MAX_RUNS:
-            return count
-    return len(rows)
-
-
-def _whole(
-    connection: Connection, rows: Sequence[RowMapping], with_runs: bool
-) -> list[StoredExperiment]:
+def _stored(connection: Connection, row: RowMapping, with_runs: bool) -> StoredExperiment | None:
+    """Return an experiment with its progress, or None if it was deleted meanwhile."""
     # Before the runs are read, so that an experiment that has ended shows none that has not.
-    standings = [standing(connection, row["id"]) for row in rows]
-    wanted = [row["id"] for row in rows if with_runs]
-    query = select(runs).where(runs.c.experiment_id.in_(wanted)).order_by(runs.c.serial)
-    own: dict[str, list[Row]] = defaultdict(list)
-    for run in connection.execute(query).mappings().all() if wanted else ():
-        own[run["experiment_id"]].append(run)
-    return [
-        assembled(row, own[row["id"]], found)
-        for row, found in zip(rows, standings, strict=True)
-        if found  # else it was deleted meanwhile
-    ]
-
-
-def assembled(row: Row, own: Sequence[Row], found: ExperimentProgress) -> StoredExperiment:
-    by_parent: dict[str, list[Row]] = {}
-    for run in own:
-        by_parent.setdefault(run["parent_id"] or "", []).append(run)
-    cells = by_parent.pop("", [])
-    return StoredExperiment(row["id"], row["spec"], row["created_at"], cells, by_parent, found)
+    if (found := standing(connection, row["id"])) is None:
+        return None
+    first = read_page(connection, row["id"]) if with_runs else RunPage()
+    return StoredExperiment(row["id"], row["spec"], row["created_at"], first, found)
 
 
 def _not_found(experiment_id: str) -> NotFoundError:
     return NotFoundError(
-        f"There is no experiment {quoted(experiment_id)}. GET /experiments lists them."
+        f"There is no experiment {quoted(experiment_id)}. `shiftproof experiments list` and "
+        "GET /experiments list them."
     )
 
 

@@ -14,17 +14,16 @@ from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.catalogue.search import is_sweep, trainings
 from shiftproof.core.errors import InputError, about
 from shiftproof.spec import cache_keys, train_defaults
+from shiftproof.spec.cost import CostEstimator
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.plan import Plan
 from shiftproof.spec.stored_model import StoredModel, require_fitting
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import experiments, now, runs
-from shiftproof.store.experiments.progress import untouched
-from shiftproof.store.experiments.queries import StoredExperiment, assembled
 from shiftproof.store.models.feature_models import named_model, require_models
+from shiftproof.store.models.uploaded_models import COST
 from shiftproof.store.queue.dataset_availability import anywhere
 
-_UNTOUCHED = {column.name: getattr(column.default, "arg", None) for column in runs.c}
 _MOST_COMPARED = 500
 
 
@@ -33,10 +32,6 @@ class Draft:
     plan: Plan
     row: dict[str, Any]
     runs: list[dict[str, Any]]
-
-    def as_stored(self) -> StoredExperiment:
-        """Return the experiment as stored, without the time that reading a large grid takes."""
-        return assembled(self.row, [_UNTOUCHED | run for run in self.runs], untouched(self.runs))
 
     def store(self, database: Database, idempotency_key: str | None = None) -> str:
         """Queue its runs. A key that was seen before gives that experiment's id instead."""
@@ -85,12 +80,36 @@ def check_data(
     return contents
 
 
-def draft(plan: Plan, images: Mapping[str, int] | None = None, posted: object = None) -> Draft:
-    """Build an experiment's rows. `images` is each dataset's size, which a worker must have."""
-    sizes = images or {}
-    rows = [row for run in plan.runs for row in rows_of(run, sizes.get(run.model.dataset, 0))]
+def draft(
+    plan: Plan,
+    contents: Mapping[str, Contents] | None = None,
+    posted: object = None,
+    model: StoredModel | None = None,
+) -> Draft:
+    """Build an experiment's rows. A worker must have as many images as `contents` has."""
+    sizes = {name: each.size for name, each in (contents or {}).items()}
+    costs, rows, trained = estimators(plan, contents or {}, model), [], set()
+    for run in plan.runs:
+        dataset = run.model.dataset
+        for row in rows_of(run, costs[dataset], sizes.get(dataset, 0)):
+            # Only the first run that needs a training pays for it.
+            if (work := (row["training_key"], is_sweep(run) and not row["parent_id"])) in trained:
+                row["training_flops"] = 0
+            trained.add(work)
+            rows.append(row)
     row = {"id": _new_id(), "spec": plan.spec, "posted": posted, "created_at": now()}
     return Draft(plan, row, rows)
+
+
+def estimators(
+    plan: Plan, contents: Mapping[str, Contents], model: StoredModel | None
+) -> dict[str, CostEstimator]:
+    """Return the estimator of costs on each of the plan's datasets."""
+    flops = (model["recipe"].get(COST) or {}).get("flops") if model else None
+    return {
+        name: CostEstimator((contents.get(name) or DATASETS[name]).domains, flops)
+        for name in {run.model.dataset for run in plan.runs}
+    }
 
 
 def same_as(database: Database, plan: Plan) -> str | None:
@@ -101,7 +120,7 @@ def same_as(database: Database, plan: Plan) -> str | None:
     return next((str(row.id) for row in recent if row.spec == plan.spec), None)
 
 
-def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
+def rows_of(run: RunSettings, costs: CostEstimator, images: int = 0) -> Iterator[dict[str, Any]]:
     run_id, training = _new_id(), cache_keys.model_key(run)
     first_step = next(kind_of(run.measure).steps(run.measure))
     own = {
@@ -115,11 +134,14 @@ def rows_of(run: RunSettings, images: int = 0) -> Iterator[dict[str, Any]]:
         # So that `clean` spares it.
         "model_id": run.given.id if run.given else named_model(run),
         "reused": run.given is not None,
+        "training_flops": costs.own_training(run),
+        "measuring_flops": costs.measuring(run),
     }
     yield own
     for recipe in trainings(run) if is_sweep(run) else ():
         child = {"id": _new_id(), "parent_id": run_id, "settings": recipe, "model_id": None}
-        yield own | child | {"training_key": cache_keys.training_key(recipe), "measuring_key": None}
+        child |= {"training_key": cache_keys.training_key(recipe), "measuring_key": None}
+        yield own | child | {"training_flops": costs.training(recipe), "measuring_flops": 0}
 
 
 def _is_same_spec(stored: dict[str, Any], plan: Plan) -> bool:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import RowMapping, Table, delete, select
+from sqlalchemy import RowMapping, Table, delete, select, update
 
 from shiftproof.store.db.database import Database
-from shiftproof.store.db.tables import checkpoints, curves, now
+from shiftproof.store.db.tables import Readiness, checkpoints, curves, models, now
 from shiftproof.store.queue.runs import Claim, fenced
 
 
@@ -18,6 +18,10 @@ def find(database: Database, table: Table, identity: str) -> RowMapping | None:
 def keep(database: Database, claim: Claim, table: Table, row: Mapping[str, Any]) -> RowMapping:
     """Store the row, unless another run was first. Either way, return the one that counts."""
     with fenced(database, claim, crashes=0) as connection:
+        if table is models:  # a discarded model gets its weights back
+            discarded = (models.c.id == row["id"]) & (models.c.status == Readiness.DISCARDED)
+            revived = {**row, "status": Readiness.READY, "created_at": now()}
+            connection.execute(update(models).where(discarded).values(revived))
         connection.execute(database.insert_if_new(table).values(row))
         return connection.execute(select(table).where(table.c.id == row["id"])).mappings().one()
 

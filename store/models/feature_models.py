@@ -9,7 +9,8 @@ from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.distances import RFID, is_model_id, is_robust, not_robust
 from shiftproof.core.errors import InputError
 from shiftproof.store.db.database import Database
-from shiftproof.store.db.tables import models
+from shiftproof.store.db.tables import Readiness, models
+from shiftproof.store.models.discarding import DISCARDED
 
 
 def require_usable(model_id: str, recipe: TrainingConfig, dataset: str, metric: str) -> None:
@@ -39,10 +40,14 @@ def require_models(database: Database, runs: Iterable[RunSettings]) -> None:
     for features, dataset, metric in asked:
         with database.read() as connection:
             trained = (models.c.id == features) & models.c.name.is_(None)
-            recipe = connection.scalar(select(models.c.recipe).where(trained))
-        if recipe is None:
+            row = connection.execute(
+                select(models.c.recipe, models.c.status).where(trained)
+            ).first()
+        if row is None:
             raise InputError(
                 f"there is no model {features} that was trained here. GET /models lists them.",
                 field="distances.features",
             )
-        require_usable(features, TrainingConfig(**recipe), dataset, metric)
+        if row.status == Readiness.DISCARDED:
+            raise InputError(DISCARDED, field="distances.features")
+        require_usable(features, TrainingConfig(**row.recipe), dataset, metric)

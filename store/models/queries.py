@@ -15,15 +15,17 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.db.errors import NotFoundError
 from shiftproof.store.db.paging import Rows
 from shiftproof.store.db.tables import Readiness, evaluations, models, results, runs
+from shiftproof.store.models.discarding import DISCARDED
 from shiftproof.store.models.uploaded_models import EXTERNAL, is_described
 
 _IDS_NAMED = 10
 _NAMES_COMPARED, _UPLOADS_OFFERED = 1000, 200
 _LISTED: list[Any] = [column for column in models.c if column.name != "curve"]
+_KEPT = models.c.status != Readiness.DISCARDED
 
 
 def oldest(database: Database, limit: int, skipped: int) -> Rows:
-    query = select(*_LISTED).order_by(models.c.created_at, models.c.id)
+    query = select(*_LISTED).where(_KEPT).order_by(models.c.created_at, models.c.id)
     with database.read() as connection:
         rows = connection.execute(query.offset(skipped).limit(limit + 1)).mappings().all()
     return Rows(rows[:limit], skipped + limit if len(rows) > limit else None)
@@ -32,7 +34,7 @@ def oldest(database: Database, limit: int, skipped: int) -> Rows:
 def uploads_first(database: Database, limit: int, skipped: int) -> Sequence[RowMapping]:
     """Return a page of the uploads and then the trained models, each newest first."""
     order = (models.c.name.is_(None), models.c.created_at.desc(), models.c.id)
-    query = select(*_LISTED).order_by(*order).offset(skipped).limit(limit)
+    query = select(*_LISTED).where(_KEPT).order_by(*order).offset(skipped).limit(limit)
     with database.read() as connection:
         return connection.execute(query).mappings().all()
 
@@ -47,7 +49,7 @@ def ready_uploads(database: Database) -> Sequence[RowMapping]:
 
 def count(database: Database) -> int:
     with database.read() as connection:
-        return connection.scalar(select(func.count()).select_from(models)) or 0
+        return connection.scalar(select(func.count()).where(_KEPT)) or 0
 
 
 def get(database: Database, given: str) -> RowMapping:
@@ -89,6 +91,8 @@ def named_by(database: Database, spec: Spec) -> RowMapping | None:
         row = get(database, spec.model)
     except NotFoundError as error:
         raise InputError(str(error), field="model") from None
+    if row["status"] == Readiness.DISCARDED:
+        raise InputError(DISCARDED, field="model")
     if row["status"] == Readiness.REFUSED:
         raise InputError(f"it was refused: {row['error']}", field="model")
     if row["status"] == Readiness.CHECKING and not is_described(row):
@@ -107,6 +111,8 @@ def start_of(database: Database, spec: Spec) -> Start | None:
         row = get(database, spec.train.init)
     except (NotFoundError, InputError) as error:
         raise InputError(str(error), field="train.init") from None
+    if row["status"] == Readiness.DISCARDED:
+        raise InputError(DISCARDED, field="train.init")
     if row["status"] != Readiness.READY:
         raise InputError(f"it is {row['status']}, and not ready.", field="train.init")
     return Start(row["id"], row["recipe"], lineage_of(row), EXTERNAL in row["recipe"])

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, RowMapping, Text, cast, exists, func, select
+from sqlalchemy import RowMapping, Text, cast, func, select
 
 from shiftproof.store.db.database import Database
-from shiftproof.store.db.tables import UNFINISHED, Status, experiments, results, runs
+from shiftproof.store.db.tables import Status, experiments, results, runs
+from shiftproof.store.experiments.progress import shown_as
 
 _WARNING_GROUPS = 500
 
@@ -27,7 +28,7 @@ def cells(
     """Return a page of the grid's runs, each with the progress of its draws."""
     query = select(runs).where(runs.c.experiment_id == experiment_id, runs.c.parent_id.is_(None))
     if status:
-        query = query.where(_shown_as(status))
+        query = query.where(shown_as(status))
     states = select(runs.c.parent_id, runs.c.status, runs.c.progress, runs.c.started_at)
     children = defaultdict(list)
     with database.read() as connection:
@@ -37,17 +38,6 @@ def cells(
         for child in connection.execute(states).mappings():
             children[child["parent_id"]].append(child)
     return [(row, children[row["id"]]) for row in rows]
-
-
-def _shown_as(status: Status) -> ColumnElement[bool]:
-    """Match runs by their shown status. A sweep is running once one of its draws has begun."""
-    stored = runs.c.status == status
-    if status not in UNFINISHED:
-        return stored
-    child = runs.alias("child")
-    begun = exists().where(child.c.parent_id == runs.c.id, child.c.status != Status.QUEUED)
-    searching = (runs.c.status == Status.QUEUED) & begun
-    return stored | searching if status == Status.RUNNING else stored & ~begun
 
 
 def warnings(database: Database, experiment_id: str) -> list[Raised]:

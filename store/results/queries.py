@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import ColumnElement, RowMapping, case, func, select
+from sqlalchemy import ColumnElement, RowMapping, Select, case, func, select
 
 from shiftproof.core.catalogue import corruptions
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
@@ -29,7 +29,7 @@ from shiftproof.store.db.tables import models, results
 
 TRAINED, UPLOADED, IMPORTED = ORIGINS = ("trained", "uploaded", "imported")
 PLAIN, IS_PLAIN = "none", results.c.corruption.is_(None)
-_EXPORT_PAGE = 5000
+EXPORT_PAGE = 5000
 _RECIPE = func.coalesce(
     results.c.details["recipe"].as_string(),
     case((results.c.origin == TRAINED, PUBLISHED), else_=""),
@@ -203,16 +203,17 @@ def _of_models(given: list[str]) -> ColumnElement[bool]:
     return results.c.model_id.in_(select(models.c.id).where(wanted))
 
 
-def page(database: Database, filters: Filters, limit: int, after: int | None) -> Rows:
-    query = (
-        select(results, _RECIPE.label("recipe"))
-        .where(*conditions(filters))
-        .order_by(results.c.serial)
-    )
+def matching(filters: Filters, after: int | None) -> Select[*tuple[Any, ...]]:
+    """Return the query for the rows that match, in order, after a position."""
+    query = select(results, _RECIPE.label("recipe")).where(*conditions(filters))
     if after is not None:
         query = query.where(results.c.serial > after)
+    return query.order_by(results.c.serial)
+
+
+def page(database: Database, filters: Filters, limit: int, after: int | None) -> Rows:
     with database.read_by_index() as connection:
-        return fetch_page(connection, query, limit)
+        return fetch_page(connection, matching(filters, after), limit)
 
 
 def every_page(
@@ -220,7 +221,7 @@ def every_page(
 ) -> Iterator[Sequence[RowMapping]]:
     """Yield every page that matches, with no transaction held open between them."""
     while True:
-        rows, after = page(database, filters, _EXPORT_PAGE, after)
+        rows, after = page(database, filters, EXPORT_PAGE, after)
         yield rows
         if after is None:
             return

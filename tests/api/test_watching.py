@@ -1,11 +1,16 @@
 """Progress, events, attempts, workers and metrics."""
 
+import asyncio
 import json
 from datetime import timedelta
 
 import pytest
+from fastapi import Request
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import event
 
+from shiftproof.api.auth import Access, Guard
+from shiftproof.api.watcher import Watcher
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.store.access import tokens
@@ -23,12 +28,6 @@ def report(database, name, within=60, **changes):
     row = {"id": name, "host": name, "place": "cpu", "device": "cpu", "version": "1"}
     row |= {"data_root": "", "started_at": now(), "datasets": DIGITS}
     workers.report(database, row | changes, within)
-
-
-def test_the_answer_to_a_post_is_what_was_stored(api):
-    spec = quick_spec(seed=[0, 1], sigma=0.25, search={"draws": 2}, distances={"metrics": "fid"})
-    posted = api.post("/experiments", json=spec)
-    assert posted.json() == api.get(posted.headers["Location"]).json()
 
 
 def test_time_left_follows_from_the_runs_so_far(api, database):
@@ -71,7 +70,7 @@ def test_events_follow_an_experiment_to_its_end(api, database, monkeypatch, last
     async def next_second(_):
         next(steps)
 
-    monkeypatch.setattr("shiftproof.api.routes.events.sleep", next_second)
+    monkeypatch.setattr("shiftproof.api.watcher.sleep", next_second)
     answer = api.get(f"/experiments/{posted}/events", headers={"Authorization": f"Bearer {token}"})
     assert answer.headers["Content-Type"].startswith("text/event-stream")
     events = [
@@ -162,14 +161,27 @@ def test_metrics_parse_and_count_what_is_stored(api, database):
 
 
 @one_database
-def test_a_page_of_experiments_ends_before_it_is_larger_than_a_grid(api, monkeypatch):
-    monkeypatch.setattr("shiftproof.store.experiments.queries.MAX_RUNS", 3)
-    for count in (4, 2, 1):
-        api.post("/experiments", json=quick_spec(seed=list(range(count))))
-    first = api.get("/experiments").json()
-    second = api.get("/experiments", params={"cursor": first["next"]}).json()
-    assert [[len(each["runs"]) for each in page["items"]] for page in (first, second)] == [
-        [1, 2],
-        [4],
-    ]
-    assert len(api.get("/experiments?runs=false").json()["items"]) == 3
+def test_streams_share_their_reads(api, database, monkeypatch):
+    monkeypatch.setattr("shiftproof.api.watcher._LOOK_SECONDS", 0.01)
+    posted = [api.post("/experiments", json=quick_spec()).json()["id"] for _ in range(20)]
+    token = tokens.create(database, "watcher", may_write=False)
+    headers = [(b"authorization", f"Bearer {token}".encode())]
+    watcher = Watcher(database, Guard(database, Access.TOKENS_ONLY, ""))
+    statements = []
+    event.listen(database.engine, "before_cursor_execute", lambda *_: statements.append(1))
+
+    async def look(names):
+        statements.clear()
+        scope = {"type": "http", "method": "GET", "path": "/", "query_string": b""}
+        requests = [Request(scope | {"headers": headers}) for _ in names]
+        seen = await asyncio.gather(*map(watcher.next_look, names, requests))
+        return [each.progress.status for each in seen], len(statements)
+
+    async def story():
+        await look(posted)
+        many, one = await look(posted * 5), await look(posted[:1])
+        assert many == (["queued"] * 100, one[1])
+        experiments.cancel(database, posted[0])
+        assert (await look(posted[:2]))[0] == ["cancelled", "queued"]
+
+    asyncio.run(story())

@@ -51,7 +51,8 @@ def test_a_terminal_gets_bars_with_the_time_left(monkeypatch, capsys):
     run |= {"held_out": "30", "epsilon": 0.1, "sigma": None, "backbone": "small_cnn", "model": None}
     with progress._Display(runs=1) as display:
         run |= {"progress": 0.4, "seconds_left": 50}
-        display.show({"runs": [run], "notice": None, "seconds_left": None})
+        counts = {"queued": 0, "running": 1}
+        display.show({"counts": counts, "notice": None, "seconds_left": None}, [run])
         display.refresh()
     assert "at, small_cnn, held out 30, ε 0.1: training" in screen.getvalue()
     assert "0:00:50" in screen.getvalue()

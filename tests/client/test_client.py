@@ -32,7 +32,7 @@ def state(status, left=None):
     counts["succeeded"] += 1
     progress = 0.5 if status == "running" else 1
     found = {"status": status, "counts": counts, "progress": progress, "seconds_left": left}
-    return httpx.Response(200, json=found | {"notice": None})
+    return httpx.Response(200, json=found | {"notice": None, "runs": [], "next_runs": None})
 
 
 def scripted(*answers):

@@ -101,6 +101,7 @@ def _live_a_little(settings):
 
         own = _bring_own_work(api)
         finished = post(sigma=0.25, name="finished é", tags=["kept"])
+        post(seed=4, search={"draws": 2})  # which discards one
         work(settings, database)
         _post_with_key(api, "train deep", training_on("deep"))
         runs.fail(database, claim_next(database, 600), "a cause")

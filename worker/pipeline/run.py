@@ -24,7 +24,7 @@ from shiftproof.worker.pipeline.evaluators.model_evaluator import ModelEvaluator
 from shiftproof.worker.pipeline.example_names import keep_names
 from shiftproof.worker.pipeline.lineage import unseen_splits
 from shiftproof.worker.pipeline.rows import result_rows
-from shiftproof.worker.pipeline.selection import Choice, ModelSelector
+from shiftproof.worker.pipeline.selection import Choice, ModelSelector, discard_beaten_draws
 from shiftproof.worker.pipeline.start_model import start_lineage
 from shiftproof.worker.pipeline.training import Trainer
 
@@ -58,6 +58,7 @@ def _train_child(job: RunContext, recipe: TrainingConfig) -> None:
     job.note(model_id=own.model_id, curve_id=own.curve_id, reused=not trainer.trained_any)
     if own.error:
         raise ShiftproofError(own.error)
+    discard_beaten_draws(job)
     job.succeed([])
 
 

@@ -5,16 +5,19 @@ from itertools import chain
 from typing import Any
 
 from shiftproof.core.analysis.halving import HalvingResult, successive_halving
-from shiftproof.core.analysis.selection import Curve, ranked
+from shiftproof.core.analysis.selection import Curve, ranked, read_curve
 from shiftproof.core.catalogue.configs import PUBLISHED, RunSettings, TrainingConfig
 from shiftproof.core.catalogue.search import ORACLE, SOURCE_VALIDATION, is_sweep, rounds
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import Progress, divide
+from shiftproof.spec.cache_keys import training_key
+from shiftproof.spec.serialization import TRAINING_CONFIG
 from shiftproof.store.db.tables import Status
+from shiftproof.store.models import discarding
 from shiftproof.store.queue import sweeps
 from shiftproof.worker.context.retry import with_retry
 from shiftproof.worker.context.run_context import RunContext
-from shiftproof.worker.pipeline.training import Model, Trainer
+from shiftproof.worker.pipeline.training import Model, Outcome, Trainer
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class ModelSelector:
         self._run = run
         self._trainer = trainer
         self._failures: dict[int, str] = {}
+        # The training key of each model that the search has made, by its id.
+        self._made: dict[str, str] = {}
         self._children = []
         if is_sweep(run):
             self._children = with_retry(lambda: sweeps.children(job.database, job.claim))
@@ -61,7 +66,7 @@ class ModelSelector:
         parts = iter(divide(progress, self._costs()))
 
         def curve_of(recipe: TrainingConfig) -> Curve | None:
-            outcome = self._trainer.outcome(recipe, next(parts, lambda _: self._job.advance(0)))
+            outcome = self._outcome(recipe, next(parts, lambda _: self._job.advance(0)))
             if outcome.error:
                 self._failures[recipe.draw] = outcome.error
                 return None
@@ -76,6 +81,8 @@ class ModelSelector:
             found = self._trainer.model(recipe, progress)
             if isinstance(found, Model):
                 self._note(model_id=found.id, curve_id=None, choice=self._record(recipe))
+                self._made.pop(found.id, None)
+                _discard(self._job, self._made)
                 lost = {child.recipe.draw for child in self._children if child.lost}
                 return Choice(found, self._failures, sorted(lost))
             self._note(curve_id=found.curve_id)
@@ -88,11 +95,17 @@ class ModelSelector:
         error = child.error
         if child.status == Status.SUCCEEDED:
             # It is trained here only if the data has changed since the child ran.
-            outcome = self._trainer.outcome(child.recipe, lambda _: self._job.advance(0))
+            outcome = self._outcome(child.recipe, lambda _: self._job.advance(0))
             if not (error := outcome.error):
                 return outcome.curve
         self._failures.setdefault(child.recipe.draw, str(error))
         return None
+
+    def _outcome(self, recipe: TrainingConfig, progress: Progress) -> Outcome:
+        outcome = self._trainer.outcome(recipe, progress)
+        if outcome.model_id:
+            self._made[outcome.model_id] = training_key(recipe)
+        return outcome
 
     def _record(self, chosen: TrainingConfig) -> dict[str, Any]:
         ranking = [
@@ -104,6 +117,23 @@ class ModelSelector:
     def _note(self, **values: Any) -> None:
         reused = not self._trainer.trained_any and all(child.reused for child in self._children)
         self._job.note(**values, reused=reused)
+
+
+def discard_beaten_draws(job: RunContext) -> None:
+    """Keep the weights of only the best of a search's draws so far."""
+    rows = with_retry(lambda: discarding.contenders(job.database, job.claim))
+    recipes = {row["id"]: TRAINING_CONFIG.validate_python(row["settings"]) for row in rows}
+    if ranking := ranked((recipes[row["id"]], read_curve(row["curve"])) for row in rows):
+        best = ranking[0].recipe
+        beaten = {name: training_key(each) for name, each in recipes.items() if each != best}
+        _discard(job, beaten, training_key(best))
+
+
+def _discard(job: RunContext, beaten: dict[str, str], leader: str | None = None) -> None:
+    if beaten:
+        with_retry(
+            lambda: discarding.discard(job.database, job.artifacts, job.claim, beaten, leader)
+        )
 
 
 def selection_details(run: RunSettings, choice: Choice) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import insert
 
-from shiftproof.api.pages.formatting import duration, prose
+from shiftproof.api.pages.formatting import prose
+from shiftproof.core.text.numbers import duration
 from shiftproof.spec.schema import Spec
 from shiftproof.store.db.tables import now, results
 from shiftproof.store.queue import claims, runs, workers

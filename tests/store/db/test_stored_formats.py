@@ -15,6 +15,8 @@ from shiftproof.store.db.database import Database
 from support.snapshot import STORED, load
 from support.working import work
 
+KEPT = tables.models.c.status != "discarded"
+
 
 def holds(found, expected):
     """A later release may add fields, and may change or drop none."""
@@ -50,7 +52,7 @@ def test_a_stored_service_answers_as_it_did_and_goes_on(stored, settings, tmp_pa
             assert holds(api.get(path).json(), answer), path
         artifacts = Artifacts(settings.artifacts_url)
         with database.read() as connection:
-            for name in connection.scalars(select(tables.models.c.artifact)):
+            for name in connection.scalars(select(tables.models.c.artifact).where(KEPT)):
                 Classifier.from_bytes(artifacts.get(name))
             outcomes = connection.scalars(select(tables.evaluations.c.artifact)).all()
         assert all(map(artifacts.get, outcomes))

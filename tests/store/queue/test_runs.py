@@ -18,7 +18,7 @@ def queue(database, **changes):
 
 
 def only_run(database, experiment_id):
-    (run,) = experiments.get(database, experiment_id).runs
+    (run,) = experiments.get(database, experiment_id).runs.cells
     return run
 
 

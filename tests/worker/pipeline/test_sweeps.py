@@ -5,6 +5,7 @@ from statistics import fmean
 
 import pytest
 import torch
+from sqlalchemy import select
 
 from shiftproof.core.algorithms.base import Algorithm
 from shiftproof.core.catalogue.layout import scan
@@ -87,9 +88,8 @@ def test_only_the_draw_with_the_best_checkpoint_is_measured(complete, api, curve
     model = api.get(f"/models/{winner['model_id']}").json()
     assert details["hparams"] == winner["hparams"] == model["hparams"]
     assert model["curve"] == curves(experiment)[draw]["curve"]
-    first = api.get("/models?limit=3").json()
-    rest = api.get(f"/models?cursor={first['next']}").json()["items"]
-    assert len({each["hparams"]["lr"] for each in first["items"] + rest}) == 4
+    drawn = [api.get(f"/models/{each['model_id']}").json() for each in run["draws"]]
+    assert len({each["hparams"]["lr"] for each in drawn}) == 4
 
 
 def test_a_wider_request_trains_only_what_is_new_as_the_dry_run_said(complete, api, trained):
@@ -208,10 +208,12 @@ def test_the_oracle_scores_the_targets_other_split_and_every_row_says_so(
         image_size=SHORT["image_size"],
     )
     split = dataset.splits("30")[1]
-    for draw in experiment["runs"][0]["draws"]:
-        network = Classifier.from_bytes(artifact(tables.models, draw["model_id"]))
-        right = network(split[torch.arange(len(split))]).argmax(dim=1) == split.labels
-        assert (draw["step"], draw["score"]) == (11, pytest.approx(float(right.float().mean())))
+    draws = experiment["runs"][0]["draws"]
+    (draw,) = (each for each in draws if each["selected"])
+    network = Classifier.from_bytes(artifact(tables.models, draw["model_id"]))
+    right = network(split[torch.arange(len(split))]).argmax(dim=1) == split.labels
+    assert (draw["step"], draw["score"]) == (11, pytest.approx(float(right.float().mean())))
+    assert draw["score"] == max(each["score"] for each in draws)
     assert {(row["selection"], row["warnings"][-1][:7]) for row in rows} == {("oracle", "oracle:")}
 
 
@@ -292,7 +294,7 @@ def halving_spec(draws):
 
 
 @one_database
-def test_halving_gives_the_best_third_three_times_the_steps(complete, api, trained):
+def test_halving_gives_the_best_third_three_times_the_steps(complete, api, database, trained):
     def plan_reuse():
         found = api.post("/experiments?dry_run=true", json=halving_spec(9)).json()
         return found["new_trainings"], found["reused_trainings"], found["runs"][0]["model_id"]
@@ -301,9 +303,10 @@ def test_halving_gives_the_best_third_three_times_the_steps(complete, api, train
     experiment, rows = complete(halving_spec(9))
     assert [recipe.steps for recipe in trained] == [2] * 9 + [6] * 3 + [18]
     scores = {}
-    for model in api.get("/models").json()["items"]:
-        curve = api.get(f"/models/{model['id']}").json()["curve"]
-        best = max(fmean(point["validation"].values()) for point in curve)
+    with database.read() as connection:
+        made = connection.scalars(select(tables.models.c.id)).all()
+    for model in (api.get(f"/models/{each}").json() for each in made):
+        best = max(fmean(point["validation"].values()) for point in model["curve"])
         scores.setdefault(model["steps"], []).append((-best, model["draw"], model["id"]))
     first, second, last = ([draw for _, draw, _ in sorted(scores[steps])] for steps in (2, 6, 18))
     assert (set(second), last) == (set(first[:3]), second[:1])
