@@ -140,8 +140,10 @@ def serve_api(settings: Settings, listener: socket.socket, access: "Access") -> 
 
     from shiftproof.api.app import create_app
     from shiftproof.api.http_protocol import ProblemProtocol
+    from shiftproof.cli.local.renderer import LONGEST_REQUEST_HEAD, RendererProcess
 
-    app = create_app(settings, access)
+    renderer = RendererProcess()
+    app = create_app(settings, access, renderer)
     # A large grid makes many objects and no cycles, so frequent collections only slow it.
     gc.freeze()
     gc.set_threshold(50_000)
@@ -154,7 +156,7 @@ def serve_api(settings: Settings, listener: socket.socket, access: "Access") -> 
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=5,
-        # A model's classes travel in the query, and ImageNet's are twice the default of 16 KiB.
-        h11_max_incomplete_event_size=2**17,
+        h11_max_incomplete_event_size=LONGEST_REQUEST_HEAD,
     )
-    uvicorn.Server(config).run([listener])
+    with closing(renderer):
+        uvicorn.Server(config).run([listener])
