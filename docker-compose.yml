@@ -8,6 +8,7 @@ x-environment: &environment
   PGPASSWORD: &password ${POSTGRES_PASSWORD:-shiftproof}
   SHIFTPROOF_BROKER_URL: redis://redis:6379/0
   SHIFTPROOF_ARTIFACTS_URL: ${SHIFTPROOF_ARTIFACTS_URL:-/artifacts}
+  SHIFTPROOF_COMPOSE: "1" # so that a message names the commands that work here
   SHIFTPROOF_DATA: /data
   SHIFTPROOF_HOME: /state
   SHIFTPROOF_LEASE_SECONDS: ${SHIFTPROOF_LEASE_SECONDS:-60}

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftproof.api.error_handlers import database_down, problem
+from shiftproof.core.errors import operator_command
 from shiftproof.store.access import sessions, tokens
 from shiftproof.store.db.database import Database
 
@@ -26,7 +27,8 @@ _KEY = "x-session-key"
 _SIGNED = re.compile(rb"(?:(.*)&)?signature=(\d{1,12}\.[0-9a-f]+)")
 _DRY_RUN = re.compile(rb"dry_run=true(&cursor=\d+)?")
 _PROXIED = ("forwarded", "x-forwarded-for", "x-real-ip")
-_HOW = "`shiftproof token create NAME` makes one; send it as `Authorization: Bearer TOKEN`."
+_CREATE = operator_command("token create NAME")
+_HOW = f"`{_CREATE}` makes one; send it as `Authorization: Bearer TOKEN`."
 
 
 class Access(Enum):

@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from shiftproof.client import Client, ServiceError
 from shiftproof.core.catalogue import plugins
-from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError, cure, operator_command
 from shiftproof.store.access import tokens
 from shiftproof.store.artifacts import ownership, references
 from shiftproof.store.artifacts.storage import Artifacts
@@ -120,7 +120,8 @@ def _broker(settings: Settings) -> Verdict:
     with closing(Broker(settings.broker_url)) as broker:
         if broker.declare_queue():
             return "ok", "It answers."
-    return "failed", "It does not answer, so runs start late. Check SHIFTPROOF_BROKER_URL."
+    check = cure("Check SHIFTPROOF_BROKER_URL", compose="See `docker compose logs redis`")
+    return "failed", f"It does not answer, so runs start late. {check}."
 
 
 def _artifacts(settings: Settings) -> Verdict:
@@ -167,7 +168,8 @@ def _disk(settings: Settings) -> Verdict:
     detail = f"{decimal(free)} free in {folder}."
     if free >= _LITTLE_SPACE:
         return "ok", detail
-    return "failed" if free < _NO_SPACE else "warning", f"Only {detail} Try `shiftproof clean`."
+    detail = f"Only {detail} Try `{operator_command('clean')}`."
+    return "failed" if free < _NO_SPACE else "warning", detail
 
 
 def _free_space(folder: Path) -> int:
@@ -190,7 +192,10 @@ def _plugins(settings: Settings) -> Verdict:
 
 def _device(settings: Settings) -> Verdict:
     if find_spec("torch") is None:
-        return "warning", "torch is not installed, so this host can serve the API but do no run."
+        return "warning", cure(
+            "torch is not installed, so this host can serve the API but do no run.",
+            compose=f"For the GPUs, run `{operator_command('doctor', service='worker')}`.",
+        )
     names = []
     for visible in devices(settings.device).values():
         environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
@@ -209,7 +214,8 @@ def _workers(settings: Settings) -> Verdict:
 
 def _of_workers(found: Sequence[dict[str, Any]]) -> Verdict:
     if not found:
-        return "warning", "No worker is running. `shiftproof serve` or `worker` starts them."
+        start = cure("`shiftproof serve` or `worker`", compose="`docker compose start worker`")
+        return "warning", f"No worker is running. {start} starts them."
     counts = Counter(worker["status"] for worker in found)
     detail = f"Workers: {', '.join(f'{count} {status}' for status, count in counts.items())}."
     ailing = [
@@ -236,4 +242,5 @@ def _access(settings: Settings) -> Verdict:
         return "ok", "No token has been made, so the API is for this host alone."
     if valid := sum(row["revoked_at"] is None for row in made):
         return "ok", f"A token is needed; valid ones: {valid}."
-    return "warning", "Every token is revoked. `shiftproof token create NAME` makes one."
+    create = operator_command("token create NAME")
+    return "warning", f"Every token is revoked. `{create}` makes one."

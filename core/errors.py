@@ -1,5 +1,6 @@
 """Errors whose message is written for the user: it names the cause and the cure."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -30,6 +31,25 @@ def about(field: str) -> Iterator[None]:
     except InputError as error:
         error.field = field
         raise
+
+
+def under_compose() -> bool:
+    return bool(os.environ.get("SHIFTPROOF_COMPOSE"))  # docker-compose.yml sets it
+
+
+def cure(usual: str, *, compose: str) -> str:
+    """Return the advice that works here: Compose has other commands, and fixes some variables."""
+    return compose if under_compose() else usual
+
+
+def operator_command(arguments: str, *, service: str = "api") -> str:
+    """Return a command that must run on the service's host, as its operator would type it."""
+    bare = f"shiftproof {arguments}"
+    return cure(bare, compose=f"docker compose exec {service} {bare}")
+
+
+def cpu_cure() -> str:
+    return cure("set SHIFTPROOF_DEVICE=cpu", compose="start Compose with docker-compose.cpu.yml")
 
 
 def require_numeric_stack() -> None:

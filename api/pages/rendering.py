@@ -12,6 +12,7 @@ from jinja2 import Environment
 from markupsafe import Markup
 
 from shiftproof.api.pages import formatting
+from shiftproof.core.errors import operator_command, under_compose
 from shiftproof.reporting.templating import templates_of
 
 WITH_DATA_URLS = "data: 'self'"
@@ -25,6 +26,7 @@ _NOTHING_ELSE = (
 def _templates() -> Environment:
     templates = templates_of("shiftproof.api")
     templates.filters |= formatting.FILTERS
+    templates.globals |= {"operator_command": operator_command, "under_compose": under_compose}
     return templates
 
 

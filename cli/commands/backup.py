@@ -9,6 +9,7 @@ import typer
 from rich.progress import track
 
 from shiftproof.cli.output.terminal import err, say
+from shiftproof.core.errors import operator_command
 from shiftproof.core.text.numbers import counted
 from shiftproof.store.access import tokens
 from shiftproof.store.artifacts import ownership
@@ -71,7 +72,8 @@ def restore(
 
 def _report_access(database: Database, artifacts: Artifacts) -> None:
     if valid := [row["name"] for row in tokens.listed(database) if row["revoked_at"] is None]:
-        say(f"These tokens are valid: {', '.join(valid)}. `shiftproof token revoke` ends one.")
+        revoke = operator_command("token revoke")
+        say(f"These tokens are valid: {', '.join(valid)}. `{revoke}` ends one.")
     if others := ownership.other_owners(database, artifacts):
         say(ownership.sharing_notice(others))
 

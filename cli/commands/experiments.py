@@ -14,7 +14,7 @@ from shiftproof.cli.output.tables import new_table, print_table
 from shiftproof.cli.output.terminal import out, printable, say
 from shiftproof.client import Client
 from shiftproof.client.connection import Document
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, cure
 from shiftproof.core.text.names import quoted
 from shiftproof.core.text.numbers import counted, duration
 from shiftproof.spec.titles import title
@@ -139,7 +139,10 @@ def _described(client: Client, found: Document) -> Iterator[str]:
 
 def _notice(experiment: Document) -> str:
     notice = experiment["notice"] or ""
-    start = " `shiftproof worker --until-idle` does what is queued, and ends."
+    start = cure(
+        " `shiftproof worker --until-idle` does what is queued, and ends.",
+        compose=" `docker compose start worker` starts one.",
+    )
     return notice + start * ("No worker is running" in notice)
 
 

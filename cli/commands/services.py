@@ -12,7 +12,7 @@ import typer
 from sqlalchemy.exc import OperationalError
 
 from shiftproof.cli.output.terminal import say
-from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError, operator_command
 from shiftproof.store.access import tokens
 from shiftproof.store.db.database import Database, explain
 from shiftproof.store.settings import Settings, load_settings
@@ -122,9 +122,8 @@ def choose_access(
     if protected:
         return Access.TOKENS_ONLY
     if require_token:
-        log.warning(
-            "Every request is refused until `shiftproof token create NAME` has made a token."
-        )
+        create = operator_command("token create NAME")
+        log.warning("Every request is refused until `%s` has made a token.", create)
         return Access.TOKENS_ONLY
     if allow_anonymous:
         log.warning("There is no token, so whoever can reach this port can post and delete.")

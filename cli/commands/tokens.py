@@ -6,6 +6,7 @@ import typer
 
 from shiftproof.cli.output.tables import new_table, print_table
 from shiftproof.cli.output.terminal import say
+from shiftproof.core.errors import operator_command
 from shiftproof.store.access import tokens
 from shiftproof.store.settings import load_settings
 
@@ -37,7 +38,7 @@ def list_tokens() -> None:
     with own_database(load_settings(), "token") as database:
         rows = tokens.listed(database)
     if not rows:
-        say("There is no token. `shiftproof token create NAME` makes one.")
+        say(f"There is no token. `{operator_command('token create NAME')}` makes one.")
         return
     table = new_table()
     for column in ("name", "rights", "made", "revoked"):

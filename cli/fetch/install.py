@@ -19,7 +19,7 @@ from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, scan
 from shiftproof.core.catalogue.scanners.provenance import Provenance, write_provenance
 from shiftproof.core.catalogue.scanners.published_counts import compare
-from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError, cure, operator_command
 from shiftproof.core.ingest.archives import DamagedArchiveError, TooLargeError
 from shiftproof.core.text.names import first_of, storable
 from shiftproof.store.redaction import redact
@@ -40,9 +40,13 @@ def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Co
     try:
         work.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"{root} cannot be written ({error.strerror}). Set SHIFTPROOF_DATA to another folder."
-        ) from error
+        # The worker's mount is read-only, and a folder of the host's is seldom the image's user's.
+        fetch = operator_command(f"data fetch {entry.name}")
+        advice = cure(
+            "Set SHIFTPROOF_DATA to another folder.",
+            compose=f'Run `{fetch}`, with `--user "$(id -u)"` after exec if the folder is yours.',
+        )
+        raise InputError(f"{root} cannot be written ({error.strerror}). {advice}") from error
     with FileLock(f"{work}.lock"):
         if present := _present(entry, root):  # another command may have held the lock
             return present
@@ -97,12 +101,16 @@ def _fetch(entry: DatasetEntry, work: Path, root: Path) -> None:
             failures.append(f"From {name}: {error}")
             if len(failures) < len(sources):
                 say(redact(str(error)))
-    by_hand = " ".join(f"--from {wanted.filename}" for wanted in entry.downloads) or "--from PATH"
-    cure = (
-        "Run the command again later, or get the dataset in a browser and run "
-        f"`shiftproof data fetch {entry.name} {by_hand}`."
-    )
-    raise DownloadError("\n".join([f"{entry.name} could not be fetched.", *failures, cure]))
+    advice = f"Run the command again later, or get the dataset in a browser and {_by_hand(entry)}."
+    raise DownloadError("\n".join([f"{entry.name} could not be fetched.", *failures, advice]))
+
+
+def _by_hand(entry: DatasetEntry) -> str:
+    names = [each.filename for each in entry.downloads] or ["PATH"]
+    folder = cure("", compose="/state/")
+    sources = " ".join(f"--from {folder}{name}" for name in names)
+    copy = cure("", compose=f"copy each file in with `docker compose cp FILE api:{folder}`, then ")
+    return f"{copy}run `{operator_command(f'data fetch {entry.name} {sources}')}`"
 
 
 def _download_original(entry: DatasetEntry, work: Path) -> tuple[list[Path], Provenance]:
@@ -125,10 +133,9 @@ def _install_download(
             f"{error.archive.name} arrived cut off or fails its checksum, and was deleted."
         ) from error
     except _OtherContentsError as error:
-        raise DownloadError(
-            f"{error} To use it all the same, run `shiftproof data fetch {entry.name} --from "
-            f"{shlex.quote(str(files[0].parent))}`."
-        ) from error
+        folder = shlex.quote(str(files[0].parent))
+        fetch = operator_command(f"data fetch {entry.name} --from {folder}")
+        raise DownloadError(f"{error} To use it all the same, run `{fetch}`.") from error
     except InputError as error:  # it came whole, and may have taken hours
         # Another source would need as much room.
         kind = ShiftproofError if isinstance(error, TooLargeError) else DownloadError

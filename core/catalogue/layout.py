@@ -10,7 +10,7 @@ from typing import Any
 
 from shiftproof.core.catalogue.dataset_entry import DatasetEntry
 from shiftproof.core.catalogue.listing import Listing
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, cure, operator_command
 from shiftproof.core.hashing import digest
 from shiftproof.core.text.names import first_of, storable
 
@@ -23,10 +23,11 @@ class UnavailableError(InputError):
 
     def __init__(self, entry: DatasetEntry, problem: str) -> None:
         self.problem = storable(problem)
-        super().__init__(
-            f"{entry.name} {self.problem}. Get it with `shiftproof data fetch {entry.name}`, "
-            f"or set SHIFTPROOF_DATA to the folder that holds {entry.folder}."
+        fetch = operator_command(f"data fetch {entry.name}")
+        other = cure(
+            f", or set SHIFTPROOF_DATA to the folder that holds {entry.folder}", compose=""
         )
+        super().__init__(f"{entry.name} {self.problem}. Get it with `{fetch}`{other}.")
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,10 @@ def scan(entry: DatasetEntry, root: Path) -> Contents:
     try:
         contents: Contents = resolve_name(entry.survey)(entry, root)
     except OSError as error:
-        raise InputError(
-            f"{entry.name} cannot be read: {error}. Check the permissions under SHIFTPROOF_DATA."
-        ) from error
+        advice = cure(
+            "Check the permissions under SHIFTPROOF_DATA", compose="Let user 10001 read its files"
+        )
+        raise InputError(f"{entry.name} cannot be read: {error}. {advice}.") from error
     for domain, size in contents.domains.items():
         check_size(entry, domain, size)
     return contents

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftproof.core.catalogue.distances import INCEPTION_SIDE
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import ShiftproofError, cure
 from shiftproof.core.networks.normalise import Normalise
 
 WEIGHTS = "pt_inception-2015-12-05-6726825d"
@@ -32,20 +32,25 @@ _POOLING: dict[str, Callable[[Tensor], Tensor]] = {
 
 def read_weights(data_root: Path) -> bytes:
     path = data_root / "weights" / f"{WEIGHTS}.pth"
-    cure = (
-        f"Download {URL} to weights/ under SHIFTPROOF_DATA on every worker, and retry. Or set "
+    download = cure(
+        f"Download {URL} to weights/ under SHIFTPROOF_DATA on every worker",
+        compose=f"Download {URL} to a folder weights, run `docker compose cp weights api:/data/`",
+    )
+    advice = (
+        f"{download}, and retry. Or set "
         "distances.features to trained or to a pretrained backbone, whose figure is not FID."
     )
     try:
         content = path.read_bytes()
     except OSError as error:
         raise ShiftproofError(
-            f"FID needs its Inception weights, and {path} cannot be read ({error.strerror}). {cure}"
+            f"FID needs its Inception weights, and {path} cannot be read ({error.strerror}). "
+            f"{advice}"
         ) from None
     if not (found := hashlib.sha256(content).hexdigest()).startswith(HASH_PREFIX):
         raise ShiftproofError(
             f"{path} is damaged or is another file: its SHA-256 begins {found[:8]}, not "
-            f"{HASH_PREFIX}. {cure}"
+            f"{HASH_PREFIX}. {advice}"
         )
     return content
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import RowMapping, insert, select, update
 
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, operator_command
 from shiftproof.core.text.names import quoted
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import now, tokens
@@ -45,7 +45,8 @@ def revoke(database: Database, name: str) -> None:
     with database.write() as connection:
         if not (_NAME.fullmatch(name) and connection.execute(revoking).rowcount):
             raise InputError(
-                f"There is no valid token {quoted(name)}. `shiftproof token list` names them."
+                f"There is no valid token {quoted(name)}. "
+                f"`{operator_command('token list')}` names them."
             )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, Table, Text, select, text
 
+from shiftproof.core.errors import cure, operator_command
 from shiftproof.core.hashing import digest
 from shiftproof.store.artifacts.references import named
 from shiftproof.store.artifacts.storage import MARK, Artifacts, ArtifactsError
@@ -80,10 +81,11 @@ def other_owners(database: Database, artifacts: Artifacts) -> list[str]:
 
 
 def sharing_notice(others: list[str]) -> str:
+    database = cure("SHIFTPROOF_DATABASE_URL and ", compose="")
     return (
         f"Files in the artifact store may belong to {', and to '.join(others)}, so none is deleted "
-        "from it. Check SHIFTPROOF_DATABASE_URL and SHIFTPROOF_ARTIFACTS_URL. If no other database "
-        "needs the store, `shiftproof clean --adopt` makes it this one's alone."
+        f"from it. Check {database}SHIFTPROOF_ARTIFACTS_URL. If no other database needs the store, "
+        f"`{operator_command('clean --adopt')}` makes it this one's alone."
     )
 
 

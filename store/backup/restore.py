@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import Connection, Table, delete, insert, literal, select, text, update
 from sqlalchemy.schema import DropTable
 
-from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError, cure
 from shiftproof.core.hashing import digest_file
 from shiftproof.store.artifacts import ownership
 from shiftproof.store.artifacts.ownership import identity
@@ -73,8 +73,9 @@ class Restorer:
     def _require_free(self, connection: Connection, present: Mapping[str, Table]) -> None:
         at_work = select(workers.c.host).where(workers.c.due >= self.database.clock).limit(1)
         if workers.name in present and (host := connection.scalar(at_work)):
+            stop = cure("Stop the service", compose="Run `docker compose stop api worker`")
             raise ShiftproofError(
-                f"A worker on {host} is using the database. Nothing was restored. Stop the service "
+                f"A worker on {host} is using the database. Nothing was restored. {stop} "
                 "first. A worker that was killed counts until its lease has lapsed."
             )
         if self.replace:
@@ -86,10 +87,10 @@ class Restorer:
             and connection.scalar(select(literal(1)).select_from(table).limit(1))
         ]
         if used:
+            other = "Name another with SHIFTPROOF_HOME or SHIFTPROOF_DATABASE_URL, or pass"
             raise ShiftproofError(
-                f"The database is not empty: it has {', '.join(used)}. Nothing was restored. Name "
-                "another with SHIFTPROOF_HOME or SHIFTPROOF_DATABASE_URL, or pass --replace to "
-                "drop what it has."
+                f"The database is not empty: it has {', '.join(used)}. Nothing was restored. "
+                f"{cure(other, compose='Pass')} --replace to drop what it has."
             )
 
     def _load(self, connection: Connection, folder: Path, manifest: Manifest) -> None:

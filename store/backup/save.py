@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from shiftproof.core.errors import InputError, ShiftproofError
+from shiftproof.core.errors import InputError, ShiftproofError, cure
 from shiftproof.store.artifacts import atomic_files
 from shiftproof.store.artifacts.ownership import require_mounted
 from shiftproof.store.artifacts.references import named_in
@@ -46,10 +46,8 @@ def back_up(
 ) -> Manifest:
     """Write a backup into a new or empty folder. One that fails is taken away again."""
     if (revision := _revision(database)) is None:
-        raise ShiftproofError(
-            "There is nothing to back up: the database has no tables. Check SHIFTPROOF_HOME and "
-            "SHIFTPROOF_DATABASE_URL."
-        )
+        check = cure(" Check SHIFTPROOF_HOME and SHIFTPROOF_DATABASE_URL.", compose="")
+        raise ShiftproofError(f"There is nothing to back up: the database has no tables.{check}")
     backup = _Backup(database, artifacts, folder, revision)
     names = backup.named_now()
     require_mounted(artifacts, names)

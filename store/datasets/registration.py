@@ -15,7 +15,7 @@ from sqlalchemy import Connection, RowMapping, func, select, union, update
 
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.core.catalogue.layout import Contents
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, operator_command
 from shiftproof.core.images.examples import Examples
 from shiftproof.core.ingest import archives
 from shiftproof.core.ingest.canonical_names import tidy
@@ -66,9 +66,10 @@ class Registrar:
                 return
         for other in DATASETS.installed:
             if normalise_name(other) == normalise_name(name):
+                fetch = operator_command(f"data fetch {other} --from")
                 raise InputError(
                     f"{other} is the name of a dataset that is built in, or a plug-in's. Choose "
-                    f"another, such as my_{other}, or see `shiftproof data fetch {other} --from`.",
+                    f"another, such as my_{other}, or see `{fetch}`.",
                     field="name",
                 )
 

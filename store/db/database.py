@@ -29,7 +29,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import ShiftproofError, cure
 from shiftproof.store.redaction import redact
 
 SQLITE_LOCK_WAIT = 30
@@ -172,9 +172,9 @@ def explain(error: DBAPIError) -> str:
     if getattr(error.orig, "sqlite_errorcode", None) in _DAMAGED:
         return f"The SQLite file is damaged: {error.orig}. {DAMAGE_CURE}"
     cause = redact(str(error.orig)).strip().partition("\n")[0]
-    return (
-        f"The database cannot be used: {cause}. "
-        "Check that it is running, and that SHIFTPROOF_DATABASE_URL names it."
+    return f"The database cannot be used: {cause}. " + cure(
+        "Check that it is running, and that SHIFTPROOF_DATABASE_URL names it.",
+        compose="See `docker compose logs postgres`. POSTGRES_PASSWORD must keep its first value.",
     )
 
 

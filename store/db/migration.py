@@ -9,7 +9,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, MetaData, NullPool, Table, create_engine
 
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import ShiftproofError, cure
 from shiftproof.store.db.database import Database
 
 VERSION_TABLE = "alembic_version"
@@ -50,9 +50,8 @@ def is_known(revision: str) -> bool:
 def require_current(database: Database) -> None:
     with database.read() as connection:
         if revision_of(connection) != _revisions()[0]:
-            raise ShiftproofError(
-                "The database's schema is missing or out of date. Run `shiftproof migrate`."
-            )
+            mend = cure("shiftproof migrate", compose="docker compose run --build --rm migrate")
+            raise ShiftproofError(f"The database's schema is missing or out of date. Run `{mend}`.")
 
 
 def revision_of(connection: Connection) -> str | None:

@@ -168,7 +168,7 @@ def test_its_own_commands_environment_and_checks_do_the_main_job(commands, tmp_p
             in_the_image = variables("api") | {"PATH": ""}
             assert commands.run("backup", "saved", **in_the_image).returncode == 0
             restore = partial(commands.run, "restore", "saved", "--replace", **in_the_image)
-            assert "Stop the service" in restore().stderr
+            assert "`docker compose stop api worker`" in restore().stderr
             worker.terminate()
             assert worker.wait(60) == 0
             shutil.rmtree(tmp_path / "artifacts")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import ShiftproofError, cpu_cure
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def require_device(wanted: str) -> str:
         "and CUDA_VISIBLE_DEVICES"
     )
     if wanted == "cuda":
-        raise ShiftproofError(f"{cause}, or set SHIFTPROOF_DEVICE=cpu.")
+        raise ShiftproofError(f"{cause}, or {cpu_cure()}.")
     if wanted == "auto" and shutil.which("nvidia-smi"):
         log.warning("Using the CPU: %s.", cause)
     return "cpu"

@@ -10,7 +10,7 @@ import torch
 from sqlalchemy.exc import DBAPIError
 
 from shiftproof.core.chunks import is_out_of_memory
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import ShiftproofError, operator_command
 from shiftproof.store.artifacts.storage import FULL, ArtifactsError
 from shiftproof.store.datasets import queries as datasets
 from shiftproof.store.db.database import explain, is_full
@@ -74,8 +74,8 @@ def _verdict(job: RunContext, error: Exception, full: str | None) -> Callable[[]
     cause = str(error) if foreseen else _describe(error, job.stage)
     if full:
         cause = (
-            f"{full} is full, so the run stopped while {job.stage}. Nothing stored is damaged. "
-            "Free some space (`shiftproof clean` may help), then retry the experiment."
+            f"{full} {runs.FULL_DISK} while {job.stage}. Nothing stored is damaged. "
+            f"Free some space (`{operator_command('clean')}` may help), then retry the experiment."
         )
     elif _is_the_machines_fault(error):
         log.error("Crashed: %s", cause, exc_info=not foreseen)

@@ -5,11 +5,15 @@ import re
 
 import torch
 
+from shiftproof.core.errors import cure
 from shiftproof.worker.processes import nvidia_smi
 
 # By CUDA's major version, from NVIDIA's compatibility table.
 _OLDEST_DRIVER = {"12": 525, "13": 580}
-_OLDER_BUILD = "install torch's CUDA 12.6 build (see GPUs in docs/how-to/deployment.md)"
+_OLDER_BUILD = cure(
+    "install torch's CUDA 12.6 build",
+    compose="run a worker outside Docker, on torch's CUDA 12.6 build",
+)
 
 
 def incompatibility() -> str | None:

@@ -137,7 +137,7 @@ def _consume(host: Host, slots: Sequence[Slot]) -> None:
     worker.install_platform_tweaks = lambda _: None  # it would replace the signals' handlers
     worker.start()
     if not host.stopping.is_set():
-        raise ShiftproofError("The worker cannot use the broker. Check SHIFTPROOF_BROKER_URL.")
+        raise ShiftproofError("The worker has lost the broker. Its log says how.")
 
 
 def _await_shutdown(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from itertools import takewhile
 
-from shiftproof.core.errors import ShiftproofError
+from shiftproof.core.errors import ShiftproofError, cpu_cure
 from shiftproof.worker.processes import nvidia_smi
 
 CPU = "cpu"
@@ -24,9 +24,7 @@ def devices(wanted: str = "auto") -> dict[str, str | None]:
     if wanted == CPU:
         return {CPU: ""}
     if (listed := nvidia_smi("-L")) is None:
-        raise ShiftproofError(
-            "nvidia-smi does not answer. Mend the driver, or set SHIFTPROOF_DEVICE=cpu."
-        )
+        raise ShiftproofError(f"nvidia-smi does not answer. Mend the driver, or {cpu_cure()}.")
     numbered, parts = {}, {}
     for number, card, below in _CARD.findall(listed):
         instances = _INSTANCE.findall(below)

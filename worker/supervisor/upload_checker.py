@@ -9,6 +9,7 @@ from time import monotonic
 
 from sqlalchemy.exc import DBAPIError
 
+from shiftproof.core.errors import operator_command
 from shiftproof.store.artifacts.storage import Artifacts, ArtifactsError
 from shiftproof.store.db.database import Database, explain
 from shiftproof.store.models import uploaded_models
@@ -55,7 +56,8 @@ def check_in_subprocess(
     if process.returncode == os.EX_TEMPFAIL:
         raise ArtifactsError(
             f"Model {model_id} is stored, but the database or the artifact store failed during its "
-            "check. A worker checks it once they are back; `shiftproof doctor` says what is wrong."
+            "check. A worker checks it once they are back; "
+            f"`{operator_command('doctor', service='worker')}` says what is wrong."
         )
     if process.returncode and not told_to_stop(process, stopping):
         cause = (

@@ -14,7 +14,7 @@ from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, UnavailableError
 from shiftproof.core.catalogue.scanners.places import places
 from shiftproof.core.catalogue.scanners.published_counts import Finding, class_warnings
-from shiftproof.core.errors import InputError
+from shiftproof.core.errors import InputError, operator_command
 from shiftproof.core.text.names import quoted, storable
 
 # A patch's path is made of these values, and digits cannot lead outside the folder.
@@ -137,7 +137,7 @@ def _rows(metadata: Path) -> Iterator[tuple[str, ...]]:
         except csv.Error as error:
             raise InputError(
                 f"{storable(str(metadata))}, line {line}: {error}. Mend it, or "
-                "move its folder away and run `shiftproof data fetch camelyon17`."
+                f"move its folder away and run `{operator_command('data fetch camelyon17')}`."
             ) from None
 
 

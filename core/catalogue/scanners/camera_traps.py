@@ -8,12 +8,14 @@ from pathlib import Path
 from shiftproof.core.catalogue.datasets import DatasetEntry
 from shiftproof.core.catalogue.layout import Contents, UnavailableError
 from shiftproof.core.catalogue.scanners import folders
+from shiftproof.core.errors import operator_command
 
 # Each image's burst, by its file's name. DomainBed's own folders lack this file.
 BURSTS = "bursts.json"
 _UNKNOWN = (
     f"unknown_groups: this copy has no {BURSTS}, so a source is scored on frames from bursts that "
-    "were trained on; move its folder away and run `shiftproof data fetch terra_incognita`"
+    "were trained on; move its folder away and run "
+    f"`{operator_command('data fetch terra_incognita')}`"
 )
 
 
