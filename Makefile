@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Most installed modules are never imported, so each is compiled on first use, and must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo chaos test test-long lint lock
+.PHONY: install demo chaos studies test test-long lint lock
 
 install: $(INSTALLED)
 
@@ -45,6 +45,10 @@ lock: $(INSTALLED)
 	$(LOCK) --extra worker --output-file requirements/worker.lock
 	$(LOCK) --constraints requirements/worker.lock --output-file requirements/api.lock
 
-# Over a hundred faults, on real Postgres and Redis. It takes about a quarter of an hour.
+# 300 faults, on real Postgres and Redis. It takes about an hour.
 chaos: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
+
+# The two studies' whole grids, with stand-in data and networks. It takes about half an hour.
+studies: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m support.studies $(ARGS)

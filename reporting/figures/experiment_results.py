@@ -30,7 +30,7 @@ from shiftproof.store.results.aggregation import ResultRow, aggregate
 from shiftproof.store.results.queries import IMPORTED, Filters
 from shiftproof.store.results.source import Store
 
-MOST_RUNS, MOST_ROWS = 2000, 50_000
+MOST_RUNS, MOST_ROWS = 10_000, 200_000
 _OF_THE_MODEL = ("dataset", "algorithm", "backbone", "held_out", "seed")
 _OF_THE_NOISE = ("sigma", "smoothing")
 _DRAWN = ("clean", "certified", "smoothed_pgd", "min_distance", "corrupted", *ATTACKS.names)

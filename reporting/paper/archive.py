@@ -17,7 +17,7 @@ from shiftproof.store.db.errors import ConflictError
 
 # So that no file replaces one of the paper's own.
 _PREFIX = "shiftproof-"
-_MOST_TABLES = 60
+_MOST_TABLES = 400
 _FIGURE = r"""\begin{figure}[tbp]
 \centering\includegraphics[width=\columnwidth]{%s.pdf}
 \caption{%s}\label{fig:%s}

@@ -7,16 +7,16 @@ from typing import Any
 from sqlalchemy import Connection, Select, select
 
 from shiftproof.core.catalogue.distances import DISTANCES
-from shiftproof.core.text.numbers import counted
 from shiftproof.reporting.figures.experiment_results import ExperimentResults
 from shiftproof.reporting.figures.labels import Names, uploaded
-from shiftproof.reporting.report.wording import MOST_LINES, listing
+from shiftproof.reporting.report.wording import listing
 from shiftproof.reporting.tables import Sheet
 from shiftproof.spec.kinds.registry import kind_of
 from shiftproof.spec.serialization import RUN_SETTINGS
 from shiftproof.store.db.tables import Status, attempts, results, runs
 from shiftproof.store.queue.attempts import Ending
 
+_MOST_UNFINISHED = 40
 _MOST_NAMED, _MOST_TEXTS, _MOST_READ, _LONGEST_TEXT = 3, 4, 2000, 600
 
 
@@ -64,7 +64,7 @@ def unfinished(connection: Connection, experiment_id: str) -> list[tuple[str, st
     query = select(runs.c.settings, runs.c.status, runs.c.error)
     query = query.where(runs.c.experiment_id == experiment_id, runs.c.parent_id.is_(None))
     query = query.where(runs.c.status != Status.SUCCEEDED)
-    query = query.order_by(runs.c.status != Status.FAILED, runs.c.serial).limit(MOST_LINES)
+    query = query.order_by(runs.c.status != Status.FAILED, runs.c.serial).limit(_MOST_UNFINISHED)
     return [
         (_described(settings), status, _short(error or ""))
         for settings, status, error in connection.execute(query)
@@ -87,8 +87,7 @@ def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, li
     query = query.where(attempts.c.experiment_id == experiment_id)
     query = query.where(attempts.c.outcome == Ending.SUCCEEDED).order_by(attempts.c.serial)
     facts: dict[str, dict[str, None]] = defaultdict(dict)
-    rows = connection.execute(query.limit(_MOST_READ)).all()
-    for recorded, dataset in rows:
+    for recorded, dataset in connection.execute(query.execution_options(yield_per=1000)):
         known = recorded or {}
         if fingerprint := known.get("data_fingerprint"):
             facts[f"Fingerprint of {dataset}"][fingerprint] = None
@@ -96,8 +95,6 @@ def provenance(connection: Connection, experiment_id: str) -> list[tuple[str, li
             facts["Device"][", ".join(f"{name} {value}" for name, value in device.items())] = None
         for name, version in known.get("versions", {}).items():
             facts[name][version] = None
-    if len(rows) == _MOST_READ:
-        facts["Read from"][f"the first {counted(_MOST_READ, 'attempt')}"] = None
     return [(name, list(facts[name])) for name in sorted(facts)]
 
 

@@ -30,7 +30,7 @@ from shiftproof.store.results.queries import Filters
 from shiftproof.store.results.source import Store
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_MOST_TABLES = 12
+_MOST_TABLES = 400
 
 # Each with the figures that go under it.
 _QUESTIONS: tuple[tuple[str, Callable[[ExperimentResults], Answer], list[str]], ...] = (

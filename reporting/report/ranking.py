@@ -12,9 +12,11 @@ from shiftproof.reporting.figures.experiment_results import ExperimentResults, R
 from shiftproof.reporting.figures.labels import Names, attack_of, cautions, threat
 from shiftproof.reporting.report import wording
 from shiftproof.reporting.report.transfer import has_robustness
-from shiftproof.reporting.report.wording import MOST_LINES, NO_DATA, Answer, in_points
+from shiftproof.reporting.report.wording import NO_DATA, Answer, in_points
 from shiftproof.store.results.queries import Filters
 
+# Pairing two models reads their outcomes from the artifact store.
+_MOST_PAIRED = 40
 _NOTE = (
     "In points, with 95 % intervals. The target's interval is paired on the same images, except "
     "where it is marked * and beyond this table; those and the sources' treat the two samples as "
@@ -46,7 +48,7 @@ def answer(experiment: ExperimentResults) -> Answer:
             rivals, key=lambda each: (has_one_answer(each.warnings), -each.source.value)
         )
         for other in others:
-            duels.append(_duel(experiment, leader, other, pair=len(duels) < MOST_LINES))
+            duels.append(_duel(experiment, leader, other, pair=len(duels) < _MOST_PAIRED))
     if not duels:
         advice = (
             "It takes two finished models with the same held-out domain, seed and attack, at an "

@@ -7,7 +7,7 @@ from shiftproof.core.text.numbers import percent
 from shiftproof.reporting.figures.estimates import Estimate
 from shiftproof.reporting.tables import Sheet
 
-MOST_LINES, MOST_SENTENCES = 40, 8
+MOST_LINES, MOST_SENTENCES = 5000, 8
 NO_DATA = "This experiment cannot say."
 
 
@@ -48,5 +48,5 @@ def few(sentences: list[str]) -> list[str]:
 
 
 def listing(title: str, header: list[str], lines: Sequence[list[str]], *notes: str) -> Sheet:
-    cut = [f"These are the first {MOST_LINES} of {len(lines):,}."] * (len(lines) > MOST_LINES)
+    cut = [f"These are the first {MOST_LINES:,} of {len(lines):,}."] * (len(lines) > MOST_LINES)
     return Sheet(title, header, [list(lines[:MOST_LINES])], [*cut, *notes])

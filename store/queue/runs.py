@@ -18,6 +18,8 @@ from shiftproof.store.redaction import redact
 # With no work saved between them. A long run may lose its host any number of times.
 MAX_CRASHES = 5
 _MAX_ERROR_LENGTH = 4000
+# In the error of a run that failed for want of room.
+FULL_DISK = "is full, so the run stopped"
 
 
 class LeaseLostError(Exception):

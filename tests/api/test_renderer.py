@@ -24,7 +24,7 @@ def test_the_renderer_answers_as_the_api_would_and_only_to_it(api, settings, dat
         assert descendants(process) == []
 
         for path in (
-            f"{own}/figures/transfer?format=png",
+            f"{own}/figures/transfer?format=svg",
             f"{own}/examples?format=csv",
             "/results?format=csv",
             "/results?format=parquet&limit=2",

@@ -15,6 +15,7 @@ from shiftproof.spec.serialization import TRAINING_CONFIG
 from shiftproof.store.db.tables import Status
 from shiftproof.store.models import discarding
 from shiftproof.store.queue import sweeps
+from shiftproof.store.queue.runs import FULL_DISK
 from shiftproof.worker.context.retry import with_retry
 from shiftproof.worker.context.run_context import RunContext
 from shiftproof.worker.pipeline.training import Model, Outcome, Trainer
@@ -40,6 +41,10 @@ class ModelSelector:
         self._children = []
         if is_sweep(run):
             self._children = with_retry(lambda: sweeps.children(job.database, job.claim))
+        for child in self._children:
+            # The disk is to blame and not the draw, so choosing without it would change the result.
+            if FULL_DISK in (child.error or ""):
+                raise ShiftproofError(f"Draw {child.recipe.draw}: {child.error}")
         first = ranked((child.recipe, self._curve(child)) for child in self._children)
         self._standings = HalvingResult(first, [])
 

@@ -1,5 +1,6 @@
 """Searches and reuse, from the posted spec to the stored rows."""
 
+import errno
 import shutil
 from statistics import fmean
 
@@ -11,11 +12,13 @@ from shiftproof.core.algorithms.base import Algorithm
 from shiftproof.core.catalogue.layout import scan
 from shiftproof.core.datasets.base import open_dataset
 from shiftproof.core.networks.classifier import Classifier
+from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db import tables
 from shiftproof.worker.pipeline import training
 from shiftproof.worker.pipeline.evaluators import attacks as attack_evaluator
 from support.needs import one_database
 from support.samples import folder_spec, quick_spec, write_folders
+from support.working import work
 
 SHORT = {"steps": 12, "checkpoint_every": 4, "image_size": 16, "batch_size": 4}
 
@@ -349,3 +352,21 @@ def test_sources_may_have_a_smaller_sample_and_the_guards_warning_reaches_the_ro
     )
     assert {(row["role"], row["n"]) for row in rows} == {("target", 30), ("source", 7)}
     assert all(row["warnings"][0].startswith("catastrophic_overfitting") for row in rows)
+
+
+@one_database
+def test_a_full_disk_does_not_change_what_a_search_chooses(
+    api, settings, database, complete, monkeypatch
+):
+    def full_once(*_):
+        monkeypatch.setattr(Artifacts, "put", put)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    put = Artifacts.put
+    monkeypatch.setattr(Artifacts, "put", full_once)
+    experiment, rows = complete(search_spec(2))
+    assert ("is full" in experiment["runs"][0]["error"], rows) == (True, [])
+    api.post(f"/experiments/{experiment['id']}/retry")
+    work(settings, database)
+    (run,) = api.get(f"/experiments/{experiment['id']}").json()["runs"]
+    assert {each["status"] for each in (run, *run["draws"])} == {"succeeded"}

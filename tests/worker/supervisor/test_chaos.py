@@ -1,6 +1,7 @@
 import pytest
 
-from support.chaos import PROCESS_FAULTS, SERVER_FAULTS, wreak
+from support.chaos import wreak
+from support.chaos_lab import PROCESS_FAULTS, SERVER_FAULTS
 
 
 @pytest.mark.slow
@@ -12,4 +13,5 @@ def test_every_run_gives_its_one_set_of_results_whatever_breaks(tmp_path, embedd
     report = wreak(tmp_path, len(kinds), seed=0, embedded=embedded)
     assert set(report["faults"]) == set(kinds)
     assert report["attempts"]["succeeded"] == report["runs_and_draws"] > 2 * len(kinds)
+    assert report["audits"]
     assert report["causes"], "no fault struck a run"
