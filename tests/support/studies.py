@@ -35,8 +35,6 @@ STUDIES = ("alhamoud", "zou_liu")
 _SMALL = {"resnet50": "small_cnn", "vit_base": "compact_cnn"}
 # What a report says where it is not whole.
 _CUT = r"Only the grid|have not succeeded|more than fits|These are the first"
-    r"Only the grid|have not succeeded|more than fits|These are the first|the first [\d,]+ attempts"
-)
 
 
 def stand_in(study):
