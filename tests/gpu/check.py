@@ -16,16 +16,16 @@ BENCH = ["-m", "shiftproof.benchmarks.methods"]
 TESTS = ["-m", "unittest", "--verbose"]
 # Each part's share of the time. What one leaves goes to those after it.
 PARTS = {
-    "rules": (0.5, [*TESTS, "test_device_rules"]),
-    "training": (5, [*TESTS, "test_on_device"]),
-    "evaluations": (4, [*TESTS, "test_evaluations"]),
-    "formats": (1, [*TESTS, "test_formats"]),
     "certify": (1, [*BENCH, "certify", "--case", "trained"]),
     "attack": (2, [*BENCH, "attack", "--case", "at"]),
     "onnx": (1, [*BENCH, "onnx", "--case", "resnet18", "--case", "vit_b_32"]),
     "train": (7, [*BENCH, "train"]),
     "accuracy": (2, [*BENCH, "train", "--case", "resnet18_at_accuracy"]),
     "study": (4, [*BENCH, "study"]),
+    "rules": (0.5, [*TESTS, "test_device_rules"]),
+    "formats": (1, [*TESTS, "test_formats"]),
+    "evaluations": (3, [*TESTS, "test_evaluations"]),
+    "training": (6, [*TESTS, "test_on_device"]),
 }
 
 

@@ -3,6 +3,7 @@
 # ruff: noqa: PT027 (a GPU's host may have no pytest)
 
 import copy
+import unittest
 
 import torch
 from torch import nn
@@ -54,6 +55,7 @@ class Forgetful(nn.Linear):
         return super().forward(images.flatten(1) - self.mean)
 
 
+@unittest.skipIf(DEVICE.type == "cpu", "needs a second device")
 class Rules(DeviceTest):
     def test_a_mixture_of_devices_is_refused(self):
         for name, fault in REFUSED.items():

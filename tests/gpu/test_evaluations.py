@@ -5,10 +5,10 @@ from itertools import product
 from unittest.mock import patch
 
 import torch
+from pyautoattack import AutoAttack
 from torch import nn
 
 from shiftproof.core import certify, corrupt, evaluate, min_distance
-from shiftproof.core.attacks import gradient_masking, random_search
 from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.attacks.min_distance import min_distances
 from shiftproof.core.catalogue.attacks import ATTACKS, NORMS
@@ -73,17 +73,24 @@ class Last(Checkpointer):
         self.content = pack(state())
 
 
+def brief_autoattack(*given, **named):
+    suite = AutoAttack(*given, **named)
+    suite.square.n_queries, suite.fab.n_iter = 20, 3
+    suite.apgd.n_iter = suite.apgd_targeted.n_iter = 5
+    return suite
+
+
 class Attacks(DeviceTest):
     def setUp(self):
+        """Cut the budgets short. Every stage still runs."""
         super().setUp()
-        if not IS_GPU:
-            self.enterContext(patch.object(gradient_masking, "QUERIES", 20))
-            self.enterContext(patch.object(random_search, "_QUERIES", 20))
-            self.enterContext(
-                patch.multiple(
-                    "shiftproof.core.attacks.min_distance", _QUERIES=20, _MORE_QUERIES=20
-                )
-            )
+        for module, changes in {
+            "autoattack": {"AutoAttack": brief_autoattack},
+            "gradient_masking": {"QUERIES": 20},
+            "random_search": {"_QUERIES": 20},
+            "min_distance": {"_QUERIES": 20, "_MORE_QUERIES": 20},
+        }.items():
+            self.enterContext(patch.multiple(f"shiftproof.core.attacks.{module}", **changes))
 
     def test_each_attack_gives_the_cpus_figure(self):
         def figures(network, norm):

@@ -163,7 +163,7 @@ class Training(DeviceTest):
 
 class Speed(DeviceTest):
     def test_each_mode_takes_the_steps_of_float32(self):
-        compilers = autotune.COMPILED if IS_GPU else ()  # nothing compiles for the mock
+        compilers = () if DEVICE.type == "mock" else autotune.COMPILED
         halved = [autotune.ComputeMode(autotune.BFLOAT16, each) for each in (None, *compilers)]
         losses = []
         for mode in (autotune.ComputeMode(), autotune.ComputeMode(autotune.TF32), *halved):

@@ -1,6 +1,6 @@
 """The device of the tests in tests/gpu, and what they share. It needs only unittest and `core`.
 
-TEST_DEVICE names it: `cuda` or `mock`. Without one, any GPU is used.
+TEST_DEVICE names it: `cuda`, `mock`, or `cpu`, which can compile. Without one, any GPU is used.
 """
 
 import copy
@@ -10,10 +10,8 @@ import unittest
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
-from pyautoattack import AutoAttack
 
 from shiftproof.benchmarks.methods.trainings import Setup
 from shiftproof.benchmarks.methods.zoo import default_recipe
@@ -28,7 +26,7 @@ if _NAMED == "mock":
     DEVICE = mock_device.install()
 else:
     DEVICE = torch.device(_NAMED or "cpu")
-# A GPU rounds differently and has random numbers of its own. The mock repeats the CPU's.
+# A GPU rounds differently and has random numbers of its own. The others repeat the CPU's.
 IS_GPU = DEVICE.type == "cuda"
 
 
@@ -57,21 +55,10 @@ def noise_trained():
     return train(recipe, TrainingSplits.of(recipe, digits()), CPU).network
 
 
-def _brief_autoattack(*given, **named):
-    suite = AutoAttack(*given, **named)
-    suite.square.n_queries, suite.fab.n_iter = 20, 3
-    suite.apgd.n_iter = suite.apgd_targeted.n_iter = 5
-    return suite
-
-
 @unittest.skipUnless(_NAMED, "needs a CUDA device, or TEST_DEVICE")
 class DeviceTest(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
-        if not IS_GPU:  # every stage still runs
-            self.enterContext(
-                patch("shiftproof.core.attacks.autoattack.AutoAttack", _brief_autoattack)
-            )
 
     def assert_as_on_cpu(self, measure, model, *, on_gpu):
         """Require the same of `measure(model)` on both devices, within `on_gpu`, and return it."""

@@ -29,7 +29,7 @@ _VIEWS = {
     "set",
 }
 # Beside the operations that have a CPU kernel, these are run in one piece.
-_COMPOSITES = {"convolution", "convolution_backward", "copy_", "_to_copy", "clone"}
+_COMPOSITES = {"convolution", "_convolution", "convolution_backward", "copy_", "_to_copy", "clone"}
 _CROSS_DEVICES = {"copy", "_to_copy"}
 _TAKE_CPU_INDICES = {"index", "index_put", "_index_put_impl"}
 # As the pointwise operations do, these take a CPU tensor with no dimensions for a number.
