@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from celery.signals import setup_logging
 from celery.worker import state as celery_state
@@ -126,7 +127,7 @@ def _consume(host: Host, slots: Sequence[Slot]) -> None:
 
     setup_logging.connect(lambda **_: None, weak=False)  # a receiver stops Celery doing its own
     # A prefork task never learns of a shutdown, and the solo pool gets messages redelivered.
-    worker = app.Worker(
+    worker: Any = app.Worker(
         pool="threads",
         concurrency=1,
         quiet=True,
@@ -146,7 +147,8 @@ def _await_shutdown(
     while not shutdown.stopping.wait(0.2):
         for cause in filter(None, (verdict() for verdict in verdicts)):
             shutdown.request(cause)
-    celery_state.should_stop = 0  # as Celery's own handler asks for a warm shutdown
+    # As Celery's own handler asks for a warm shutdown.
+    celery_state.should_stop = 0  # type: ignore[assignment]
     for slot in slots:
         slot.wake()
 

@@ -25,7 +25,8 @@ def devices(wanted: str = "auto") -> dict[str, str | None]:
         return {CPU: ""}
     if (listed := nvidia_smi("-L")) is None:
         raise ShiftproofError(f"nvidia-smi does not answer. Mend the driver, or {cpu_cure()}.")
-    numbered, parts = {}, {}
+    numbered: dict[str, str] = {}
+    parts: dict[str, list[str]] = {}
     for number, card, below in _CARD.findall(listed):
         instances = _INSTANCE.findall(below)
         numbered[number] = card
