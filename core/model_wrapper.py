@@ -14,8 +14,6 @@ from torch import Tensor, nn
 from shiftproof.core.chunks import Chunker, Images
 from shiftproof.core.errors import InputError
 
-# A forward and backward pass, in forward passes. Only progress estimates use it.
-GRADIENT_COST = 3
 # A model with random outputs is judged by its most frequent answer in this many passes.
 VOTES = 15
 # For a chunk's activations. A host that runs out of memory kills the process, unlike a GPU.

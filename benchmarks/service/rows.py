@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import insert
 
 from shiftproof.core.catalogue.algorithms import ALGORITHMS
+from shiftproof.core.catalogue.configs import SEPARATE
 from shiftproof.core.catalogue.datasets import DATASETS
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import Status, experiments, results, runs
@@ -17,6 +18,7 @@ Row = dict[str, Any]
 
 _COLUMNS = [column.name for column in results.c if column.name != "serial"]
 _FIGURE = {"value": 0.5123, "n": 1873, "ci_low": 0.4896, "ci_high": 0.5349, "warnings": "[]"}
+_FIGURE |= {"balanced": 0.4987, "balanced_ci_low": 0.4713, "balanced_ci_high": 0.5261}
 _DETAILS = json.dumps(
     {
         **{
@@ -68,6 +70,7 @@ class Filler:
         draw, name = self._random, self._name
         dataset = draw.choice(list(DATASETS))
         shared = _FIGURE | {"experiment_id": name(), "origin": "trained", "details": _DETAILS}
+        shared |= {"protocol": SEPARATE}
         shared |= {"dataset": dataset.name, "backbone": draw.choice([dataset.backbone, "resnet18"])}
         shared |= {
             "selection": draw.choice(["source_validation"] * 8 + ["leave_one_out", "oracle"])

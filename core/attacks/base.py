@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from shiftproof.core.attacks.threat import Threat
-from shiftproof.core.model_wrapper import GRADIENT_COST, ModelWrapper
+from shiftproof.core.catalogue.attacks import GRADIENT_COST
+from shiftproof.core.model_wrapper import ModelWrapper
 
 # What an attack counts in `Subject.tally`: the examples that only a black-box search broke, and
 # those on which it fell back on its full budget.

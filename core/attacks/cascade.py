@@ -107,11 +107,6 @@ def attack_examples(
     )
 
 
-def attack_cost(settings: AttackSettings, classes: int) -> float:
-    """Estimate the forward passes for an image that survives."""
-    return 1 + sum(stage.cost for _, _, stages in _plan(settings, classes) for stage in stages)
-
-
 def _plan(settings: AttackSettings, classes: int) -> list[tuple[str, str, list[Stage]]]:
     return [
         (entry.name, entry.follows, resolve_name(entry.implementation)(classes))

@@ -12,7 +12,7 @@ Norm = Literal["linf", "l2"]
 NORMS: tuple[Norm, ...] = get_args(Norm)
 DEFAULT_ATTACKS = ("fgsm", "pgd", "autoattack")
 MAX_L2_EPSILON = 1000
-# In forward passes.
+# A forward and backward pass, in forward passes. Only estimates of time use it.
 GRADIENT_COST = 3
 # Of the PGD under which a checkpoint is scored, where selection is by robust accuracy.
 VALIDATION_ATTACK_STEPS = 10

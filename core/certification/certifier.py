@@ -1,6 +1,5 @@
 """Certify each example of a set, on the smoothed classifier."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -99,10 +98,3 @@ def _method(settings: CertificateSettings) -> Callable[[Callable[[int], Tensor],
     if settings.method == FIXED:
         return lambda votes, _: certify_fixed(votes, settings.samples, settings.alpha)
     return Sequential(settings)
-
-
-def certificate_cost(settings: CertificateSettings) -> float:
-    """Estimate the forward passes for one image."""
-    if settings.method == FIXED:
-        return SELECTION_SAMPLES + settings.samples
-    return min(settings.samples, 30 * math.sqrt(settings.samples))

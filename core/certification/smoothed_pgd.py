@@ -17,18 +17,10 @@ from shiftproof.core.catalogue.smoothings import SELECTION_SAMPLES
 from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer
 from shiftproof.core.chunks import Images
 from shiftproof.core.hashing import derive_seed
-from shiftproof.core.model_wrapper import (
-    GRADIENT_COST,
-    ModelWrapper,
-    frozen_model,
-    require_finite,
-    seeded,
-)
+from shiftproof.core.model_wrapper import ModelWrapper, frozen_model, require_finite, seeded
 from shiftproof.core.progress import Progress, no_progress
 
 STEPS, COPIES = 20, 32
-# In forward passes, for one image at one radius.
-COST = STEPS * COPIES * GRADIENT_COST
 _FIRST_LOOK, _GROWTH = 64, 4
 # Sampling stops once the label leads at this level. Giving up never claims a break.
 _GIVING_UP = 0.01

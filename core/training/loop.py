@@ -10,10 +10,10 @@ from statistics import fmean
 import torch
 
 from shiftproof.core.analysis.selection import Checkpoint, Curve, kept
+from shiftproof.core.catalogue.attacks import GRADIENT_COST, VALIDATION_ATTACK_STEPS
 from shiftproof.core.catalogue.configs import TUNED, TrainingConfig
 from shiftproof.core.checkpointing import NO_CHECKPOINTS, Checkpointer
 from shiftproof.core.datasets.base import Split
-from shiftproof.core.model_wrapper import GRADIENT_COST
 from shiftproof.core.networks.classifier import Classifier
 from shiftproof.core.progress import Progress, divide, no_progress
 from shiftproof.core.training import collapse
@@ -23,7 +23,7 @@ from shiftproof.core.training.optimisation import update_average, weights_of
 from shiftproof.core.training.splits import TrainingSplits
 from shiftproof.core.training.state import DivergedError, TrainState
 from shiftproof.core.training.step import TrainingStep
-from shiftproof.core.training.validation import ATTACK_STEPS, validate
+from shiftproof.core.training.validation import validate
 
 
 @dataclass(frozen=True)
@@ -142,10 +142,8 @@ def _head_cost(config: TrainingConfig, data: TrainingSplits) -> float:
 
 def _costs(config: TrainingConfig, data: TrainingSplits) -> list[float]:
     """Return, for each checkpoint, the cost of its steps and then of each split's validation."""
-    attack = config.hparams.get("attack_steps", 0)
-    gradients = 2 + attack / every if (every := config.hparams.get("guard_every")) else 1 + attack
-    step_cost = config.batch_size * len(data.training) * gradients * GRADIENT_COST
-    image_cost = 1 + (ATTACK_STEPS * GRADIENT_COST if config.selection_metric == "robust" else 0)
+    step_cost = config.batch_size * len(data.training) * config.gradients * GRADIENT_COST
+    image_cost = 1 + VALIDATION_ATTACK_STEPS * GRADIENT_COST * (config.selection_metric == "robust")
     costs, before = [], -1
     for step in checkpoint_steps(config):
         scored = (*data.validation, *data.unseen(step))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from shiftproof.core.attacks.batched_pgd import Pool, Schedule
 from shiftproof.core.attacks.pgd import STEP_SHARE, ascend
 from shiftproof.core.attacks.threat import Threat
+from shiftproof.core.catalogue.attacks import VALIDATION_ATTACK_STEPS
 from shiftproof.core.certification.noise import Noise, draw_or_none
 from shiftproof.core.datasets.base import Split
 from shiftproof.core.hashing import derive_seed
@@ -15,8 +16,6 @@ from shiftproof.core.model_wrapper import ModelWrapper, frozen_model, is_right
 from shiftproof.core.progress import Progress
 from shiftproof.core.speed.conv_fusion import frozen_weights
 from shiftproof.core.training.read_ahead import reading_ahead
-
-ATTACK_STEPS = 10
 
 
 def validate(
@@ -43,7 +42,9 @@ def validate(
             right[right.clone()] = _survivors(subject, images[right], labels[right], threat)
         elif threat is not None:  # a draw of noise fits only the whole chunk, so none can leave
             known = labels.clamp(max=logits.shape[1] - 1)  # the target may have further classes
-            attacked = ascend(lambda x: subject(noisy(x)), images, known, threat, ATTACK_STEPS)
+            attacked = ascend(
+                lambda x: subject(noisy(x)), images, known, threat, VALIDATION_ATTACK_STEPS
+            )
             right &= is_right(subject(noisy(attacked)), labels)
         progress((int(positions[-1]) + 1) / len(split))
         return right.cpu()
@@ -61,7 +62,7 @@ def _survivors(subject: ModelWrapper, images: Tensor, labels: Tensor, threat: Th
     """Attack the batch, dropping each example as soon as it is fooled."""
     pool = Pool(subject, images, labels, threat)
     everyone = torch.arange(len(images), device=images.device)
-    pool.climb(everyone, None, Schedule(ATTACK_STEPS, STEP_SHARE, STEP_SHARE))
+    pool.climb(everyone, None, Schedule(VALIDATION_ATTACK_STEPS, STEP_SHARE, STEP_SHARE))
     standing = ~pool.fallen
     if standing.any():
         standing[standing.clone()] = subject.right(pool.found[standing], labels[standing])

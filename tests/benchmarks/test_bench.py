@@ -17,6 +17,7 @@ from shiftproof.core.attacks.threat import Threat
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.training import step
 from support.samples import boundary_distance, linear_problem
+from support.servers import postgres_programs
 
 
 @pytest.fixture
@@ -117,3 +118,17 @@ def test_the_plain_loop_and_ours_take_the_same_steps(tmp_path, algorithm, monkey
 def test_checkpoints_keep_their_published_share_of_the_work():
     assert trainings.scored_per_trained("rotated_digits") == 70_000 / (100 * 5 * 64)
     assert trainings.scored_per_trained("pacs") == 9991 / (300 * 3 * 32)
+
+
+@pytest.mark.long
+def test_every_case_of_the_service_runs_at_a_small_size(bench, monkeypatch):
+    postgres_programs()
+    sizes = {"api.ROWS": 20_000, "api.GRID_SEEDS": 2, "api.PAGES": 20, "api.RUNS_IN_A_ROW": 3}
+    sizes |= {"load.FIGURES": 3, "load.STREAMS": 3, "load.PROBES": 100, "load.LARGEST_GRID": 100}
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"shiftproof.benchmarks.service.{name}", size)
+    monkeypatch.setattr("shiftproof.cli.local.workers.interrupt_on_termination", lambda: None)
+    entries = {each["case"]: each for each in json.loads(bench("service", "--json").stdout)}
+    assert entries.keys() >= {"readyz_under_load", "submit_under_load", "large_grid", "submit"}
+    assert (entries["csv_export"]["n"], entries["submit"]["n"]) == (20_000, 20)
+    assert all(each["seconds"] > 0 < each["peer_seconds"] for each in entries.values())

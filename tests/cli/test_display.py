@@ -5,7 +5,6 @@ from rich.console import Console
 
 from shiftproof.cli.output import progress, tables
 from shiftproof.core.text.numbers import as_typed
-from shiftproof.worker.supervisor.gpus import devices
 from support.needs import one_database
 from support.samples import quick_spec
 
@@ -57,24 +56,3 @@ def test_a_terminal_gets_bars_with_the_time_left(monkeypatch, capsys):
     assert "at, small_cnn, held out 30, ε 0.1: training" in screen.getvalue()
     assert "0:00:50" in screen.getvalue()
     assert "this will take about 0:00:50 on its device" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("visible", "expected"),
-    [
-        (None, {"GPU-a": "GPU-a", "GPU-b": "GPU-b"}),
-        ("1", {"GPU-b": "1"}),
-        ("", {"cpu": None}),
-        ("-1", {"cpu": None}),
-    ],
-)
-def test_there_is_a_worker_for_each_visible_gpu(tmp_path, monkeypatch, visible, expected):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert devices() == {"cpu": None}
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a\necho GPU-b\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    if visible is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert devices() == expected
-    assert devices("cpu") == {"cpu": ""}

@@ -74,7 +74,7 @@ def _choose_and_measure(job: RunContext, run: RunSettings) -> Iterator[Row]:
     scoring = unseen_splits(job, run, dataset, start_lineage(job, run.model))
     scored = scoring.samples
     selector = ModelSelector(job, run, Trainer(job, dataset))
-    image_cost = evaluator.cost(run, len(dataset.contents.classes))
+    image_cost = kind_of(run.measure).cost(run)
     training, measuring = divide(job.advance, [selector.cost(), sum(map(len, scored)) * image_cost])
     choice = selector.choose(training)
     measurer = ModelEvaluator(job, run, choice.model, dataset, evaluator)

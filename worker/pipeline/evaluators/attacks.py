@@ -4,23 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from shiftproof.core.analysis.metrics import MetricValue, attack_metrics
-from shiftproof.core.attacks.cascade import attack_cost, attack_examples
-from shiftproof.core.catalogue.configs import AttackSettings, RunSettings
-from shiftproof.core.model_wrapper import GRADIENT_COST
+from shiftproof.core.attacks.cascade import attack_examples
 from shiftproof.core.sanity_checks import CleanPass
 from shiftproof.worker.pipeline.evaluators.base import Evaluator, Measurement, Outcomes, Task
 
 
 class AttackEvaluator(Evaluator):
     verb = "attacking"
-
-    def cost(self, run: RunSettings, classes: int) -> float:
-        assert isinstance(run.measure, AttackSettings)
-        # Every image meets the checks and FGSM. The dear attacks see only the survivors, and an
-        # undefended model has next to none.
-        surviving = 0.003 if run.model.epsilon is None else 0.7
-        each = 1 + 2 * GRADIENT_COST + surviving * attack_cost(run.measure, classes)
-        return each * len(run.measure.radii)
 
     def run(self, task: Task) -> Measurement:
         given = (task.network, task.split, task.split.labels, task.config, task.seed, task.progress)

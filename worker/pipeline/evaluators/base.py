@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shiftproof.core.analysis.metrics import MetricValue, accuracy
-from shiftproof.core.catalogue.configs import RunSettings
 from shiftproof.core.errors import ShiftproofError
 from shiftproof.core.progress import Progress
 from shiftproof.spec.kinds.base import EvaluationKind
@@ -59,10 +58,6 @@ class Evaluator:
     ) -> Outcomes:
         """Return, for each metric, whether each image of a batch is answered right."""
         raise NotImplementedError
-
-    def cost(self, run: RunSettings, classes: int) -> float:
-        """Guess the forward passes for one image. Only the progress bar depends on it."""
-        return 2
 
     def run(self, task: Task) -> Measurement:
         """Freeze and seed the model, run the trust checks, and call `score` on each batch."""

@@ -3,18 +3,13 @@
 from typing import Any
 
 from shiftproof.core.analysis.metrics import MetricValue, certificate_metrics
-from shiftproof.core.catalogue.configs import CertificateSettings, RunSettings
 from shiftproof.core.certification import smoothed_pgd
-from shiftproof.core.certification.certifier import certificate_cost, certify_examples
+from shiftproof.core.certification.certifier import certify_examples
 from shiftproof.worker.pipeline.evaluators.base import Evaluator, Measurement, Outcomes, Task
 
 
 class CertificateEvaluator(Evaluator):
     verb = "certifying"
-
-    def cost(self, run: RunSettings, classes: int) -> float:
-        assert isinstance(run.measure, CertificateSettings)
-        return certificate_cost(run.measure) + 2 * smoothed_pgd.COST * run.measure.attack
 
     def run(self, task: Task) -> Measurement:
         if task.config.attack:

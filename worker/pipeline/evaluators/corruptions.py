@@ -1,19 +1,17 @@
 """Score, and perhaps attack, a model under one corruption at one severity."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from shiftproof.core.analysis.metrics import MetricValue, accuracy, robust_accuracies
 from shiftproof.core.attacks.cascade import attack_examples
-from shiftproof.core.catalogue.configs import AttackSettings, OptionSettings, RunSettings
+from shiftproof.core.catalogue.configs import AttackSettings
 from shiftproof.core.corruptions.apply import corrupted_sample
 from shiftproof.core.errors import code_of
 from shiftproof.core.model_wrapper import placement
 from shiftproof.core.progress import divide
 from shiftproof.core.warning_codes import ONE_CLASS
 from shiftproof.spec.kinds.corruptions import METRIC
-from shiftproof.worker.pipeline.evaluators.attacks import AttackEvaluator
 from shiftproof.worker.pipeline.evaluators.base import Evaluator, Measurement, Outcomes, Task
 
 
@@ -25,12 +23,6 @@ def _attacks(options: Mapping[str, Any]) -> AttackSettings:
 
 class CorruptionEvaluator(Evaluator):
     verb = "corrupting"
-
-    def cost(self, run: RunSettings, classes: int) -> float:
-        assert isinstance(run.measure, OptionSettings)
-        attacked = replace(run, measure=_attacks(run.measure.options))
-        steps = len(list(self.kind.steps(run.measure)))
-        return steps * AttackEvaluator(self.kind).cost(attacked, classes)
 
     def run(self, task: Task) -> Measurement:
         network, split, asked = task.network, task.split, task.config.options

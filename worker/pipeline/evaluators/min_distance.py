@@ -5,17 +5,12 @@ from typing import Any
 import torch
 
 from shiftproof.core.analysis.metrics import MetricValue, distance_metric
-from shiftproof.core.attacks.min_distance import USUAL_STEPS, min_distances
-from shiftproof.core.catalogue.configs import RunSettings
-from shiftproof.core.model_wrapper import GRADIENT_COST
+from shiftproof.core.attacks.min_distance import min_distances
 from shiftproof.worker.pipeline.evaluators.base import Evaluator, Measurement, Outcomes, Task
 
 
 class MinDistanceEvaluator(Evaluator):
     verb = "finding distances in"
-
-    def cost(self, run: RunSettings, classes: int) -> float:
-        return USUAL_STEPS * GRADIENT_COST
 
     def run(self, task: Task) -> Measurement:
         split, norm = task.split, task.config.options["norm"]
