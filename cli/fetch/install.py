@@ -39,6 +39,7 @@ def install(entry: DatasetEntry, root: Path, sources: Sequence[Path] = ()) -> Co
     work = root / ".downloads" / Path(entry.folder).parts[0]
     try:
         work.parent.mkdir(parents=True, exist_ok=True)
+        Path(f"{work}.lock").touch()
     except OSError as error:
         # The worker's mount is read-only, and a folder of the host's is seldom the image's user's.
         fetch = operator_command(f"data fetch {entry.name}")

@@ -1,6 +1,7 @@
 """Each step's examples, as a function of the seed and the step alone."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -86,7 +87,7 @@ def load_steps(steps: Steps, device: torch.device, first: int = 0) -> Iterator[E
         steps,
         batch_size=None,
         sampler=range(first, len(steps)),
-        num_workers=min(MAX_LOADERS, (os.cpu_count() or 1) - 1) if slow else 0,
+        num_workers=min(MAX_LOADERS, _cores() - 1) if slow else 0,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # else it draws from the global one
     )
@@ -103,3 +104,8 @@ def _finished(
     except ShiftproofError:
         steps[step]  # a loader's process wraps the error in its traceback, so meet it here
         raise
+
+
+def _cores() -> int:
+    """Return how many cores this process may use: a scheduler may give it only some."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -92,6 +92,8 @@ class Broker:
                 connection.default_channel.queue_declare(QUEUE)
             except (BrokerError, *connection.connection_errors):
                 return False
+            if self._url.startswith(_SQLITE):  # kombu would keep it, and soon have none left
+                connection.default_channel.session.close()
         return True
 
     def prune(self) -> None:

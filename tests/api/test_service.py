@@ -1,3 +1,4 @@
+import gc
 import re
 
 import pytest
@@ -71,3 +72,12 @@ def test_a_spec_is_accepted_while_the_broker_is_down(settings, database):
     with TestClient(create_app(down), "http://localhost") as api:
         assert "broker" in api.get("/readyz").json()["detail"]
         assert api.post("/experiments", json=quick_spec()).status_code == 202
+
+
+@one_database
+def test_health_checks_leave_no_connection_to_the_embedded_broker_open(api):
+    gc.disable()  # a server collects seldom
+    try:
+        assert {api.get("/readyz").status_code for _ in range(40)} == {200}
+    finally:
+        gc.enable()

@@ -137,7 +137,7 @@ def test_loader_processes_do_not_change_the_batches(tmp_path, monkeypatch):
         "vlcs", "LabelMe", root=tmp_path, cache=tmp_path / "cache", seed=0, image_size=16
     )
     steps = batches.Steps([dataset.splits("SUN09")[0]], 4, 5, 0)
-    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    monkeypatch.setattr("shiftproof.core.training.batches._cores", lambda: 3)
     loaded = [tuple(batch) for batch in batches.load_steps(steps, CPU)]
     direct = [steps.finished(step, steps[step], CPU) for step in range(5)]
     torch.testing.assert_close(loaded, direct, rtol=0, atol=0)
