@@ -77,7 +77,7 @@ class Watcher:
 
     def _look(self, wanted: _Round) -> _Found:
         refused = {key for key, request in wanted.requests.items() if self._guard.refusal(request)}
-        known = {}
+        known: dict[str, tuple[object, ExperimentProgress]] = {}
         with self._database.read() as connection:
             for name, tally in tallies(connection, wanted.experiments).items():
                 before, found = self._known.get(name, (None, None))

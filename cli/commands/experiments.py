@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from shiftproof.cli.output.progress import label
+from shiftproof.cli.output.progress import label, notice
 from shiftproof.cli.output.tables import new_table, print_table
 from shiftproof.cli.output.terminal import out, printable, say
 from shiftproof.client import Client
 from shiftproof.client.connection import Document
-from shiftproof.core.errors import InputError, cure
+from shiftproof.core.errors import InputError
 from shiftproof.core.text.names import quoted
 from shiftproof.core.text.numbers import counted, duration
 from shiftproof.spec.titles import title
@@ -90,7 +90,7 @@ def retry(experiment_id: Id) -> None:
         before = client.experiment(experiment_id, runs=False)
         after = client.retry(before["id"], runs=False)
     if count := before["counts"]["failed"]:
-        say(f"Queued {counted(count, 'failed run')} again. {_notice(after)}".strip())
+        say(f"Queued {counted(count, 'failed run')} again. {notice(after)}".strip())
     else:
         cure = " To go on with the cancelled runs, post the spec again."
         say("No run has failed." + cure * bool(after["counts"]["cancelled"]))
@@ -125,7 +125,7 @@ def _described(client: Client, found: Document) -> Iterator[str]:
     yield f"Runs: {_counts(found)}."
     if found["status"] in UNFINISHED:
         left = _left(found) and f", with about {_left(found)} left"
-        yield f"It is {int(100 * found['progress'])} % done{left}. {_notice(found)}".strip()
+        yield f"It is {int(100 * found['progress'])} % done{left}. {notice(found)}".strip()
     for status in ("running", "failed"):
         runs = client.runs(found["id"], status=status, limit=_RUNS_SHOWN)
         for run in runs:
@@ -135,15 +135,6 @@ def _described(client: Client, found: Document) -> Iterator[str]:
             yield f"  … and {found['counts'][status] - _RUNS_SHOWN:,} more, which --json lists."
     if found["counts"]["succeeded"]:
         yield f"For its results: shiftproof table {found['id']}"
-
-
-def _notice(experiment: Document) -> str:
-    notice = experiment["notice"] or ""
-    start = cure(
-        " `shiftproof worker --until-idle` does what is queued, and ends.",
-        compose=" `docker compose start worker` starts one.",
-    )
-    return notice + start * ("No worker is running" in notice)
 
 
 def _counts(experiment: Document) -> str:

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from shiftproof.cli.output.progress import notice
 from shiftproof.cli.output.sweeps import plan_reuse
 from shiftproof.cli.output.terminal import say
 from shiftproof.cli.run_spec import Accept, AsJson, Gate, Require, run_spec
 from shiftproof.cli.spec_files import read_spec
+from shiftproof.core.errors import InputError
 from shiftproof.store.settings import load_settings
 
 
@@ -18,6 +20,9 @@ def run(
     as_json: AsJson = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list the runs, their reuse, room and time.")
+    ] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Only queue it, and print the experiment's id.")
     ] = False,
     require: Require = None,
     accept: Accept = None,
@@ -30,6 +35,14 @@ def run(
 
     settings, document = load_settings(), read_spec(spec)
     gate = Gate.of(require, accept)
+    if detach:
+        if as_json or dry_run or gate.requirements:
+            raise InputError("--detach only queues the spec. Leave out the other options, or it.")
+        with connect(settings) as client:
+            experiment = client.submit(document, runs=False)
+        print(experiment["id"])
+        say(f"Queued. `shiftproof experiments show` follows it. {notice(experiment)}".strip())
+        return
     if dry_run or gate.requirements:
         with connect(settings) as client:
             planned = client.dry_run(document, all_runs=as_json or bool(gate.requirements))

@@ -9,6 +9,7 @@ from shiftproof.cli.output.terminal import err, printable, say
 from shiftproof.client import Client, ServiceError
 from shiftproof.client.http import Document
 from shiftproof.client.polling import time_left
+from shiftproof.core.errors import cure
 from shiftproof.core.text.numbers import as_typed
 
 _POLL_SECONDS = 0.5
@@ -34,6 +35,16 @@ def label(run: Document) -> str:
     if run["seed"]:
         parts.append(f"seed {run['seed']}")
     return ", ".join(parts)
+
+
+def notice(experiment: Document) -> str:
+    """Return why an experiment cannot go on, if so, with a cure for the want of a worker."""
+    cause = experiment["notice"] or ""
+    start = cure(
+        " `shiftproof worker --until-idle` does what is queued, and ends.",
+        compose=" `docker compose start worker` starts one.",
+    )
+    return cause + start * ("No worker is running" in cause)
 
 
 def watch(client: Client, experiment: Document) -> Iterator[None]:

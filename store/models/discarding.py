@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import Connection, RowMapping, exists, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, select, update
 
 from shiftproof.store.artifacts.ownership import release
 from shiftproof.store.artifacts.storage import Artifacts
@@ -81,7 +81,9 @@ def _is_awaited(connection: Connection, key: str, leader: str | None) -> bool:
     child = runs.alias("child")
     draws = exists().where(child.c.parent_id == runs.c.id)
     alone = (runs.c.training_key == key) & ~draws
-    open_to = runs.c.id.in_(select(child.c.parent_id).where(child.c.training_key == key))
+    open_to: ColumnElement[bool] = runs.c.id.in_(
+        select(child.c.parent_id).where(child.c.training_key == key)
+    )
     if leader:
         open_to &= ~draws.where(child.c.training_key == leader)
     choosing = runs.c.status.in_(UNFINISHED) & runs.c.parent_id.is_(None) & runs.c.choice.is_(None)

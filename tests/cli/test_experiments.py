@@ -81,3 +81,13 @@ def test_a_run_names_the_work_of_a_killed_one_which_can_then_be_cancelled(comman
         said.read()
     assert second.wait() == 0
     assert unfinished() == []
+
+
+@one_database
+def test_a_detached_run_is_only_queued(api, capsys, settings, tmp_path):
+    (spec := tmp_path / "spec.json").write_text(json.dumps(quick_spec()))
+    assert run_command(capsys, settings, "run", spec, "--detach", "--dry-run")[0] == 2
+    status, said = run_command(capsys, settings, "run", spec, "--detach")
+    (queued,) = api.get("/experiments").json()["items"]
+    assert (status, said.splitlines()[0], queued["status"]) == (0, queued["id"], "queued")
+    assert "worker --until-idle" in said
