@@ -1,5 +1,6 @@
 """What the routes share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
@@ -9,6 +10,7 @@ from fastapi import Depends, Request
 from prometheus_client import CollectorRegistry
 
 from shiftproof.api.auth import Guard
+from shiftproof.api.views import DryRun
 from shiftproof.api.watcher import Watcher
 from shiftproof.store.artifacts.ownership import open_store
 from shiftproof.store.artifacts.storage import Artifacts
@@ -28,6 +30,8 @@ class Services:
     unpacking: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
     # One figure is drawn at a time, while the next reads its data.
     drawing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
+    # The one dry run whose pages are being read, by its spec's hash.
+    dry_runs: dict[str, Callable[[int], DryRun]] = field(default_factory=dict)
 
     @cached_property
     def watcher(self) -> Watcher:

@@ -1,17 +1,21 @@
 """Post, watch and control experiments."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, Depends, Header, Query, Request, Response
 from pydantic import BaseModel, Field
+from sqlalchemy import RowMapping
 
 from shiftproof.api.dependencies import Services, Shared
 from shiftproof.api.json_body import JsonRoute
 from shiftproof.api.paging import Cursor, Page, Paging
 from shiftproof.api.views import DryRun, Experiment, Run
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.core.errors import InputError
+from shiftproof.core.hashing import digest
 from shiftproof.spec.field_types import Section, Text
-from shiftproof.spec.plan import plan
+from shiftproof.spec.plan import Plan, plan
 from shiftproof.spec.schema import Spec
 from shiftproof.store.db.tables import Status
 from shiftproof.store.experiments import queries as experiments
@@ -60,20 +64,36 @@ def submit(
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Response:
     """Queue a spec's runs. Repeating an `Idempotency-Key` returns the first experiment."""
-    if options.cursor is not None and not options.dry_run:
-        raise InputError("only a dry run has pages. Add dry_run=true.", field="cursor")
-    model = models.named_by(services.database, spec)
-    planned = plan(spec, model, models.start_of(services.database, spec))
-    contents = check_data(services.database, services.settings.data, planned, model)
-    database = services.database
     if options.dry_run:
-        reuse = plan_reuse(database, planned.runs, contents, estimators(planned, contents, model))
-        needs, twin = forecast(database, reuse), same_as(database, planned)
-        return _json(DryRun.of(planned.spec, reuse, needs, twin, options.cursor or 0), 200)
+        return _json(_dry_run(spec, digest(posted), options.cursor, services), 200)
+    if options.cursor is not None:
+        raise InputError("only a dry run has pages. Add dry_run=true.", field="cursor")
+    database, (planned, contents, model) = services.database, _checked(spec, services)
     new = draft(planned, contents, posted, model)
     experiment = _shown(new.store(database, idempotency_key or None), services)
     afterwards.add_task(services.broker.wake, len(new.runs))
     return _json(experiment, 202, Location=f"/experiments/{experiment.id}")
+
+
+def _checked(spec: Spec, services: Services) -> tuple[Plan, dict[str, Contents], RowMapping | None]:
+    model = models.named_by(services.database, spec)
+    planned = plan(spec, model, models.start_of(services.database, spec))
+    return planned, check_data(services.database, services.settings.data, planned, model), model
+
+
+def _dry_run(spec: Spec, key: str, cursor: int | None, services: Services) -> DryRun:
+    """Return one page. Whoever reads on does not have the whole grid planned again for each."""
+    database, page_at = services.database, services.dry_runs.pop(key, None)
+    if page_at is None or not cursor:
+        planned, contents, model = _checked(spec, services)
+        reuse = plan_reuse(database, planned.runs, contents, estimators(planned, contents, model))
+        needs, twin = forecast(database, reuse), same_as(database, planned)
+        page_at = partial(DryRun.of, planned.spec, reuse, needs, twin)
+    page = page_at(cursor or 0)
+    if cursor and page.next_runs:
+        services.dry_runs.clear()
+        services.dry_runs[key] = page_at
+    return page
 
 
 def _json(answer: BaseModel, status: int, **headers: str) -> Response:

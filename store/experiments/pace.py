@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from shiftproof.store.db.tables import Status, attempts, now, runs
 
-_TRAINING_STAGE = "training"
+TRAINING_STAGE = "training"
 _PREPARING_STAGES = ("reading the data", "loading the model")
 
 # Runs from before schema 0011 have no cost, and count alike.
@@ -32,6 +32,8 @@ class Timing(NamedTuple):
     overhead: float
     training: float
     measuring: float
+    # It was expected to train, and found its model stored.
+    spared: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,22 +75,21 @@ def finished(
     return [(row.backbone, _timing(row)) for row in connection.execute(query.limit(limit))]
 
 
-def projected(run: Row[Any], overhead: float) -> Timing:
+def projected(run: Row[Any], overhead: float, spared: bool) -> Timing:
     """Return the timing that a running run's own estimate implies."""
     seconds = max(0, (now() - run.started_at).total_seconds() + run.seconds_left - overhead)
-    each = seconds / (run.training + run.measuring or 1)
-    return Timing(
-        Cost(0, run.training, run.measuring), 0, each * run.training, each * run.measuring
-    )
+    cost = Cost(0, 0 if spared else run.training, run.measuring)
+    each = seconds / (cost.training + cost.measuring or 1)
+    return Timing(cost, 0, each * cost.training, each * cost.measuring)
 
 
 def _timing(row: Row[Any]) -> Timing:
     stages = [each for each in row.stages or () if each["stage"] not in _PREPARING_STAGES]
-    training = sum(each["seconds"] for each in stages if each["stage"] == _TRAINING_STAGE)
-    measuring = sum(each["seconds"] for each in stages if each["stage"] != _TRAINING_STAGE)
+    training = sum(each["seconds"] for each in stages if each["stage"] == TRAINING_STAGE)
+    measuring = sum(each["seconds"] for each in stages if each["stage"] != TRAINING_STAGE)
     overhead = max(0, (row.finished_at - row.started_at).total_seconds() - training - measuring)
     cost = Cost(1, row.training * bool(training), row.measuring * bool(measuring))
-    return Timing(cost, overhead, training, measuring)
+    return Timing(cost, overhead, training, measuring, bool(row.training) and not training)
 
 
 def _rate(parts: Iterable[tuple[float, float]]) -> float:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, exists, func, select
@@ -102,11 +102,19 @@ def _left(
     """Estimate the seconds left, if the workers stay and keep their pace."""
     recent = pace.finished(connection, attempts.c.experiment_id == experiment_id, _RECENT_RUNS)
     timings = [timing for _, timing in recent]
+    # Stored models come in stretches of the grid, as when a spec is posted again.
+    latest = next((each for each in timings if each.spared or each.cost.training), None)
+    spared = latest and latest.spared and all(run.stage != pace.TRAINING_STAGE for run in running)
     overhead = Pace.of(timings).overhead
-    timings += [pace.projected(run, overhead) for run in running if run.seconds_left is not None]
+    timings += [
+        pace.projected(run, overhead, bool(spared))
+        for run in running
+        if run.seconds_left is not None
+    ]
     if not timings:
         return None
-    seconds = Pace.of(timings).seconds
+    found = Pace.of(timings)
+    seconds = (replace(found, training=0) if spared else found).seconds
     each = [
         seconds(Cost(1, run.training, run.measuring)) * (1 - run.progress)
         if run.seconds_left is None

@@ -20,6 +20,7 @@ from shiftproof.spec.plan import Plan
 from shiftproof.spec.stored_model import StoredModel, require_fitting
 from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import experiments, now, runs
+from shiftproof.store.models.discarding import DISCARDED, is_discarded
 from shiftproof.store.models.feature_models import named_model, require_models
 from shiftproof.store.models.uploaded_models import COST
 from shiftproof.store.queue.dataset_availability import anywhere
@@ -39,7 +40,10 @@ class Draft:
         adding = database.insert_if_new(experiments).values(
             **self.row, idempotency_key=idempotency_key
         )
+        named = {name for run in self.plan.runs for name in _named_by(run) if name}
         with database.write() as connection:
+            if named and is_discarded(connection, named):  # since the spec was checked
+                raise InputError(f"the model that it names is gone: {DISCARDED}")
             if added := connection.scalar(adding.returning(experiments.c.id)):
                 shared = {"experiment_id": added, "priority": self.plan.spec["priority"]}
                 database.insert_many(connection, runs, self.runs, shared)
@@ -142,6 +146,10 @@ def rows_of(run: RunSettings, costs: CostEstimator, images: int = 0) -> Iterator
         child = {"id": _new_id(), "parent_id": run_id, "settings": recipe, "model_id": None}
         child |= {"training_key": cache_keys.training_key(recipe), "measuring_key": None}
         yield own | child | {"training_flops": costs.training(recipe), "measuring_flops": 0}
+
+
+def _named_by(run: RunSettings) -> tuple[str | None, ...]:
+    return (run.given.id,) if run.given else (run.model.init, named_model(run))
 
 
 def _is_same_spec(stored: dict[str, Any], plan: Plan) -> bool:

@@ -1,8 +1,8 @@
 """Drop the weights of a search's beaten draws. Their curves stay, so no search is repeated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, exists, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, select, update
 
 from shiftproof.store.artifacts.ownership import release
 from shiftproof.store.artifacts.storage import Artifacts
@@ -10,6 +10,7 @@ from shiftproof.store.db.database import Database
 from shiftproof.store.db.tables import (
     UNFINISHED,
     Readiness,
+    Status,
     evaluations,
     experiments,
     models,
@@ -54,7 +55,10 @@ def discard(
         models.c.created_at >= posted.scalar_subquery(),
     )
     with fenced(database, claim) as connection:
-        locked = connection.execute(own.with_for_update(skip_locked=True, key_share=True)).all()
+        if _is_being_halved(connection, claim):
+            return
+        # The lock also holds back a run that is about to name one of them.
+        locked = connection.execute(own.with_for_update(skip_locked=True)).all()
         spare = {
             row.id: row.artifact
             for row in locked
@@ -66,14 +70,32 @@ def discard(
     release(database, artifacts, spare.values())
 
 
+def is_discarded(connection: Connection, model_ids: Collection[str]) -> bool:
+    """Whether any is. Those that are not stay so until the transaction ends."""
+    query = select(models.c.status).where(models.c.id.in_(model_ids)).with_for_update(read=True)
+    return Readiness.DISCARDED in connection.scalars(query).all()
+
+
+def _is_being_halved(connection: Connection, claim: Claim) -> bool:
+    """Whether another search of the same draws is in its later rounds, which no row lists."""
+    own, search = runs.alias("own"), runs.alias("search")
+    parent = select(func.coalesce(own.c.parent_id, own.c.id)).where(own.c.id == claim.run_id)
+    query = select(runs.c.settings).where(
+        search.c.id == parent.scalar_subquery(),
+        runs.c.training_key == search.c.training_key,
+        runs.c.id != search.c.id,
+        runs.c.status == Status.RUNNING,
+        runs.c.choice.is_(None),
+    )
+    return any(settings.get("halving") for settings in connection.scalars(query))
+
+
 def _is_used(connection: Connection, model_id: str) -> bool:
     """Whether it has been measured, or a run has chosen it, names it or starts from it."""
-    start = runs.c.settings[("model", "init")].as_string() == model_id
-    named = (runs.c.model_id == model_id) | (runs.c.status.in_(UNFINISHED) & start)
     measured = exists().where(evaluations.c.model_id == model_id)
-    return bool(
-        connection.scalar(select(measured | exists().where(runs.c.parent_id.is_(None), named)))
-    )
+    named = exists().where(runs.c.parent_id.is_(None), runs.c.model_id == model_id)
+    start = exists().where(experiments.c.spec[("train", "init")].as_string() == model_id)
+    return bool(connection.scalar(select(measured | named | start)))
 
 
 def _is_awaited(connection: Connection, key: str, leader: str | None) -> bool:

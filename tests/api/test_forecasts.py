@@ -92,3 +92,12 @@ def test_a_dry_run_says_how_much_will_be_stored(api, complete, settings, changes
     after = dry_run(api, spec)
     assert after["new_bytes"] == 0
     assert after["device_seconds"] < before["device_seconds"]
+
+
+def test_a_spec_whose_models_are_stored_has_only_its_measuring_left(api, database):
+    spec = quick_spec(seed=[0, 1, 2], train={"steps": 5000})
+    path = api.post("/experiments", json=spec).headers["Location"]
+    finish_one(database, training=0, measuring=10)
+    assert api.get(path).json()["seconds_left"] == pytest.approx(20, rel=0.02)
+    finish_one(database, training=500, measuring=10)
+    assert api.get(path).json()["seconds_left"] == pytest.approx(510, rel=0.02)

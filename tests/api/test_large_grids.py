@@ -2,7 +2,9 @@
 
 import pytest
 
+from shiftproof.api.routes import experiments as routes
 from shiftproof.cli.local.embedded import connect
+from shiftproof.spec.plan import plan
 from shiftproof.store.access import tokens
 from shiftproof.store.queue import runs
 from shiftproof.store.queue.claims import claim_next
@@ -96,3 +98,10 @@ def test_a_read_only_token_gets_each_page_of_a_dry_run_and_posts_nothing(api, da
     assert (seeds(page["runs"]), page["total_runs"], page["new_trainings"]) == ([5, 6], 7, 14)
     for query in ("cursor=5", "dry_run=true&cursor=5&dry_run=false"):
         assert api.post(f"/experiments?{query}", json=SWEEPS).status_code == 403
+
+
+@one_database
+def test_a_dry_run_is_not_planned_again_for_each_page(client, small_pages, monkeypatch):
+    plans = []
+    monkeypatch.setattr(routes, "plan", lambda *given: plans.append(1) or plan(*given))
+    assert (seeds(client.dry_run(SWEEPS)["runs"]), len(plans)) == (SEEDS, 2)

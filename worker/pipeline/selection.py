@@ -1,6 +1,7 @@
 """Choose the model that a run measures."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -83,9 +84,10 @@ class ModelSelector:
         if self._run.halving:
             self._halve(progress)
         for recipe in self._recipes:
-            found = self._trainer.model(recipe, progress)
-            if isinstance(found, Model):
+            while isinstance(found := self._trainer.model(recipe, progress), Model):
                 self._note(model_id=found.id, curve_id=None, choice=self._record(recipe))
+                if with_retry(partial(self._is_discarded, found.id)):
+                    continue  # by another search, just before this run named it
                 self._made.pop(found.id, None)
                 _discard(self._job, self._made)
                 lost = {child.recipe.draw for child in self._children if child.lost}
@@ -95,6 +97,10 @@ class ModelSelector:
         draw, cause = min(self._failures.items())
         many, kept = self._run.draws > 1, " that halving kept" * bool(self._standings.dropped)
         raise ShiftproofError(f"Every draw{kept} failed. Draw {draw}: {cause}" if many else cause)
+
+    def _is_discarded(self, model_id: str) -> bool:
+        with self._job.database.read() as connection:
+            return discarding.is_discarded(connection, [model_id])
 
     def _curve(self, child: sweeps.Child) -> Curve | None:
         error = child.error

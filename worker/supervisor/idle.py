@@ -56,10 +56,12 @@ class IdleWatch:
 
     def look(self) -> Exit | None:
         """Return how to exit, if nothing is left."""
+        # Only a change since the look just before shows that a worker is alive now.
+        before, self._leases = self._leases, {}
         if not self._idle_seconds():
             return None
         left = backlog(self._host.database, ClaimingWorker(datasets=self._host.holdings.sizes))
-        renewed = self._all_renewed(left.leases)
+        renewed = self._all_renewed(left.leases, before)
         if left.ready or not renewed or self._idle_seconds() <= LINGER_SECONDS * left.queued:
             return None
         if left.lacking:
@@ -73,10 +75,12 @@ class IdleWatch:
     def _idle_seconds(self) -> float:
         return min(slot.idle_seconds for slot in self._slots)
 
-    def _all_renewed(self, leases: Mapping[str, float]) -> bool:
+    def _all_renewed(
+        self, leases: Mapping[str, float], before: Mapping[str, tuple[float, float]]
+    ) -> bool:
         now, seen = monotonic(), {}
         for run_id, expiry in leases.items():
-            earlier, renewed = self._leases.get(run_id, (expiry, -inf))
+            earlier, renewed = before.get(run_id, (expiry, -inf))
             seen[run_id] = (expiry, renewed if expiry == earlier else now)
         self._leases = seen
         return all(now - renewed < _RENEWAL_SECONDS for _, renewed in seen.values())

@@ -3,6 +3,7 @@
 import pytest
 from sqlalchemy import update
 
+from shiftproof.api.routes import experiments as routes
 from shiftproof.store.artifacts import references
 from shiftproof.store.artifacts.storage import Artifacts
 from shiftproof.store.db import tables
@@ -120,3 +121,62 @@ def test_a_search_that_an_earlier_release_queued_keeps_every_draw(api, settings,
         connection.execute(update(tables.runs).values(training_flops=None, measuring_flops=None))
     work(settings, database)
     assert len(kept()) == DRAWS
+
+
+def first_draw(api, settings, database):
+    """Train the first draw of a search in which a later one wins, and return its model's id."""
+    path = api.post("/experiments", json=search()).headers["Location"]
+    store = Artifacts(settings.artifacts_url)
+    attempt(RunContext(claim_next(database, 600), settings, database, store))
+    return api.get(path).json()["runs"][0]["draws"][0]["model_id"]
+
+
+def test_a_draw_that_a_finished_run_started_from_stays(api, settings, database, complete, kept):
+    leader = first_draw(api, settings, database)
+    experiment, _ = complete(quick_spec(train={"init": leader, "steps": 2}, priority=1))
+    assert experiment["status"] == "succeeded"
+    assert (len(kept()), leader in kept()) == (3, True)
+
+
+def test_a_spec_is_refused_if_its_model_goes_while_it_is_planned(
+    api, settings, database, monkeypatch
+):
+    naming = {"dataset": "rotated_digits", "model": first_draw(api, settings, database)}
+    draft = routes.draft
+    monkeypatch.setattr(routes, "draft", lambda *given: work(settings, database) or draft(*given))
+    assert "weights were not kept" in api.post("/experiments", json=naming).json()["detail"]
+
+
+def test_a_model_that_goes_as_it_is_chosen_is_trained_again(
+    api, database, complete, trained, monkeypatch
+):
+    model = training.Trainer.model
+
+    def lose_it(*given):
+        found = model(*given)
+        monkeypatch.setattr(training.Trainer, "model", model)
+        with database.write() as connection:
+            connection.execute(update(tables.models).values(status="discarded", artifact=""))
+        return found
+
+    monkeypatch.setattr(training.Trainer, "model", lose_it)
+    (run,) = complete(search(1))[0]["runs"]
+    assert (trained, api.get(f"/models/{run['model_id']}/weights").status_code) == ([0, 0], 200)
+
+
+def test_the_finalist_of_a_halving_search_under_way_is_spared(
+    api, settings, database, trained, monkeypatch
+):
+    halving = api.post("/experiments", json=search(9, halving=True, seed=3, priority=1))
+    plain = api.post("/experiments", json=search(9, seed=3))
+    model = training.Trainer.model
+
+    def after_the_other(*given):
+        monkeypatch.setattr(training.Trainer, "model", model)
+        work(settings, database)
+        return model(*given)
+
+    monkeypatch.setattr(training.Trainer, "model", after_the_other)
+    work(settings, database)
+    assert len({chosen(api, each.headers["Location"]) for each in (halving, plain)}) == 2
+    assert len(trained) == 9 + 3 + 9

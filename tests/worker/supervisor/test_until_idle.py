@@ -77,6 +77,10 @@ def test_it_leaves_what_a_live_worker_will_do_and_stays_for_a_dead_ones_run(
     assert not leaves_at(5, renewing=claim), "a twin may soon be free"
     assert leaves_at(idle.LINGER_SECONDS + 1, renewing=claim)
     assert not leaves_at(idle.LINGER_SECONDS + 10), "the renewals have stopped"
+    with monkeypatch.context() as busy:
+        busy.setattr(Slot, "idle_seconds", 0)
+        assert not leaves_at(1000, renewing=claim)
+    assert not leaves_at(2000), "that renewal may have been its last, long ago"
 
 
 @pytest.mark.slow
