@@ -45,7 +45,7 @@ lock: $(INSTALLED)
 	$(LOCK) --extra worker --output-file requirements/worker.lock
 	$(LOCK) --constraints requirements/worker.lock --output-file requirements/api.lock
 
-# 300 faults, on real Postgres and Redis. It takes about an hour.
+# 300 faults, on real Postgres and Redis. It takes about half an hour.
 chaos: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
 

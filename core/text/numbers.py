@@ -83,5 +83,5 @@ def duration(seconds: float, parts: int = 2) -> str:
     for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
         count, left = divmod(left, size)
         if count or words:
-            words.append(f"{count:,} {unit}" if count else "")
+            words.append(f"{count} {unit}" if count else "")
     return " ".join(words[:parts]).strip()

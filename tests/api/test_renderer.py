@@ -42,7 +42,7 @@ def test_the_renderer_answers_as_the_api_would_and_only_to_it(api, settings, dat
         assert (missing.status_code, missing.headers["Content-Type"][:9]) == (404, "text/html")
 
         (renderer,) = descendants(process)
-        assert renderer.nice() > psutil.Process(process.pid).nice()
+        assert renderer.nice() == min(19, psutil.Process(process.pid).nice() + 10)
         (port,) = (each.laddr for each in renderer.net_connections() if each.status == "LISTEN")
         assert port.ip == "127.0.0.1"
         assert http.get(f"http://127.0.0.1:{port.port}/results").status_code == 403

@@ -46,7 +46,7 @@ def test_pages_and_files_hold_the_same_rows(api, rows, monkeypatch):
         params["cursor"] = page["next"]
     assert paged == rows
 
-    monkeypatch.setattr(results, "_EXPORT_PAGE", 10)
+    monkeypatch.setattr(results, "EXPORT_PAGE", 10)
     table = pyarrow.parquet.read_table(io.BytesIO(api.get("/results?format=parquet").content))
     lines = list(csv.DictReader(io.StringIO(api.get("/results?format=csv").text)))
     for row, stored, line in zip(rows, table.to_pylist(), lines, strict=True):

@@ -189,7 +189,8 @@ class Lab:
         """What a new backup restores, or None if it failed and `restore` refuses it."""
         saved, home = (self.commands.folder / f"{name}-{number}" for name in ("backup", "restored"))
         backup = self.commands.run("backup", saved)
-        assert "Missing or damaged" not in backup.stderr, backup.stderr
+        # Only a restart of the database excuses it.
+        assert not backup.returncode or "database cannot be used" in backup.stderr, backup.stderr
         elsewhere = {f"SHIFTPROOF_{name}_URL": "" for name in ("DATABASE", "BROKER", "ARTIFACTS")}
         restore = self.commands.run("restore", saved, SHIFTPROOF_HOME=str(home), **elsewhere)
         assert bool(backup.returncode) == bool(restore.returncode), backup.stderr + restore.stderr

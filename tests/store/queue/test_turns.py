@@ -6,6 +6,8 @@ import pytest
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
+from shiftproof.core.catalogue.datasets import DATASETS
+from shiftproof.core.catalogue.layout import Contents
 from shiftproof.store.experiments import queries as experiments
 from shiftproof.store.experiments.submission import draft
 from shiftproof.store.models import cache
@@ -49,7 +51,8 @@ def test_priority_outranks_turns(database):
 
 def test_a_worker_takes_only_runs_whose_whole_dataset_it_has(database):
     photos = draft(
-        planned(folder_spec(priority=9, search={"draws": 2})), images={"vlcs": 80}
+        planned(folder_spec(priority=9, search={"draws": 2})),
+        {"vlcs": Contents(dict.fromkeys(DATASETS["vlcs"].domains, 20), ())},
     ).store(database)
     digits = queue(database, 0, 1)
     plain, rich = (
