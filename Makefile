@@ -49,6 +49,6 @@ lock: $(INSTALLED)
 chaos: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
 
-# The two studies' whole grids, with stand-in data and networks. It takes about half an hour.
+# The two studies' whole grids, with stand-in data and networks. It takes a quarter of an hour.
 studies: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m support.studies $(ARGS)

@@ -1,5 +1,5 @@
 # Alhamoud et al., "Generalizability of Adversarial Robustness Under Distribution Shifts". It
-# needs GPUs for weeks: try `shiftproof run --dry-run` first.
+# needs GPUs for weeks, and about 400 GB: try `shiftproof run --dry-run` first.
 # The paper lists no σ, and gives its number of seeds as both 3 and 4. Its long version adds
 # camelyon17.
 name: Alhamoud et al.

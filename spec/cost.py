@@ -13,7 +13,7 @@ from shiftproof.core.catalogue.search import LEAVE_ONE_OUT, is_sweep, rounds
 from shiftproof.spec.kinds.registry import kind_of
 
 # What a device sustains in a second: two cores as measured, and a guess for a GPU.
-CPU_FLOPS, GPU_FLOPS = 6e10, 5e12
+CPU_FLOPS, GPU_FLOPS = 3e11, 5e12
 # Reading and augmenting an image takes time too, which is most of it for a tiny network.
 _HANDLING_FLOPS = 5e6
 # What is left of a ResNet without its last stage.

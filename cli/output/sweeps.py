@@ -8,6 +8,7 @@ from shiftproof.cli.output.progress import label
 from shiftproof.client.http import Document
 from shiftproof.core.text.numbers import duration, percent
 
+_WEEK = 7 * 86_400
 _PACES = {
     "measured": "on one device, at the pace of recent runs",
     "assumed_cpu": "on two CPU cores, at an assumed pace",
@@ -47,7 +48,8 @@ def plan_reuse(dry_run: Document) -> Iterator[str]:
         f"Runs: {dry_run['total_runs']:,}. Trainings: {dry_run['new_trainings']:,} new, "
         f"{dry_run['reused_trainings']:,} reused."
     )
+    seconds = dry_run["device_seconds"]
     yield (
         f"It needs roughly {decimal(dry_run['new_bytes'])} of storage, and "
-        f"{duration(dry_run['device_seconds'])} {_PACES[dry_run['pace']]}."
+        f"{duration(seconds, 1 if seconds > _WEEK else 2)} {_PACES[dry_run['pace']]}."
     )
