@@ -48,7 +48,8 @@ def test_the_renderer_answers_as_the_api_would_and_only_to_it(api, settings, dat
         assert http.get(f"http://127.0.0.1:{port.port}/results").status_code == 403
 
         renderer.kill()
-        eventually(lambda: not alive([renderer]))
+        # Its first thread shows as dead while the others still hold the port.
+        eventually(lambda: not alive([renderer]) and renderer.num_threads() == 1)
         assert http.get(f"{own}/summary").json() == api.get(f"{own}/summary").json()
         (renderer,) = descendants(process)
     process.kill()
