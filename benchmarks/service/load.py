@@ -60,7 +60,8 @@ def large_grid(scratch: Scratch) -> Entry:
             grid = _SMALL | {"seed": list(range(size))}
             path = timed(http, "POST", "/experiments", json=grid)[1].headers["Location"]
         with scratch.api() as (http, process_id):  # a new one, which has not planned the grid
-            asked = (("GET", "/experiments"), ("GET", path), ("POST", f"{path}/cancel"))
+            # The list stops at the grid, since the made-up experiments before it have no settings.
+            asked = (("GET", "/experiments?limit=1"), ("GET", path), ("POST", f"{path}/cancel"))
             seconds, answers = zip(*(timed(http, *each) for each in asked), strict=True)
             largest = max(len(each.content) for each in answers)
             own = {"megabytes": megabytes(process_id), "answer_bytes": largest}
